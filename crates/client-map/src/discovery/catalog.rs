@@ -1,0 +1,205 @@
+//! One answer of discovery.
+
+use std::{
+    collections::HashMap,
+    sync::{Arc, LazyLock, Weak},
+};
+
+use kube::core::{ApiResource, GroupVersionKind};
+use parking_lot::Mutex;
+
+/// The resources that a cluster serves. Cheap to clone.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Catalog {
+    /// In the server's order of preference.
+    versions: Arc<[Arc<GroupVersion>]>,
+    /// Why not even the list of groups is current.
+    failure: Option<Arc<str>>,
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(super) struct GroupVersion {
+    pub group: String,
+    pub version: String,
+    pub stale: bool,
+    pub resources: Vec<Resource>,
+}
+
+/// One resource at one version.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Resource {
+    /// Empty for the core group.
+    pub group: String,
+    /// Such as `v1`.
+    pub version: String,
+    /// Such as `Deployment`.
+    pub kind: String,
+    /// Such as `deployments`.
+    pub plural: String,
+    /// Such as `deployment`.
+    pub singular: String,
+    /// Such as `deploy`.
+    pub short_names: Vec<String>,
+    /// Such as `all`.
+    pub categories: Vec<String>,
+    /// Whether its objects live in namespaces.
+    pub namespaced: bool,
+    /// Whether it can be both listed and watched.
+    pub watchable: bool,
+}
+
+/// Whether a cluster serves a resource.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Served<'a> {
+    /// It does, or did when its group last answered.
+    Yes(&'a Resource),
+    /// A successful discovery does not show it.
+    No,
+    /// Discovery failed, which is not the same as no.
+    Unknown,
+}
+
+impl Resource {
+    /// Describes a watchable resource that has no short names.
+    pub fn new(resource: &ApiResource, namespaced: bool) -> Self {
+        Self {
+            group: resource.group.clone(),
+            version: resource.version.clone(),
+            kind: resource.kind.clone(),
+            plural: resource.plural.clone(),
+            singular: resource.kind.to_lowercase(),
+            namespaced,
+            watchable: true,
+            ..Self::default()
+        }
+    }
+
+    /// The form that kube's `Api` takes.
+    pub fn api_resource(&self) -> ApiResource {
+        ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(&self.group, &self.version, &self.kind), &self.plural)
+    }
+
+    /// `pods`, or `deployments.apps`.
+    pub fn qualified_name(&self) -> String {
+        if self.group.is_empty() { self.plural.clone() } else { format!("{}.{}", self.plural, self.group) }
+    }
+}
+
+impl Catalog {
+    /// Every resource at every version, preferred ones first.
+    pub fn resources(&self) -> impl Iterator<Item = &Resource> {
+        self.versions.iter().flat_map(|version| &version.resources)
+    }
+
+    /// Looks for a resource by its plural, at `version` or else at the preferred one.
+    pub fn find(&self, group: &str, version: Option<&str>, plural: &str) -> Served<'_> {
+        self.search(|gv| gv.group == group && version.is_none_or(|v| gv.version == v), |r| r.plural == plural)
+    }
+
+    /// Looks for a kind at an `apiVersion`.
+    pub fn find_kind(&self, api_version: &str, kind: &str) -> Served<'_> {
+        let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
+        self.search(|gv| gv.group == group && gv.version == version, |resource| resource.kind == kind)
+    }
+
+    /// Looks a name up as kubectl does: `deploy`, `Deployment`, `deployments.apps` or `deployments.v1.apps`.
+    pub fn resolve(&self, name: &str) -> Served<'_> {
+        let name = name.to_lowercase();
+        let (name, qualifier) = name.split_once('.').map_or((name.as_str(), None), |(name, rest)| (name, Some(rest)));
+        let within = |gv: &GroupVersion| {
+            qualifier.is_none_or(|qualifier| {
+                let (version, group) = qualifier.split_once('.').unwrap_or((qualifier, ""));
+                qualifier == gv.group || (version == gv.version && group == gv.group)
+            })
+        };
+        match self.search(within, |r| r.plural == name || r.singular == name || r.kind.eq_ignore_ascii_case(name)) {
+            found @ Served::Yes(_) => found,
+            _ => self.search(within, |resource| resource.short_names.iter().any(|short| short == name)),
+        }
+    }
+
+    /// What is stale, and why.
+    pub fn problem(&self) -> Option<String> {
+        self.failure.as_ref().map(|failure| format!("discovery failed: {failure}")).or_else(|| {
+            let stale = self.versions.iter().find(|gv| gv.stale)?;
+            Some(format!("discovery of {}/{} failed", stale.group, stale.version))
+        })
+    }
+
+    fn search(&self, within: impl Fn(&GroupVersion) -> bool, wanted: impl Fn(&Resource) -> bool) -> Served<'_> {
+        let mut candidates = self.versions.iter().filter(|gv| within(gv));
+        match candidates.clone().flat_map(|gv| &gv.resources).find(|resource| wanted(resource)) {
+            Some(resource) => Served::Yes(resource),
+            None if self.failure.is_some() || candidates.any(|gv| gv.stale) => Served::Unknown,
+            None => Served::No,
+        }
+    }
+
+    pub(super) fn merge(previous: Option<&Self>, fetched: kube::Result<Vec<GroupVersion>>) -> Self {
+        let previous = previous.map(|catalog| catalog.versions.clone()).unwrap_or_default();
+        let keep_last_answer = |mut next: GroupVersion| {
+            let is_same = |gv: &&Arc<GroupVersion>| gv.group == next.group && gv.version == next.version;
+            if let Some(last) = next.stale.then(|| previous.iter().find(is_same)).flatten() {
+                next.resources.clone_from(&last.resources);
+            }
+            intern(next)
+        };
+        match fetched {
+            Ok(versions) => Self { versions: versions.into_iter().map(keep_last_answer).collect(), failure: None },
+            Err(error) => Self { versions: previous, failure: Some(crate::describe(&error).into()) },
+        }
+    }
+}
+
+/// Clusters serve nearly the same resources, and a thousand copies would take 100 MiB.
+fn intern(version: GroupVersion) -> Arc<GroupVersion> {
+    static KNOWN: LazyLock<Mutex<HashMap<u64, Weak<GroupVersion>>>> = LazyLock::new(Mutex::default);
+    let (hash, mut known) = (crate::credentials::hash(&version), KNOWN.lock());
+    known.get(&hash).and_then(Weak::upgrade).filter(|shared| **shared == version).unwrap_or_else(|| {
+        let shared = Arc::new(version);
+        known.retain(|_, other| other.strong_count() > 0);
+        known.insert(hash, Arc::downgrade(&shared));
+        shared
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use k8s_openapi::api::apps::v1::Deployment;
+
+    use super::*;
+
+    fn apps(stale: bool) -> Vec<GroupVersion> {
+        let deployments = Resource {
+            short_names: vec!["deploy".into()],
+            ..Resource::new(&ApiResource::erase::<Deployment>(&()), true)
+        };
+        let resources = if stale { vec![] } else { vec![deployments] };
+        vec![GroupVersion { group: "apps".into(), version: "v1".into(), stale, resources }]
+    }
+
+    #[test]
+    fn resolves_the_names_that_kubectl_does() {
+        let catalog = Catalog::merge(None, Ok(apps(false)));
+        for name in ["deploy", "Deployment", "deployments", "deploy.apps", "deployments.v1.apps"] {
+            assert!(matches!(catalog.resolve(name), Served::Yes(found) if found.plural == "deployments"), "{name}");
+        }
+        for name in ["deployments.batch", "deployments.v2.apps", "pods"] {
+            assert_eq!(catalog.resolve(name), Served::No, "{name}");
+        }
+    }
+
+    #[test]
+    fn a_failure_keeps_the_last_answer_and_denies_nothing() {
+        let good = Catalog::merge(None, Ok(apps(false)));
+        let one_group = Catalog::merge(Some(&good), Ok(apps(true)));
+        let everything = Catalog::merge(Some(&good), Err(kube::Error::LinesCodecMaxLineLengthExceeded));
+        for catalog in [&one_group, &everything] {
+            assert!(matches!(catalog.find("apps", None, "deployments"), Served::Yes(_)));
+            assert_eq!(catalog.find("apps", None, "daemonsets"), Served::Unknown);
+        }
+        assert_eq!(one_group.find("batch", None, "jobs"), Served::No);
+        assert_eq!(everything.find("batch", None, "jobs"), Served::Unknown);
+    }
+}

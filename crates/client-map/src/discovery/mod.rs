@@ -1,0 +1,131 @@
+//! What a cluster serves, cached and kept current.
+
+mod catalog;
+mod fetch;
+
+use std::{sync::Arc, time::Duration};
+
+pub use catalog::{Catalog, Resource, Served};
+use futures::{StreamExt, stream};
+use k8s_openapi::{
+    apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
+    kube_aggregator::pkg::apis::apiregistration::v1::APIService,
+};
+use kube::Client;
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep, sleep_until},
+};
+
+use crate::{Backoff, Change, Query};
+
+const FIRST_REFRESH: Duration = Duration::from_secs(60);
+const LATER_REFRESHES: Duration = Duration::from_secs(300);
+/// A server updates its discovery documents a moment after the CRD that caused it.
+const SETTLING: Duration = Duration::from_secs(1);
+/// Installing many CRDs at once should cost a few refreshes, not one each.
+const DEBOUNCE: Duration = Duration::from_millis(100);
+
+/// The discovery cache of one cluster. Clones share it.
+///
+/// It is invalidated by any change to a CRD or APIService, after one minute, and then every five.
+#[derive(Clone)]
+pub struct Discovery(Arc<Cache>);
+
+struct Cache {
+    client: Client,
+    /// Counts invalidations.
+    generation: watch::Sender<u64>,
+    /// Held while refreshing, so that it happens once for all readers.
+    held: tokio::sync::Mutex<Option<Held>>,
+}
+
+struct Held {
+    catalog: Catalog,
+    generation: u64,
+    backoff: Backoff,
+    /// Set while some group has failed.
+    retry_at: Option<Instant>,
+}
+
+impl Discovery {
+    pub(crate) fn new(client: Client) -> Self {
+        Self(Arc::new(Cache { client, generation: watch::Sender::new(0), held: None.into() }))
+    }
+
+    /// Marks the cache, so that the next reader refreshes it.
+    pub fn invalidate(&self) {
+        self.0.generation.send_modify(|generation| *generation += 1);
+    }
+
+    /// What the cluster serves. What could not be refreshed keeps its last answer, marked stale.
+    pub async fn catalog(&self) -> Catalog {
+        self.read().await.0
+    }
+
+    async fn read(&self) -> (Catalog, Option<Instant>) {
+        let mut held = self.0.held.lock().await;
+        let generation = *self.0.generation.borrow();
+        let current =
+            |held: &&Held| held.generation == generation && held.retry_at.is_none_or(|at| Instant::now() < at);
+        if let Some(held) = held.as_ref().filter(current) {
+            return (held.catalog.clone(), held.retry_at);
+        }
+        let fetched = Box::pin(fetch::groups(&self.0.client)).await;
+        let catalog = Catalog::merge(held.as_ref().map(|held| &held.catalog), fetched);
+        let mut backoff = held.take().filter(|held| held.retry_at.is_some()).map(|h| h.backoff).unwrap_or_default();
+        let retry_at = catalog.problem().map(|_| Instant::now() + backoff.next_delay());
+        *held = Some(Held { catalog: catalog.clone(), generation, backoff, retry_at });
+        (catalog, retry_at)
+    }
+
+    /// The catalog, and then each that differs from the one before: when a kind comes or goes, fails or recovers.
+    pub fn subscribe(&self) -> impl futures::Stream<Item = Catalog> + Send + Unpin + use<> {
+        let start = (self.clone(), self.0.generation.subscribe(), None);
+        Box::pin(stream::unfold(start, async |(discovery, mut invalidated, last)| {
+            loop {
+                invalidated.mark_unchanged();
+                let (catalog, retry_at) = discovery.read().await;
+                if last.as_ref() != Some(&catalog) {
+                    return Some((catalog.clone(), (discovery, invalidated, Some(catalog))));
+                }
+                tokio::select! {
+                    _ = invalidated.changed() => sleep(DEBOUNCE).await,
+                    () = sleep_until(retry_at.unwrap_or_else(Instant::now)), if retry_at.is_some() => {}
+                }
+            }
+        }))
+    }
+
+    /// Invalidates the cache whenever it may be out of date. Sets `synced` once both watches have listed or failed.
+    pub(crate) async fn keep_current(self, synced: watch::Sender<bool>) {
+        let queries = [Query::of::<CustomResourceDefinition>(), Query::of::<APIService>()];
+        let mut changes = stream::select_all(queries.into_iter().enumerate().map(|(index, query)| {
+            crate::watch(self.0.client.clone(), query.metadata_only()).map(move |change| (index, change))
+        }));
+        let mut live = [None; 2];
+        let mut due = Instant::now() + FIRST_REFRESH;
+        loop {
+            let Ok(Some((index, change))) = tokio::time::timeout_at(due, changes.next()).await else {
+                self.invalidate();
+                due = Instant::now() + LATER_REFRESHES;
+                continue;
+            };
+            match change {
+                Change::Listed(_) => live[index] = Some(true),
+                Change::Failed(_) => live[index] = Some(false),
+                _ => {}
+            }
+            let starting = !*synced.borrow();
+            if live[index] == Some(true) {
+                self.invalidate();
+                if !starting {
+                    due = due.min(Instant::now() + SETTLING);
+                }
+            }
+            if starting && live.iter().all(Option::is_some) {
+                synced.send_replace(true);
+            }
+        }
+    }
+}

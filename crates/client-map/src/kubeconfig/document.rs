@@ -1,0 +1,172 @@
+//! From bytes to the kubeconfig's fields, with no judgement on them.
+
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
+
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{KubeconfigError, MAX_BYTES};
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct Document {
+    pub current_context: Option<String>,
+    pub contexts: Vec<Named<Context>>,
+    pub clusters: Vec<Named<Cluster>>,
+    pub users: Vec<Named<User>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Named<T> {
+    pub name: String,
+    #[serde(alias = "context", alias = "cluster", alias = "user", alias = "extension")]
+    pub value: T,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct Context {
+    pub cluster: String,
+    pub user: Option<String>,
+    pub namespace: Option<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct Cluster {
+    pub server: String,
+    pub tls_server_name: Option<String>,
+    pub insecure_skip_tls_verify: bool,
+    pub certificate_authority: Option<PathBuf>,
+    pub certificate_authority_data: Option<String>,
+    pub proxy_url: Option<String>,
+    pub extensions: Vec<Named<Value>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case")]
+pub struct User {
+    pub client_certificate: Option<PathBuf>,
+    pub client_certificate_data: Option<String>,
+    pub client_key: Option<PathBuf>,
+    pub client_key_data: Option<String>,
+    pub token: Option<String>,
+    #[serde(rename = "tokenFile")]
+    pub token_file: Option<PathBuf>,
+    pub username: Option<String>,
+    pub password: Option<String>,
+    #[serde(rename = "as")]
+    pub as_name: Option<String>,
+    pub as_uid: Option<String>,
+    pub as_groups: Vec<String>,
+    pub as_user_extra: BTreeMap<String, Vec<String>>,
+    pub auth_provider: Option<AuthProvider>,
+    pub exec: Option<Exec>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+pub struct AuthProvider {
+    pub name: String,
+    pub config: BTreeMap<String, String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Exec {
+    pub command: PathBuf,
+    pub args: Vec<String>,
+    pub env: Vec<Named<String>>,
+    pub api_version: Option<String>,
+    pub install_hint: Option<String>,
+    pub provide_cluster_info: bool,
+    pub interactive_mode: Option<String>,
+}
+
+pub fn parse(bytes: &[u8]) -> Result<Document, KubeconfigError> {
+    let malformed = |why: &str| KubeconfigError::Malformed(why.into());
+    if bytes.len() > MAX_BYTES {
+        return Err(malformed("it is larger than 16 MiB"));
+    }
+    let text = decode_text(bytes).ok_or_else(|| malformed("it is neither UTF-8 nor UTF-16 text"))?;
+    let mut tree = serde_json::from_str(&text).or_else(|_| parse_yaml(&text))?;
+    drop_unset(&mut tree);
+    match tree {
+        Value::Null => Ok(Document::default()),
+        // Only the path is reported: serde's message would quote the value.
+        Value::Object(_) => serde_path_to_error::deserialize(tree)
+            .map_err(|error| malformed(&format!("{} has the wrong type", crate::printable(&error.path().to_string())))),
+        _ => Err(malformed("it is not a YAML or JSON mapping (is it still base64-encoded?)")),
+    }
+}
+
+fn decode_text(bytes: &[u8]) -> Option<String> {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
+    }
+}
+
+/// Like kubectl, takes the first document and lets the last of two equal keys win.
+fn parse_yaml(text: &str) -> Result<Value, KubeconfigError> {
+    let options = serde_saphyr::options! {
+        duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
+        strict_booleans: true,
+        with_snippet: false,
+        budget: serde_saphyr::budget! { max_depth: 64, max_nodes: 250_000, max_total_scalar_bytes: 2 * MAX_BYTES },
+    };
+    let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
+        let place = error.location().map(|at| format!(" at line {}, column {}", at.line(), at.column()));
+        let what = match error {
+            serde_saphyr::Error::Budget { .. } => "the YAML expands too far or nests too deep",
+            _ => "invalid YAML, or aliases that expand too far,",
+        };
+        KubeconfigError::Malformed(format!("{what}{}", place.unwrap_or_default()))
+    })?;
+    Ok(documents.into_iter().next().unwrap_or_default())
+}
+
+/// Go reads `null` and `""` as unset.
+fn drop_unset(tree: &mut Value) {
+    match tree {
+        Value::Object(fields) => {
+            fields.retain(|_, value| !value.is_null() && *value != "");
+            fields.values_mut().for_each(drop_unset);
+        }
+        Value::Array(items) => {
+            items.retain(|item| !item.is_null());
+            items.iter_mut().for_each(drop_unset);
+        }
+        _ => {}
+    }
+}
+
+impl Document {
+    pub fn anchor_paths(&mut self, folder: &Path) {
+        let authorities = self.clusters.iter_mut().map(|cluster| cluster.value.certificate_authority.as_mut());
+        let others = self.users.iter_mut().flat_map(|Named { value: user, .. }| {
+            // A bare command is looked up in PATH.
+            let command = user.exec.as_mut().map(|exec| &mut exec.command).filter(|c| c.components().count() > 1);
+            [user.client_certificate.as_mut(), user.client_key.as_mut(), user.token_file.as_mut(), command]
+        });
+        for path in authorities.chain(others).flatten() {
+            *path = folder.join(&path);
+        }
+    }
+
+    /// Lookups take the first entry of a name, so appending gives `self` precedence.
+    pub fn append(&mut self, other: Self) {
+        self.current_context = self.current_context.take().or(other.current_context);
+        self.contexts.extend(other.contexts);
+        self.clusters.extend(other.clusters);
+        self.users.extend(other.users);
+    }
+}

@@ -1,0 +1,37 @@
+//! From credentials to a live connection with a Kubernetes cluster.
+//!
+//! ```text
+//! Kubeconfig ─▶ Credentials ─▶ ClientMap ─▶ Connection ─┬─▶ kube::Client ─▶ watch ─▶ Mirror
+//!   (vetted)    (from a Provider)                       └─▶ Discovery
+//! ```
+//!
+//! Every [`kube::Client`] made here has deadlines, size limits, a rate limit and dead-peer detection, and closes its
+//! sockets when its [`Connection`] ends. This crate knows nothing of seeds or of Gardener.
+
+mod backoff;
+mod connection;
+mod credentials;
+pub mod discovery;
+mod kubeconfig;
+mod link;
+mod map;
+mod mirror;
+mod object;
+pub mod provider;
+mod selector;
+mod text;
+mod transport;
+mod watch;
+
+pub use backoff::Backoff;
+pub use connection::{ConnectError, Connection, Trouble};
+pub use credentials::Credentials;
+pub use kubeconfig::{AllowedPlugin, Kubeconfig, KubeconfigError, Trust};
+pub use link::Link;
+pub use map::{ClientMap, Factory};
+pub use mirror::{Freshness, Mirror, MirrorState, Signal};
+pub use object::{DecodeError, ObjectKey, RawObject};
+pub use selector::{Selector, SelectorError};
+pub use text::{describe, printable, status_code};
+pub use transport::{ClientSettings, WriteGate};
+pub use watch::{Change, Query, WatchFailure, watch};

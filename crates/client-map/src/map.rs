@@ -1,0 +1,232 @@
+//! One connection per key, built on first use and kept in step with its credentials.
+
+use std::{
+    hash::Hash,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::SeqCst},
+    },
+    time::Duration,
+};
+
+use dashmap::DashMap;
+use futures::{Stream, StreamExt};
+use jiff::Timestamp;
+use tokio::time::{Instant, timeout};
+use tokio_util::sync::CancellationToken;
+
+use crate::{Backoff, ClientSettings, ConnectError, Connection, Credentials, describe};
+
+/// Rejected credentials that were minted are minted again, but no sooner than this after the last time.
+const REMINT_PAUSE: Duration = Duration::from_secs(30);
+
+/// Gives the credentials for each key of a [`ClientMap`].
+pub trait Factory<K>: Send + Sync + 'static {
+    /// Reads the current credentials. Their hash and expiry come from this one read.
+    fn credentials(&self, key: &K) -> impl Future<Output = anyhow::Result<Credentials>> + Send;
+
+    /// Called when the key's entry is invalidated.
+    fn forget(&self, _key: &K) {}
+}
+
+/// A [`Connection`] per key. Trouble with one key never delays another.
+pub struct ClientMap<K, F> {
+    entries: DashMap<K, Arc<Entry>>,
+    factory: F,
+    settings: Arc<ClientSettings>,
+    started: AtomicBool,
+}
+
+#[derive(Default)]
+struct Entry {
+    /// Held while connecting, so that it happens once however many ask.
+    state: tokio::sync::Mutex<State>,
+    current: parking_lot::Mutex<Option<Connection>>,
+    credentials_changed: AtomicBool,
+    invalidated: CancellationToken,
+}
+
+#[derive(Default)]
+struct State {
+    checked: Option<Instant>,
+    failure: Option<(Instant, ConnectError)>,
+    minted: Option<Minted>,
+}
+
+struct Minted {
+    credentials: Credentials,
+    at: Instant,
+    lasts: Duration,
+}
+
+impl<K: Clone + Eq + Hash, F: Factory<K>> ClientMap<K, F> {
+    /// An empty map, not yet [started](Self::start).
+    pub fn new(factory: F, settings: ClientSettings) -> Self {
+        Self { entries: DashMap::new(), factory, settings: Arc::new(settings), started: false.into() }
+    }
+
+    /// The factory.
+    pub fn factory(&self) -> &F {
+        &self.factory
+    }
+
+    /// Starts the caches of the connections made so far. Later ones start theirs at once.
+    pub fn start(&self) {
+        self.started.store(true, SeqCst);
+        for connection in self.entries.iter().filter_map(|entry| entry.current.lock().clone()) {
+            connection.start_caches();
+        }
+    }
+
+    /// The key's connection, built if there is none.
+    ///
+    /// At most once per recheck interval this compares the credentials' hash, then asks the server for its version.
+    /// New credentials that work give a new connection and [retire](Connection::retired) the old one. Any failure
+    /// keeps the old one and shows in its [`trouble`](Connection::trouble).
+    pub async fn get(&self, key: &K) -> Result<Connection, ConnectError> {
+        let entry = self.entries.entry(key.clone()).or_default().clone();
+        let lookup = entry.invalidated.run_until_cancelled(Box::pin(self.look_up(key, &entry))).await;
+        lookup.unwrap_or(Err(ConnectError::Invalidated))
+    }
+
+    /// Looks `key` up for ever: every `interval` while it is connected, with backoff while it is not, and at once
+    /// when `changes` says that the credentials may have changed. Such news also cuts short a lookup that hangs.
+    pub fn follow<'a>(
+        &'a self,
+        key: K,
+        interval: Duration,
+        changes: impl Stream<Item = ()> + Send + Unpin + 'a,
+    ) -> impl Stream<Item = Result<Connection, ConnectError>> + Send + Unpin + 'a
+    where
+        K: Send + Sync,
+    {
+        let start = (key, changes.fuse(), Backoff::default(), Duration::ZERO);
+        Box::pin(futures::stream::unfold(start, move |(key, mut changes, mut backoff, mut pause)| async move {
+            let outcome = loop {
+                let lookup = async {
+                    tokio::time::sleep(pause).await;
+                    self.get(&key).await
+                };
+                tokio::select! {
+                    outcome = lookup => break outcome,
+                    Some(()) = changes.next() => self.credentials_changed(&key),
+                }
+                (backoff, pause) = (Backoff::default(), Duration::ZERO);
+            };
+            pause = match &outcome {
+                Ok(connection) if connection.trouble().server.is_none() => {
+                    backoff.working();
+                    interval.mul_f64(1.0 + fastrand::f64() / 10.0)
+                }
+                _ => backoff.next_delay(),
+            };
+            Some((outcome, (key, changes, backoff, pause)))
+        }))
+    }
+
+    /// Makes the next lookup read the credentials, however recent the last check.
+    pub fn credentials_changed(&self, key: &K) {
+        if let Some(entry) = self.entries.get(key) {
+            entry.credentials_changed.store(true, SeqCst);
+        }
+    }
+
+    /// Stops the entry's caches, closes its sockets, fails its pending lookups and tells the factory.
+    pub fn invalidate(&self, key: &K) {
+        if let Some((_, entry)) = self.entries.remove(key) {
+            entry.invalidated.cancel();
+        }
+        self.factory.forget(key);
+    }
+
+    async fn look_up(&self, key: &K, entry: &Entry) -> Result<Connection, ConnectError> {
+        let asked = Instant::now();
+        let mut state = entry.state.lock().await;
+        if entry.credentials_changed.swap(false, SeqCst) {
+            *state = State::default();
+        }
+        let current = entry.current.lock().clone();
+        let connection = match (current, &state.failure) {
+            (Some(current), _) if state.checked.is_some_and(|at| at.elapsed() < self.settings.recheck_interval) => {
+                return Ok(current);
+            }
+            (Some(current), _) => self.recheck(key, entry, &mut state, current).await,
+            (None, Some((at, failure))) if *at > asked => return Err(failure.clone()),
+            (None, _) => {
+                let opened = match self.credentials(key, &mut state).await {
+                    Ok(credentials) => self.open(entry, &mut state, credentials).await,
+                    Err(error) => Err(error),
+                };
+                opened.inspect_err(|error| state.failure = Some((Instant::now(), error.clone())))?
+            }
+        };
+        state.checked = Some(Instant::now());
+        Ok(connection)
+    }
+
+    /// The hash comes first: revoked credentials fail the probe, and must not hide their replacement.
+    async fn recheck(&self, key: &K, entry: &Entry, state: &mut State, current: Connection) -> Connection {
+        let problem = match self.credentials(key, state).await {
+            Ok(credentials) if credentials == *current.credentials() => None,
+            Ok(credentials) => match self.open(entry, state, credentials).await {
+                Ok(replacement) => return replacement,
+                Err(error) => Some(format!("the new credentials do not work: {error}")),
+            },
+            Err(error) => Some(error.to_string()),
+        };
+        current.report_credentials(problem);
+        match current.probe().await.inspect_err(|error| state.note(error)) {
+            Ok(false) => self.open(entry, state, current.credentials().clone()).await.unwrap_or(current),
+            Ok(true) | Err(_) => current,
+        }
+    }
+
+    async fn credentials(&self, key: &K, state: &mut State) -> Result<Credentials, ConnectError> {
+        if let Some(minted) = state.minted.as_ref().filter(|minted| minted.at.elapsed() < minted.lasts) {
+            return Ok(minted.credentials.clone());
+        }
+        let patience = self.settings.request_timeout * 2;
+        let read = timeout(patience, self.factory.credentials(key)).await;
+        let read = read.unwrap_or_else(|_| Err(anyhow::anyhow!("no credentials within {patience:?}")));
+        let credentials = read.map_err(|error| ConnectError::Credentials(describe(error.as_ref())))?;
+        state.minted = credentials.expiry().filter(|_| credentials.minted).map(|expiry| {
+            let life = Duration::try_from(Timestamp::now().duration_until(expiry));
+            // With a clock that is far off, each check would mint anew.
+            let lasts = life.map_or(REMINT_PAUSE, |life| life / 3 * 2);
+            Minted { credentials: credentials.clone(), at: Instant::now(), lasts }
+        });
+        Ok(credentials)
+    }
+
+    async fn open(
+        &self,
+        entry: &Entry,
+        state: &mut State,
+        credentials: Credentials,
+    ) -> Result<Connection, ConnectError> {
+        let opened = Connection::open_under(credentials, self.settings.clone(), &entry.invalidated).await;
+        let connection = opened.inspect_err(|error| state.note(error))?;
+        if self.started.load(SeqCst) {
+            // Discovery has its timer to fall back on, so a slow sync is no failure.
+            let _ = timeout(self.settings.connect_timeout, connection.start_caches().wait_for(|synced| *synced)).await;
+        }
+        let previous = entry.current.lock().replace(connection.clone());
+        previous.inspect(Connection::retire);
+        // `start` may have run meanwhile, and not seen this connection.
+        if self.started.load(SeqCst) {
+            connection.start_caches();
+        }
+        Ok(connection)
+    }
+}
+
+impl State {
+    fn note(&mut self, error: &ConnectError) {
+        if let (ConnectError::Rejected(_), Some(minted)) = (error, &mut self.minted) {
+            minted.lasts = minted.lasts.min(REMINT_PAUSE);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,131 @@
+//! Opening one stream to the server: TCP, through a proxy if there is one, then TLS.
+
+use std::{net::IpAddr, sync::Arc};
+
+use anyhow::Context;
+use futures::{FutureExt, TryFutureExt, future::BoxFuture};
+use http::Uri;
+use hyper_util::{
+    client::{
+        legacy::connect::{
+            HttpConnector,
+            proxy::{SocksV5, Tunnel},
+        },
+        proxy::matcher::{Intercept, Matcher},
+    },
+    rt::TokioIo,
+};
+use rustls::pki_types::ServerName;
+use tokio::io::{AsyncRead, AsyncWrite};
+use tokio_rustls::TlsConnector;
+use tower::ServiceExt;
+
+use super::tls::{self, CurrentCertificate};
+use crate::credentials::Access;
+
+pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
+
+pub struct Dialer {
+    /// Always has a port.
+    address: Uri,
+    proxy: Option<Intercept>,
+    tls: Option<(TlsConnector, ServerName<'static>)>,
+}
+
+impl Dialer {
+    pub fn new(access: &Access, certificate: Arc<CurrentCertificate>) -> anyhow::Result<Self> {
+        let address = with_port(&access.server)?;
+        let tls = if address.scheme_str() == Some("https") {
+            let name = access.tls_server_name.as_deref().unwrap_or(bare_host(&address));
+            let name = ServerName::try_from(name.to_owned()).context("the server's name is no host name or IP")?;
+            Some((TlsConnector::from(Arc::new(tls::for_server(access, certificate)?)), name))
+        } else {
+            None
+        };
+        let proxy = match &access.proxy {
+            Some(proxy) => {
+                let proxy = Matcher::builder().all(proxy.to_string()).build().intercept(&address);
+                Some(proxy.context("proxy-url is not usable")?)
+            }
+            // Like kubectl, never send loopback traffic to a proxy from the environment.
+            None if is_loopback(bare_host(&address)) => None,
+            None => Matcher::from_env().intercept(&address),
+        };
+        Ok(Self { address, proxy, tls })
+    }
+
+    pub fn address(&self) -> &str {
+        self.address.authority().map_or("", |authority| authority.as_str())
+    }
+
+    /// Returns the stream, and whether the server speaks HTTP/2 on it.
+    pub async fn dial(&self) -> anyhow::Result<(Box<dyn Stream>, bool)> {
+        let stream = match &self.proxy {
+            Some(proxy) => {
+                let context = || format!("through the proxy {}", proxy.uri().host().unwrap_or_default());
+                through(proxy, self.address.clone()).await.with_context(context)?
+            }
+            None => tcp(self.address.clone()).await?,
+        };
+        let Some((connector, name)) = &self.tls else { return Ok((stream, false)) };
+        let stream = connector.connect(name.clone(), stream).await.context("TLS handshake")?;
+        let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
+        Ok((Box::new(stream), is_http2))
+    }
+}
+
+async fn tcp(address: Uri) -> anyhow::Result<Box<dyn Stream>> {
+    let mut connector = HttpConnector::new();
+    connector.enforce_http(false);
+    connector.set_nodelay(true);
+    Ok(Box::new(connector.oneshot(address).await?.into_inner()))
+}
+
+async fn through(proxy: &Intercept, target: Uri) -> anyhow::Result<Box<dyn Stream>> {
+    let address = with_port(proxy.uri())?;
+    let mut stream = tcp(address.clone()).await?;
+    if address.scheme_str() == Some("https") {
+        let name = ServerName::try_from(bare_host(&address).to_owned())?;
+        stream = Box::new(TlsConnector::from(Arc::new(tls::for_proxy()?)).connect(name, stream).await?);
+    }
+    Ok(tunnel(proxy, address, stream, target).await?.into_inner())
+}
+
+type Tunnelled = anyhow::Result<TokioIo<Box<dyn Stream>>>;
+
+/// Boxed, since the compiler cannot prove an `async fn` with these types to be `Send`.
+fn tunnel(proxy: &Intercept, address: Uri, stream: Box<dyn Stream>, target: Uri) -> BoxFuture<'static, Tunnelled> {
+    let mut stream = Some(TokioIo::new(stream));
+    let opened = tower::service_fn(move |_: Uri| std::future::ready(stream.take().ok_or(std::fmt::Error)));
+    if address.scheme_str().is_some_and(|scheme| scheme.starts_with("socks5")) {
+        let mut socks = SocksV5::new(address, opened);
+        if let Some((user, password)) = proxy.raw_auth() {
+            socks = socks.with_auth(user.into(), password.into());
+        }
+        return socks.oneshot(target).err_into().boxed();
+    }
+    let mut tunnel = Tunnel::new(address, opened);
+    if let Some(auth) = proxy.basic_auth() {
+        tunnel = tunnel.with_auth(auth.clone());
+    }
+    tunnel.oneshot(target).err_into().boxed()
+}
+
+fn with_port(uri: &Uri) -> anyhow::Result<Uri> {
+    let scheme = uri.scheme_str().unwrap_or("https");
+    let usual = match scheme {
+        "https" => 443,
+        "http" => 80,
+        _ => 1080,
+    };
+    Ok(format!("{scheme}://{}:{}", uri.host().unwrap_or_default(), uri.port_u16().unwrap_or(usual)).parse()?)
+}
+
+fn bare_host(uri: &Uri) -> &str {
+    uri.host().unwrap_or_default().trim_matches(['[', ']'])
+}
+
+fn is_loopback(host: &str) -> bool {
+    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+}

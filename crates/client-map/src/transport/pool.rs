@@ -1,0 +1,197 @@
+//! The sockets of one client.
+//!
+//! hyper-util's pool will not do: it never opens a second HTTP/2 connection, so requests past the server's stream
+//! limit hang, and on a cold start it dials once for each waiting request.
+
+use std::{
+    pin::Pin,
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use anyhow::{Context, anyhow};
+use bytes::Bytes;
+use http::{Request, Response, header};
+use http_body_util::Full;
+use hyper::{
+    body::Incoming,
+    client::conn::{http1, http2},
+    rt::Executor,
+};
+use hyper_util::rt::{TokioIo, TokioTimer};
+use parking_lot::Mutex;
+use tokio::time::{Instant, timeout};
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::{ClientSettings, dial::Dialer};
+
+/// kube-apiserver's default, assumed until the server states its own.
+const USUAL_STREAM_LIMIT: usize = 100;
+/// An idle HTTP/1.1 socket cannot be pinged, so it is trusted only briefly.
+const IDLE_LIFETIME: Duration = Duration::from_secs(2);
+const MAX_IDLE: usize = 8;
+
+pub struct Pool {
+    dialer: Dialer,
+    settings: Arc<ClientSettings>,
+    closed: CancellationToken,
+    sockets: Arc<Mutex<Sockets>>,
+    stream_limit: Arc<AtomicUsize>,
+    /// Held while dialing, so that all who wait share one attempt. Keeps the last failure for them.
+    last_failure: tokio::sync::Mutex<Option<(Instant, String)>>,
+}
+
+#[derive(Default)]
+struct Sockets {
+    /// Each stream holds a clone of its `Arc`.
+    shared: Vec<Arc<Shared>>,
+    idle: Vec<(Instant, Exclusive)>,
+    http1_only: bool,
+    certificate_generation: u64,
+}
+
+pub struct Shared {
+    sender: http2::SendRequest<Full<Bytes>>,
+    _socket: DropGuard,
+}
+
+pub struct Exclusive {
+    sender: http1::SendRequest<Full<Bytes>>,
+    certificate_generation: u64,
+    _socket: DropGuard,
+}
+
+/// The right to send one request.
+pub struct Channel(Socket, Weak<Mutex<Sockets>>);
+
+enum Socket {
+    Http2(Arc<Shared>),
+    Http1(Exclusive),
+}
+
+impl Pool {
+    pub fn new(dialer: Dialer, settings: Arc<ClientSettings>, closed: CancellationToken) -> Self {
+        let stream_limit = Arc::new(USUAL_STREAM_LIMIT.into());
+        Self { dialer, settings, closed, sockets: Arc::default(), stream_limit, last_failure: None.into() }
+    }
+
+    /// Sockets that were opened with an earlier client certificate get no new requests.
+    pub async fn checkout(&self, certificate_generation: u64) -> anyhow::Result<Channel> {
+        let (asked, channel) = (Instant::now(), |socket| Channel(socket, Arc::downgrade(&self.sockets)));
+        if let Some(socket) = self.reuse(certificate_generation) {
+            return Ok(channel(socket));
+        }
+        let mut last_failure = self.last_failure.lock().await;
+        if let Some((_, failure)) = last_failure.as_ref().filter(|(at, _)| *at > asked) {
+            return Err(anyhow!("{failure}"));
+        }
+        if let Some(socket) = self.reuse(certificate_generation) {
+            return Ok(channel(socket));
+        }
+        if self.sockets.lock().http1_only {
+            drop(last_failure);
+            return self.open().await.map(channel);
+        }
+        let opened = self.open().await;
+        *last_failure = opened.as_ref().err().map(|error| (Instant::now(), crate::describe(error.as_ref())));
+        opened.map(channel)
+    }
+
+    fn reuse(&self, certificate_generation: u64) -> Option<Socket> {
+        let mut sockets = self.sockets.lock();
+        if sockets.certificate_generation < certificate_generation {
+            *sockets = Sockets { certificate_generation, ..Sockets::default() };
+        }
+        sockets.shared.retain(|shared| !shared.sender.is_closed());
+        sockets.idle.retain(|(since, idle)| since.elapsed() < IDLE_LIFETIME && !idle.sender.is_closed());
+        let limit = self.stream_limit.load(Relaxed).max(1);
+        let free = sockets.shared.iter().find(|shared| Arc::strong_count(shared) <= limit).cloned();
+        if free.is_some() {
+            sockets.shared.retain(|shared| Arc::strong_count(shared) > 1);
+        }
+        free.map(Socket::Http2).or_else(|| {
+            let ready = sockets.idle.iter().position(|(_, idle)| idle.sender.is_ready())?;
+            Some(Socket::Http1(sockets.idle.swap_remove(ready).1))
+        })
+    }
+
+    async fn open(&self) -> anyhow::Result<Socket> {
+        let patience = self.settings.connect_timeout;
+        let opened = timeout(patience, Box::pin(self.handshake())).await;
+        let opened = opened.unwrap_or_else(|_| Err(anyhow!("no answer within {patience:?}")));
+        opened.with_context(|| format!("connecting to {}", self.dialer.address()))
+    }
+
+    async fn handshake(&self) -> anyhow::Result<Socket> {
+        let certificate_generation = self.sockets.lock().certificate_generation;
+        let (stream, is_http2) = self.dialer.dial().await?;
+        let tasks = SocketTasks(self.closed.child_token());
+        let guard = tasks.0.clone().drop_guard();
+        self.sockets.lock().http1_only = !is_http2;
+        if !is_http2 {
+            let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
+            tasks.execute(connection);
+            return Ok(Socket::Http1(Exclusive { sender, certificate_generation, _socket: guard }));
+        }
+        let stream_limit = self.stream_limit.clone();
+        let (sender, mut connection) = http2::Builder::new(tasks.clone())
+            .timer(TokioTimer::new())
+            .keep_alive_interval(self.settings.ping_interval())
+            .keep_alive_timeout(self.settings.silence_timeout / 3)
+            .keep_alive_while_idle(true)
+            .initial_max_send_streams(stream_limit.load(Relaxed))
+            // Many stream windows fit the connection's, so a few stalled readers cannot starve the rest.
+            .initial_stream_window_size(1 << 20)
+            .initial_connection_window_size(32 << 20)
+            .handshake(TokioIo::new(stream))
+            .await?;
+        tasks.execute(std::future::poll_fn(move |cx| {
+            stream_limit.store(connection.current_max_send_streams(), Relaxed);
+            Pin::new(&mut connection).poll(cx)
+        }));
+        let shared = Arc::new(Shared { sender, _socket: guard });
+        self.sockets.lock().shared.push(shared.clone());
+        Ok(Socket::Http2(shared))
+    }
+}
+
+impl Channel {
+    pub fn is_multiplexed(&self) -> bool {
+        matches!(self.0, Socket::Http2(_))
+    }
+
+    pub async fn send(&mut self, mut request: Request<Full<Bytes>>) -> anyhow::Result<Response<Incoming>> {
+        match &mut self.0 {
+            Socket::Http2(shared) => Ok(shared.sender.clone().send_request(request).await?),
+            Socket::Http1(exclusive) => {
+                let parts = request.uri().clone().into_parts();
+                request.headers_mut().insert(header::HOST, parts.authority.context("no host")?.as_str().parse()?);
+                *request.uri_mut() = parts.path_and_query.context("no path")?.into();
+                Ok(exclusive.sender.send_request(request).await?)
+            }
+        }
+    }
+
+    /// Offers the socket to the next request, after an answer was read to its end.
+    pub fn release(self) {
+        if let (Socket::Http1(exclusive), Some(sockets)) = (self.0, self.1.upgrade()) {
+            let mut sockets = sockets.lock();
+            if sockets.idle.len() < MAX_IDLE && exclusive.certificate_generation == sockets.certificate_generation {
+                sockets.idle.push((Instant::now(), exclusive));
+            }
+        }
+    }
+}
+
+/// Runs the tasks of one socket, and ends them with it even if the peer never answers again.
+#[derive(Clone)]
+struct SocketTasks(CancellationToken);
+
+impl<F: Future<Output: Send> + Send + 'static> Executor<F> for SocketTasks {
+    fn execute(&self, task: F) {
+        tokio::spawn(self.0.clone().run_until_cancelled_owned(Box::pin(task)));
+    }
+}

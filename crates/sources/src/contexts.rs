@@ -1,0 +1,136 @@
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Context, ensure};
+use seedlet_client_map::{
+    Kubeconfig, Trust, describe,
+    provider::{Known, KubeconfigFile},
+};
+use seedlet_supervisor::{Inventory, Seed, Source};
+use wildmatch::WildMatch;
+
+const POLL_INTERVAL: Duration = Duration::from_secs(1);
+
+/// The contexts of kubeconfigs on this machine, each a seed. They are trusted as kubectl trusts them.
+#[derive(Clone)]
+pub struct Contexts {
+    place: Place,
+    patterns: Vec<WildMatch>,
+}
+
+#[derive(Clone)]
+enum Place {
+    FileOrFolder(PathBuf),
+    Merged(Vec<PathBuf>),
+}
+
+/// What was last read, by the files that were read together.
+type Readings = BTreeMap<Vec<PathBuf>, Reading>;
+
+#[derive(Default)]
+struct Reading {
+    stamps: Vec<Option<(SystemTime, u64)>>,
+    config: Option<Kubeconfig>,
+    problem: Option<String>,
+}
+
+impl Contexts {
+    /// One file, or each file in a folder whose name does not start with a dot.
+    pub fn new(path: impl Into<PathBuf>) -> Self {
+        Self { place: Place::FileOrFolder(path.into()), patterns: Vec::new() }
+    }
+
+    /// The files that kubectl would read, merged as it does.
+    pub fn from_env() -> anyhow::Result<Self> {
+        let files = KubeconfigFile::from_env().context("KUBECONFIG is not set and ~/.kube/config does not exist")?;
+        Ok(Self { place: Place::Merged(files.paths().to_vec()), patterns: Vec::new() })
+    }
+
+    /// Takes only contexts that match one of these patterns, with `*` and `?` as wildcards. None means all.
+    pub fn matching(self, patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
+        Self { patterns: patterns.into_iter().map(|pattern| WildMatch::new(pattern.as_ref())).collect(), ..self }
+    }
+
+    fn groups(&self) -> anyhow::Result<Vec<Vec<PathBuf>>> {
+        let folder = match &self.place {
+            Place::Merged(paths) => return Ok(vec![paths.clone()]),
+            Place::FileOrFolder(path) => path,
+        };
+        let unreadable = || format!("cannot read {}", folder.display());
+        if !folder.metadata().with_context(unreadable)?.is_dir() {
+            return Ok(vec![vec![folder.clone()]]);
+        }
+        let entries = folder.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>).with_context(unreadable)?;
+        let visible = entries.iter().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+        Ok(visible.map(std::fs::DirEntry::path).filter(|path| !path.is_dir()).map(|path| vec![path]).collect())
+    }
+
+    /// The seeds, or `None` if no file has ever been read. A file that breaks keeps the seeds that it had.
+    fn scan(&self, readings: &mut Readings) -> anyhow::Result<Option<Vec<Seed>>> {
+        let groups = self.groups()?;
+        readings.retain(|paths, _| groups.contains(paths));
+        for paths in groups {
+            readings.entry(paths.clone()).or_default().refresh(&paths);
+        }
+        let mut seeds = Vec::new();
+        for (paths, config) in readings.iter().filter_map(|(paths, reading)| Some((paths, reading.config.as_ref()?))) {
+            let selected = |name: &&str| self.patterns.is_empty() || self.patterns.iter().any(|p| p.matches(name));
+            for name in config.contexts().into_iter().filter(selected) {
+                let file = if let [only] = &paths[..] { format!(" of {}", only.display()) } else { String::new() };
+                let origin = format!("context {name}{file}");
+                // Resolved at each scan, since the certificate files that it names may have changed.
+                let credentials = config.credentials(Some(name), &Trust::everything()).map_err(Into::into);
+                seeds.push(Seed::new(name, origin.clone(), Known::new(origin, credentials)));
+            }
+        }
+        Ok((readings.is_empty() || readings.values().any(|reading| reading.config.is_some())).then_some(seeds))
+    }
+}
+
+impl Reading {
+    fn refresh(&mut self, paths: &[PathBuf]) {
+        let stamps: Vec<_> = paths.iter().map(|path| stamp(path)).collect();
+        // Two writes can share a timestamp, so a young file is read again.
+        let young = stamps.iter().flatten().any(|(at, _)| at.elapsed().is_ok_and(|age| age < POLL_INTERVAL * 3));
+        if stamps == self.stamps && !young && self.problem.is_none() {
+            return;
+        }
+        let read = || {
+            let config = Kubeconfig::read_merged(paths)?;
+            // An editor empties a file before it writes it.
+            ensure!(stamps.iter().flatten().any(|(_, size)| *size > 0), "{} is empty", paths[0].display());
+            Ok(config)
+        };
+        self.problem = read().map(|config| self.config = Some(config)).err().map(|error| describe(error.as_ref()));
+        self.stamps = stamps;
+    }
+}
+
+fn stamp(path: &Path) -> Option<(SystemTime, u64)> {
+    let metadata = path.metadata().ok()?;
+    Some((metadata.modified().ok()?, metadata.len()))
+}
+
+impl Source for Contexts {
+    fn name(&self) -> String {
+        "kubeconfig".into()
+    }
+
+    async fn run(&self, inventory: &Inventory) -> anyhow::Result<()> {
+        let (mut readings, mut published) = (Readings::new(), None);
+        loop {
+            let this = self.clone();
+            let scanned;
+            (scanned, readings) = tokio::task::spawn_blocking(move || (this.scan(&mut readings), readings)).await?;
+            let unreadable = scanned.as_ref().err().map(|error| describe(error.as_ref()));
+            inventory.report(unreadable.into_iter().chain(readings.values().filter_map(|r| r.problem.clone())));
+            if let Some(seeds) = scanned.ok().flatten().filter(|seeds| published.as_ref() != Some(seeds)) {
+                inventory.publish(published.insert(seeds).iter().cloned());
+            }
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+    }
+}

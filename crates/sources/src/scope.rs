@@ -1,0 +1,73 @@
+//! What the sources that live in a cluster have in common.
+
+use std::collections::BTreeMap;
+
+use seedlet_client_map::{DecodeError, Link, Mirror, ObjectKey, Query, RawObject, Selector, Signal, Trust};
+use seedlet_supervisor::{Inventory, Seed};
+
+/// Where in a cluster a source looks, and what the kubeconfigs that it finds may do.
+#[derive(Clone)]
+pub struct Scope {
+    pub(crate) link: Link,
+    pub(crate) namespace: Option<String>,
+    pub(crate) selector: Selector,
+    pub(crate) trust: Trust,
+}
+
+impl Scope {
+    /// The source's usual namespace and labels, and only inline credentials.
+    pub fn new(link: Link) -> Self {
+        Self { link, namespace: None, selector: Selector::default(), trust: Trust::default() }
+    }
+
+    /// Looks only in this namespace.
+    pub fn namespace(self, namespace: impl Into<String>) -> Self {
+        Self { namespace: Some(namespace.into()), ..self }
+    }
+
+    /// Takes only entries with these labels.
+    pub fn selector(self, selector: Selector) -> Self {
+        Self { selector, ..self }
+    }
+
+    /// Allows more than inline credentials.
+    pub fn trust(self, trust: Trust) -> Self {
+        Self { trust, ..self }
+    }
+
+    /// The selector, after the label that marks the source's entries.
+    pub(crate) fn marked_by(&self, label: &str) -> anyhow::Result<Selector> {
+        Ok(if self.selector.is_empty() { label.parse() } else { format!("{label},{}", self.selector).parse() }?)
+    }
+
+    /// Publishes, for ever, the seeds that `to_seed` makes of the objects of `query`.
+    pub(crate) async fn follow(
+        &self,
+        query: Query,
+        inventory: &Inventory,
+        to_seed: impl Fn(&RawObject) -> Result<Option<Seed>, DecodeError> + Send + 'static,
+    ) -> anyhow::Result<()> {
+        let signal = Signal::default();
+        let mut changed = signal.subscribe();
+        let mirror = Mirror::start_with(self.link.client(), query, &signal, to_seed);
+        let mut seeds = BTreeMap::<ObjectKey, Seed>::new();
+        loop {
+            changed.changed().await?;
+            let state = mirror.read();
+            let undecodable = state.undecodable.values().map(ToString::to_string);
+            inventory.report(state.failure().map(ToString::to_string).into_iter().chain(undecodable));
+            if state.is_live() {
+                // An entry that no longer decodes still exists, so it keeps its last description.
+                seeds.retain(|key, _| state.undecodable.contains_key(key));
+                seeds.extend(state.objects.iter().filter_map(|(key, seed)| Some((key.clone(), seed.clone()?))));
+                inventory.publish(seeds.values().cloned());
+            }
+        }
+    }
+}
+
+/// The part of any object that describes a seed.
+#[derive(serde::Deserialize)]
+pub(crate) struct Described {
+    pub metadata: seedlet_gardener::Metadata,
+}

@@ -1,0 +1,234 @@
+//! The seed queue: from what the sources list to one task per seed.
+
+use std::{
+    collections::{BTreeMap, HashMap, btree_map::Entry},
+    sync::Arc,
+    time::Duration,
+};
+
+use futures::future::BoxFuture;
+use seedlet_client_map::{Backoff, ClientMap, ClientSettings, provider::Provider};
+use tokio::{
+    sync::{Notify, watch},
+    task::JoinSet,
+};
+use tokio_util::{sync::CancellationToken, task::JoinMap};
+use tracing::Instrument;
+
+use crate::{
+    Inventory, Seed, SeedHandle, Source, Status, Worker,
+    life::{Life, Providers, Shared},
+    worker::DynWorker,
+};
+
+const HEARTBEAT: Duration = Duration::from_secs(1);
+
+type Filter = Box<dyn Fn(&Seed) -> bool + Send + Sync>;
+
+/// Runs each [`Worker`] on each seed of its [`Source`]s.
+pub struct Supervisor {
+    settings: ClientSettings,
+    stop_timeout: Duration,
+    ownership: watch::Receiver<bool>,
+    owns: Filter,
+    sources: Vec<BoxFuture<'static, ()>>,
+    workers: Vec<Arc<dyn DynWorker>>,
+    changed: Arc<Notify>,
+    status: Status,
+}
+
+impl Supervisor {
+    /// A supervisor with no source and no worker, whose clients get `settings`.
+    pub fn new(settings: ClientSettings) -> Self {
+        Self {
+            settings,
+            stop_timeout: Duration::from_secs(3),
+            ownership: watch::channel(true).1,
+            owns: Box::new(|_| true),
+            sources: Vec::new(),
+            workers: Vec::new(),
+            changed: Arc::default(),
+            status: Status::new(),
+        }
+    }
+
+    /// Adds a source. Where two entries have one name, the one that is already running keeps it, or else the first.
+    pub fn source(mut self, source: impl Source) -> Self {
+        let inventory = Arc::new(Inventory::new(source.name(), self.changed.clone()));
+        self.status.board().inventories.push((inventory.clone(), false));
+        self.sources.push(crate::source::keep_running(source, inventory));
+        self
+    }
+
+    /// Adds a worker.
+    pub fn worker(mut self, worker: impl Worker) -> Self {
+        self.workers.push(Arc::new(worker));
+        self
+    }
+
+    /// Runs the workers that write only while `ownership` is true. By default it always is.
+    pub fn ownership(self, ownership: watch::Receiver<bool>) -> Self {
+        Self { ownership, ..self }
+    }
+
+    /// Runs the workers that write only on the seeds for which `owns` is true. Any other seed is passed over, unless
+    /// a worker that only reads applies to it.
+    pub fn shard(self, owns: impl Fn(&Seed) -> bool + Send + Sync + 'static) -> Self {
+        Self { owns: Box::new(owns), ..self }
+    }
+
+    /// How long a cancelled worker may go on before it is aborted. Default 3 s.
+    pub fn stop_timeout(self, stop_timeout: Duration) -> Self {
+        Self { stop_timeout, ..self }
+    }
+
+    /// A live view of the fleet.
+    pub fn status(&self) -> Status {
+        self.status.clone()
+    }
+
+    /// Runs until `shutdown` is cancelled, then stops every seed.
+    pub async fn run(self, shutdown: CancellationToken) {
+        let Self { settings, stop_timeout, ownership, owns, sources, workers, changed, status } = self;
+        // Providers announce changes themselves, so lookups mostly serve to check the server.
+        let lookup_interval = settings.recheck_interval * 2;
+        let clients = ClientMap::new(Providers::default(), settings);
+        clients.start();
+        let shared = Arc::new(Shared { clients, ownership, lookup_interval, stop_timeout });
+        let _sources: JoinSet<()> = sources.into_iter().collect();
+        let (slots, lives, wanted) = (HashMap::new(), JoinMap::new(), BTreeMap::new());
+        let mut queue = Queue { shared, workers, owns, status, shutdown: shutdown.clone(), wanted, slots, lives };
+        loop {
+            queue.status.board().heartbeat = tokio::time::Instant::now();
+            tokio::select! {
+                biased;
+                () = shutdown.cancelled() => break,
+                Some((name, outcome)) = queue.lives.join_next() => queue.ended(&name, outcome.is_err()),
+                () = changed.notified() => queue.apply_inventories(),
+                () = tokio::time::sleep(HEARTBEAT) => {}
+            }
+        }
+        while let Some((name, _)) = queue.lives.join_next().await {
+            queue.status.board().seeds.remove(&name);
+        }
+    }
+}
+
+#[derive(Clone)]
+struct Listed {
+    seed: Arc<Seed>,
+    source: Arc<Inventory>,
+}
+
+impl Listed {
+    fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.source, &other.source) && self.seed.uid() == other.seed.uid()
+    }
+}
+
+/// A seed that has a task.
+struct Slot {
+    listed: Listed,
+    handle: SeedHandle,
+    token: CancellationToken,
+    backoff: Backoff,
+}
+
+struct Queue {
+    shared: Arc<Shared>,
+    workers: Vec<Arc<dyn DynWorker>>,
+    owns: Filter,
+    status: Status,
+    shutdown: CancellationToken,
+    wanted: BTreeMap<String, Listed>,
+    slots: HashMap<String, Slot>,
+    lives: JoinMap<String, ()>,
+}
+
+impl Queue {
+    fn apply_inventories(&mut self) {
+        let inventories: Vec<_> =
+            self.status.board().inventories.iter().map(|(inventory, _)| inventory.clone()).collect();
+        let lists: Vec<_> = inventories.iter().map(|inventory| inventory.seeds()).collect();
+        self.wanted = self.choose(&inventories, &lists);
+        for (name, slot) in &self.slots {
+            let Some(listed) = self.wanted.get(name).filter(|listed| listed.is(&slot.listed)) else {
+                slot.token.cancel();
+                continue;
+            };
+            slot.handle.0.description.send_if_modified(|seed| {
+                let differs = *seed != listed.seed;
+                if differs {
+                    seed.clone_from(&listed.seed);
+                }
+                differs
+            });
+        }
+        let new: Vec<_> = self.wanted.keys().filter(|name| !self.slots.contains_key(*name)).cloned().collect();
+        for name in new {
+            self.start(&name, Backoff::default(), Duration::ZERO);
+        }
+        // Only now, so that whoever sees a source as synced also sees its seeds.
+        for ((_, synced), list) in self.status.board().inventories.iter_mut().zip(&lists) {
+            *synced = list.is_some();
+        }
+    }
+
+    /// Gives each name to one entry, and reports those that lose.
+    fn choose(&self, inventories: &[Arc<Inventory>], lists: &[Option<Vec<Arc<Seed>>>]) -> BTreeMap<String, Listed> {
+        let entries = inventories.iter().zip(lists).flat_map(|(source, list)| {
+            list.iter().flatten().map(|seed| Listed { seed: seed.clone(), source: source.clone() })
+        });
+        let (incumbents, others): (Vec<_>, Vec<_>) =
+            entries.partition(|entry| self.wanted.get(entry.seed.name()).is_some_and(|held| held.is(entry)));
+        let (mut chosen, mut clashes) = (BTreeMap::<String, Listed>::new(), Vec::new());
+        for entry in incumbents.into_iter().chain(others) {
+            match chosen.entry(entry.seed.name().into()) {
+                Entry::Vacant(vacant) => drop(vacant.insert(entry)),
+                Entry::Occupied(held) => {
+                    let (ours, theirs) = (entry.seed.credentials.origin(), held.get().seed.credentials.origin());
+                    let clash = format!("{ours} is left out: its name {} is taken by {theirs}", held.key());
+                    clashes.push((entry.source, seedlet_client_map::printable(&clash)));
+                }
+            }
+        }
+        for inventory in inventories {
+            let own = clashes.iter().filter(|(source, _)| Arc::ptr_eq(source, inventory));
+            inventory.report_clashes(&Vec::from_iter(own.map(|(_, clash)| clash.clone())));
+        }
+        chosen
+    }
+
+    fn start(&mut self, name: &str, mut backoff: Backoff, delay: Duration) {
+        let Some(listed) = self.wanted.get(name).cloned() else { return };
+        let owned = (self.owns)(&listed.seed);
+        let fitting = self.workers.iter().filter(|w| w.applies_to(&listed.seed) && (owned || !w.writes()));
+        let workers: Vec<_> = fitting.cloned().collect();
+        if !owned && workers.is_empty() {
+            return;
+        }
+        let handle = SeedHandle::new(listed.seed.clone(), &listed.source.name, self.status.announcer());
+        let token = self.shutdown.child_token();
+        let life = Life::new(self.shared.clone(), handle.clone(), workers, token.clone());
+        let pause = token.clone().run_until_cancelled_owned(tokio::time::sleep(delay));
+        let task = async move {
+            if !delay.is_zero() {
+                pause.await;
+            }
+            life.run().await;
+        };
+        self.lives.spawn(name.into(), task.instrument(tracing::error_span!("seed", seed = name)));
+        self.status.board().seeds.insert(name.into(), handle.clone());
+        backoff.working();
+        self.slots.insert(name.into(), Slot { listed, handle, token, backoff });
+    }
+
+    /// The next seed of a name starts only here, once the last has ended.
+    fn ended(&mut self, name: &str, panicked: bool) {
+        let mut backoff = self.slots.remove(name).map(|slot| slot.backoff).unwrap_or_default();
+        self.status.board().seeds.remove(name);
+        tracing::info!(seed = name, "seed stopped");
+        let delay = if panicked { backoff.next_delay() } else { Duration::ZERO };
+        self.start(name, backoff, delay);
+    }
+}

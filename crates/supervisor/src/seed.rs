@@ -1,0 +1,178 @@
+//! A seed as its source describes it, and as it is seen while supervised.
+
+use std::{any::Any, collections::BTreeMap, sync::Arc};
+
+use parking_lot::Mutex;
+use seedlet_client_map::{
+    Connection,
+    provider::{DynProvider, Provider},
+};
+use tokio::sync::{broadcast, watch};
+
+use crate::status::{Phase, SeedStatus, Transition};
+
+/// One cluster, as a [`Source`](crate::Source) describes it. A seed is its name together with its uid.
+#[derive(Clone, PartialEq)]
+pub struct Seed {
+    name: String,
+    uid: String,
+    labels: BTreeMap<String, String>,
+    unready: Option<String>,
+    pub(crate) credentials: DynProvider,
+    payload: Option<Payload>,
+}
+
+#[derive(Clone)]
+struct Payload {
+    value: Arc<dyn Any + Send + Sync>,
+    equals: fn(&dyn Any, &dyn Any) -> bool,
+}
+
+impl PartialEq for Payload {
+    fn eq(&self, other: &Self) -> bool {
+        (self.equals)(self.value.as_ref(), other.value.as_ref())
+    }
+}
+
+impl Seed {
+    /// A ready seed. A `name` that is no DNS label is made one: `admin@Prod` becomes `admin-prod`.
+    pub fn new(name: &str, uid: impl Into<String>, credentials: impl Provider) -> Self {
+        Self {
+            name: crate::name::dns_label(name),
+            uid: uid.into(),
+            labels: BTreeMap::new(),
+            unready: None,
+            credentials: DynProvider::new(credentials),
+            payload: None,
+        }
+    }
+
+    /// Sets the inventory's labels.
+    pub fn with_labels(self, labels: BTreeMap<String, String>) -> Self {
+        Self { labels, ..self }
+    }
+
+    /// Says why the seed is not ready. That delays the start of its workers, but never stops them.
+    pub fn unready(self, reason: impl Into<String>) -> Self {
+        Self { unready: Some(reason.into()), ..self }
+    }
+
+    /// Attaches something that only workers look into.
+    pub fn with_payload<T: Any + PartialEq + Send + Sync>(self, payload: T) -> Self {
+        let equals = |a: &dyn Any, b: &dyn Any| a.downcast_ref::<T>() == b.downcast_ref::<T>();
+        Self { payload: Some(Payload { value: Arc::new(payload), equals }), ..self }
+    }
+
+    /// A DNS label, unique in the fleet.
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    /// Tells this seed from an earlier one of the same name.
+    pub fn uid(&self) -> &str {
+        &self.uid
+    }
+
+    /// The inventory's labels.
+    pub fn labels(&self) -> &BTreeMap<String, String> {
+        &self.labels
+    }
+
+    /// Why the source holds the seed not to be ready.
+    pub fn unready_reason(&self) -> Option<&str> {
+        self.unready.as_deref()
+    }
+
+    /// The payload, if it is a `T`.
+    pub fn payload<T: Any>(&self) -> Option<&T> {
+        self.payload.as_ref()?.value.downcast_ref()
+    }
+
+    /// Where the credentials come from.
+    pub fn credentials(&self) -> &DynProvider {
+        &self.credentials
+    }
+}
+
+/// A live view of one supervised seed. Cheap to clone.
+#[derive(Clone)]
+pub struct SeedHandle(pub(crate) Arc<Cell>);
+
+pub(crate) struct Cell {
+    name: String,
+    pub description: watch::Sender<Arc<Seed>>,
+    state: Mutex<State>,
+    transitions: broadcast::Sender<Transition>,
+}
+
+pub(crate) struct State {
+    /// The phase and reason that the seed's task has set. `Running` gives way to whatever is wrong.
+    pub stage: (Phase, String),
+    pub connection: Option<Connection>,
+    pub status: SeedStatus,
+}
+
+impl SeedHandle {
+    pub(crate) fn new(seed: Arc<Seed>, source: &str, transitions: broadcast::Sender<Transition>) -> Self {
+        let status = SeedStatus::new(&seed, source);
+        let state = Mutex::new(State { stage: (status.phase, String::new()), connection: None, status });
+        Self(Arc::new(Cell { name: seed.name.clone(), description: watch::Sender::new(seed), state, transitions }))
+    }
+
+    /// The seed's name.
+    pub fn name(&self) -> &str {
+        &self.0.name
+    }
+
+    /// The source's latest description.
+    pub fn description(&self) -> Arc<Seed> {
+        self.0.description.borrow().clone()
+    }
+
+    /// Follows the description.
+    pub fn subscribe(&self) -> watch::Receiver<Arc<Seed>> {
+        self.0.description.subscribe()
+    }
+
+    /// The current connection.
+    pub fn connection(&self) -> Option<Connection> {
+        self.0.state.lock().connection.clone()
+    }
+
+    /// The phase and its reason.
+    pub fn phase(&self) -> (Phase, String) {
+        let state = self.0.state.lock();
+        (state.status.phase, state.status.reason.clone())
+    }
+
+    /// All that is known about the seed now.
+    pub fn status(&self) -> SeedStatus {
+        self.0.state.lock().status.clone()
+    }
+
+    /// Changes the state, derives the phase from it, and announces a new phase.
+    pub(crate) fn update(&self, change: impl FnOnce(&mut State)) {
+        let mut guard = self.0.state.lock();
+        let state = &mut *guard;
+        change(state);
+        if !state.status.derive(&state.stage, state.connection.as_ref()) {
+            return;
+        }
+        let (phase, reason) = (state.status.phase, state.status.reason.clone());
+        drop(guard);
+        let seed = self.name();
+        match phase {
+            Phase::Degraded | Phase::Unreachable => tracing::warn!(parent: None, seed, %phase, reason, "phase changed"),
+            _ if reason.is_empty() => tracing::info!(parent: None, seed, %phase, "phase changed"),
+            _ => tracing::info!(parent: None, seed, %phase, reason, "phase changed"),
+        }
+        // Nobody may be listening.
+        let _ = self.0.transitions.send(Transition { seed: self.description(), phase, reason });
+    }
+}
+
+impl PartialEq for SeedHandle {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}

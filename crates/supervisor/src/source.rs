@@ -1,0 +1,102 @@
+//! Where seeds come from.
+
+use std::sync::Arc;
+
+use futures::{FutureExt, future::BoxFuture};
+use parking_lot::Mutex;
+use seedlet_client_map::{Backoff, printable};
+use tokio::sync::Notify;
+
+use crate::{Seed, crew::catch_panic, status::SourceStatus};
+
+/// An inventory of clusters.
+pub trait Source: Send + Sync + 'static {
+    /// A short name for status and logs.
+    fn name(&self) -> String;
+
+    /// Publishes the seeds to `inventory`, and again at each change. After an error or a panic this is called again,
+    /// with backoff; the seeds stay meanwhile.
+    fn run(&self, inventory: &Inventory) -> impl Future<Output = anyhow::Result<()>> + Send;
+}
+
+/// A fixed list.
+impl Source for Vec<Seed> {
+    fn name(&self) -> String {
+        "fixed".into()
+    }
+
+    async fn run(&self, inventory: &Inventory) -> anyhow::Result<()> {
+        inventory.publish(self.iter().cloned());
+        Ok(())
+    }
+}
+
+/// What a [`Source`] has found.
+pub struct Inventory {
+    pub(crate) name: String,
+    state: Mutex<State>,
+    changed: Arc<Notify>,
+}
+
+#[derive(Default)]
+struct State {
+    seeds: Option<Vec<Arc<Seed>>>,
+    problems: Vec<String>,
+    clashes: Vec<String>,
+}
+
+impl Inventory {
+    pub(crate) fn new(name: String, changed: Arc<Notify>) -> Self {
+        Self { name, state: Mutex::default(), changed }
+    }
+
+    /// Replaces all of this source's seeds. Call it only with a complete list: a seed left out is stopped.
+    pub fn publish(&self, seeds: impl IntoIterator<Item = Seed>) {
+        self.state.lock().seeds = Some(seeds.into_iter().map(Arc::new).collect());
+        self.changed.notify_one();
+    }
+
+    /// Replaces the list of what is wrong with the source. It removes no seed.
+    pub fn report(&self, problems: impl IntoIterator<Item = String>) {
+        let problems: Vec<_> = problems.into_iter().map(|problem| printable(&problem)).collect();
+        self.replace(&problems, |state| &mut state.problems);
+    }
+
+    pub(crate) fn report_clashes(&self, clashes: &[String]) {
+        self.replace(clashes, |state| &mut state.clashes);
+    }
+
+    fn replace(&self, problems: &[String], list: impl FnOnce(&mut State) -> &mut Vec<String>) {
+        let before = std::mem::replace(list(&mut self.state.lock()), problems.to_vec());
+        for problem in problems.iter().filter(|problem| !before.contains(problem)) {
+            tracing::warn!(source = self.name, problem, "source has a problem");
+        }
+    }
+
+    pub(crate) fn seeds(&self) -> Option<Vec<Arc<Seed>>> {
+        self.state.lock().seeds.clone()
+    }
+
+    pub(crate) fn status(&self) -> SourceStatus {
+        let state = self.state.lock();
+        SourceStatus {
+            name: self.name.clone(),
+            synced: false,
+            seeds: state.seeds.as_ref().map_or(0, Vec::len),
+            problems: state.problems.iter().chain(&state.clashes).cloned().collect(),
+        }
+    }
+}
+
+pub(crate) fn keep_running(source: impl Source, inventory: Arc<Inventory>) -> BoxFuture<'static, ()> {
+    async move {
+        let mut backoff = Backoff::default();
+        loop {
+            backoff.working();
+            let Err(problem) = catch_panic(async { source.run(&inventory).await }).await else { return };
+            inventory.report([problem]);
+            tokio::time::sleep(backoff.next_delay()).await;
+        }
+    }
+    .boxed()
+}

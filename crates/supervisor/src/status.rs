@@ -1,0 +1,301 @@
+//! How the fleet is doing. These types serialize to the JSON of the daemon's `/status`.
+
+use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+
+use jiff::Timestamp;
+use parking_lot::{Mutex, MutexGuard};
+use seedlet_client_map::{Connection, printable, provider::Provider};
+use serde::{Deserialize, Serialize};
+use tokio::{sync::broadcast, time::Instant};
+
+use crate::{Inventory, Seed, SeedHandle};
+
+/// A live view of a [`Supervisor`](crate::Supervisor). Cheap to clone.
+#[derive(Clone)]
+pub struct Status(Arc<Mutex<Board>>);
+
+pub(crate) struct Board {
+    /// Each with whether its first list has been applied.
+    pub inventories: Vec<(Arc<Inventory>, bool)>,
+    pub seeds: BTreeMap<String, SeedHandle>,
+    pub heartbeat: Instant,
+    transitions: broadcast::Sender<Transition>,
+}
+
+impl Status {
+    pub(crate) fn new() -> Self {
+        let transitions = broadcast::Sender::new(1024);
+        let board = Board { inventories: Vec::new(), seeds: BTreeMap::new(), heartbeat: Instant::now(), transitions };
+        Self(Arc::new(Mutex::new(board)))
+    }
+
+    pub(crate) fn board(&self) -> MutexGuard<'_, Board> {
+        self.0.lock()
+    }
+
+    pub(crate) fn announcer(&self) -> broadcast::Sender<Transition> {
+        self.board().transitions.clone()
+    }
+
+    /// Every seed, by name.
+    pub fn seeds(&self) -> Vec<SeedHandle> {
+        self.board().seeds.values().cloned().collect()
+    }
+
+    /// Every source, in the order they were added.
+    pub fn sources(&self) -> Vec<SourceStatus> {
+        let status =
+            |(inventory, synced): &(Arc<Inventory>, bool)| SourceStatus { synced: *synced, ..inventory.status() };
+        self.board().inventories.iter().map(status).collect()
+    }
+
+    /// Whether every source has listed its seeds at least once.
+    pub fn is_synced(&self) -> bool {
+        self.board().inventories.iter().all(|(_, synced)| *synced)
+    }
+
+    /// The time since the seed queue last turned. It turns every second, unless the process is stuck.
+    pub fn stalled_for(&self) -> Duration {
+        self.board().heartbeat.elapsed()
+    }
+
+    /// Each change of phase from now on. A receiver that falls 1,024 behind misses some.
+    pub fn transitions(&self) -> broadcast::Receiver<Transition> {
+        self.board().transitions.subscribe()
+    }
+}
+
+/// A seed has entered a phase.
+#[derive(Clone)]
+#[non_exhaustive]
+pub struct Transition {
+    /// The seed.
+    pub seed: Arc<Seed>,
+    /// Its new phase.
+    pub phase: Phase,
+    /// Why, or empty.
+    pub reason: String,
+}
+
+/// How a source is doing.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SourceStatus {
+    /// The source's name.
+    pub name: String,
+    /// Whether it has listed its seeds at least once.
+    pub synced: bool,
+    /// How many it lists.
+    pub seeds: usize,
+    /// What is wrong with it.
+    pub problems: Vec<String>,
+}
+
+/// Where a seed is in its life, with the worst first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum Phase {
+    /// There are no credentials, or the server does not answer to them.
+    Unreachable,
+    /// Connected, but a worker or a change of credentials has a problem.
+    Degraded,
+    /// The source does not hold it ready yet.
+    Waiting,
+    /// The first attempt to connect is under way.
+    Connecting,
+    /// Its workers are being stopped.
+    Stopping,
+    /// All is well.
+    Running,
+}
+
+impl Phase {
+    /// Every phase, with the worst first.
+    pub const ALL: &[Self] =
+        &[Self::Unreachable, Self::Degraded, Self::Waiting, Self::Connecting, Self::Stopping, Self::Running];
+}
+
+/// How a seed is doing.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct SeedStatus {
+    /// The seed's name.
+    pub name: String,
+    /// The seed's uid.
+    pub uid: String,
+    /// The source that lists it.
+    pub source: String,
+    /// Its phase.
+    pub phase: Phase,
+    /// Why it is in that phase, or empty.
+    pub reason: String,
+    /// When it entered the phase.
+    pub since: Timestamp,
+    /// Its Kubernetes version.
+    pub version: Option<String>,
+    /// When it last answered a check.
+    pub last_contact: Option<Timestamp>,
+    /// Where its credentials come from.
+    pub credentials: String,
+    /// When they stop working, if they say so.
+    pub credential_expiry: Option<Timestamp>,
+    /// How many connections it has had: one, and one more for each rotation.
+    pub connections: u64,
+    /// The workers that apply to it.
+    pub workers: Vec<WorkerStatus>,
+}
+
+impl SeedStatus {
+    pub(crate) fn new(seed: &Seed, source: &str) -> Self {
+        Self {
+            name: seed.name().into(),
+            uid: printable(seed.uid()),
+            source: source.into(),
+            phase: Phase::Connecting,
+            reason: String::new(),
+            since: Timestamp::now(),
+            version: None,
+            last_contact: None,
+            credentials: String::new(),
+            credential_expiry: None,
+            connections: 0,
+            workers: Vec::new(),
+        }
+    }
+
+    pub(crate) fn describe(&mut self, seed: &Seed) {
+        self.credentials = printable(&seed.credentials.origin());
+    }
+
+    /// Returns whether the phase changed.
+    pub(crate) fn derive(&mut self, stage: &(Phase, String), connection: Option<&Connection>) -> bool {
+        let (mut phase, mut reason) = stage.clone();
+        if let (Phase::Running, Some(connection)) = (phase, connection) {
+            self.version = Some(connection.version());
+            self.last_contact = Some(connection.last_contact());
+            self.credential_expiry = connection.credentials().expiry();
+            let trouble = connection.trouble();
+            let of_a_worker =
+                || self.workers.iter().find_map(|w| Some(format!("{}: {}", w.name, w.problems().next()?)));
+            (phase, reason) = match (trouble.server, trouble.credentials) {
+                (Some(server), Some(credentials)) => (Phase::Unreachable, format!("{server}; {credentials}")),
+                (Some(server), None) => (Phase::Unreachable, server),
+                (None, credentials) => {
+                    credentials.or_else(of_a_worker).map_or((phase, reason), |r| (Phase::Degraded, r))
+                }
+            };
+        }
+        self.reason = reason;
+        let changed = std::mem::replace(&mut self.phase, phase) != phase;
+        if changed {
+            self.since = Timestamp::now();
+        }
+        changed
+    }
+}
+
+/// How one worker is doing on one seed.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct WorkerStatus {
+    /// The worker's name.
+    pub name: String,
+    /// Whether it runs.
+    pub state: WorkerState,
+    /// The error or panic that last ended it, until it has recovered.
+    pub failure: Option<String>,
+    /// How often it was restarted after one.
+    pub restarts: u64,
+    /// How many reconciliations it has counted.
+    pub reconciles: u64,
+    /// How many of them failed, by reason.
+    pub errors: BTreeMap<String, u64>,
+    /// What it says of itself.
+    #[serde(flatten)]
+    pub report: Report,
+}
+
+impl WorkerStatus {
+    pub(crate) fn new(name: &str) -> Self {
+        Self { name: name.into(), ..Self::default() }
+    }
+
+    /// Its failure and what it reports.
+    pub fn problems(&self) -> impl Iterator<Item = &String> {
+        self.failure.iter().chain(&self.report.problems)
+    }
+}
+
+/// Whether a worker runs.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub enum WorkerState {
+    /// It waits for a connection or for the Lease.
+    #[default]
+    Standby,
+    /// It runs.
+    Running,
+    /// It failed, and waits to be restarted.
+    Restarting,
+    /// It has returned.
+    Finished,
+}
+
+/// What a worker says of itself.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// What it does on this seed.
+    pub mode: Option<Mode>,
+    /// Whether it has looked at everything it can see, and has no work waiting but retries.
+    pub settled: bool,
+    /// How many objects wait for it.
+    pub queue_depth: usize,
+    /// What keeps it from doing all of its work.
+    pub problems: Vec<String>,
+    /// What it would change if it were writing.
+    pub differences: Vec<Arc<Difference>>,
+}
+
+/// What a worker does on a seed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Mode {
+    /// It makes changes.
+    Write,
+    /// It reports the changes that it would make.
+    Observe,
+}
+
+/// A change that a worker would make. It holds nothing secret.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Difference {
+    /// Such as `NetworkPolicy garden/allow-to-runtime-apiserver`.
+    pub object: String,
+    /// Lines that describe what is there; none if the object would be created.
+    pub current: Vec<String>,
+    /// Lines that describe what should be there; none if the object would be deleted.
+    pub wanted: Vec<String>,
+}
+
+impl Difference {
+    /// Makes each text printable.
+    pub fn new(object: &str, current: &[String], wanted: &[String]) -> Self {
+        let clean = |lines: &[String]| lines.iter().map(|line| printable(line)).collect();
+        Self { object: printable(object), current: clean(current), wanted: clean(wanted) }
+    }
+}
+
+impl fmt::Display for Phase {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}"))
+    }
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&format!("{self:?}").to_lowercase())
+    }
+}

@@ -1,0 +1,162 @@
+//! Work that is done for each seed.
+
+use std::sync::Arc;
+
+use futures::{FutureExt, future::BoxFuture};
+use seedlet_client_map::{Connection, printable};
+use tokio_util::sync::CancellationToken;
+
+use crate::{
+    Seed, SeedHandle,
+    status::{Report, WorkerStatus},
+};
+
+/// Work that is done for each seed. One value serves the whole fleet.
+pub trait Worker: Send + Sync + 'static {
+    /// A short name for status, logs and metrics.
+    fn name(&self) -> &'static str;
+
+    /// Works on one seed until [`Context::cancelled`]. Never runs twice at once for a seed.
+    ///
+    /// After an error or a panic it is called again, with backoff. After `Ok` it is called again only on the next
+    /// connection. If it outlasts its cancellation by the stop timeout, its future is dropped; tasks that it spawns
+    /// should end with [`Context::token`].
+    fn run(&self, context: Context) -> impl Future<Output = anyhow::Result<()>> + Send;
+
+    /// Whether it may write. If so, it runs only while this replica owns the seed.
+    fn writes(&self) -> bool {
+        true
+    }
+
+    /// Whether to run on this seed. Asked once, when the seed appears.
+    fn applies_to(&self, _seed: &Seed) -> bool {
+        true
+    }
+
+    /// Called when a seed appears, ready or not, and whenever its description changes. Must not block.
+    fn seed_changed(&self, _seed: &SeedHandle) {}
+
+    /// Called when the [seed lifetime](Lifetime::Seed) is over and `run` has ended. Must not block.
+    fn seed_ended(&self, _seed: &SeedHandle) {}
+}
+
+pub(crate) trait DynWorker: Send + Sync {
+    fn name(&self) -> &'static str;
+    fn run(&self, context: Context) -> BoxFuture<'_, anyhow::Result<()>>;
+    fn writes(&self) -> bool;
+    fn applies_to(&self, seed: &Seed) -> bool;
+    fn seed_changed(&self, seed: &SeedHandle);
+    fn seed_ended(&self, seed: &SeedHandle);
+}
+
+impl<W: Worker> DynWorker for W {
+    fn name(&self) -> &'static str {
+        Worker::name(self)
+    }
+    fn run(&self, context: Context) -> BoxFuture<'_, anyhow::Result<()>> {
+        Worker::run(self, context).boxed()
+    }
+    fn writes(&self) -> bool {
+        Worker::writes(self)
+    }
+    fn applies_to(&self, seed: &Seed) -> bool {
+        Worker::applies_to(self, seed)
+    }
+    fn seed_changed(&self, seed: &SeedHandle) {
+        Worker::seed_changed(self, seed);
+    }
+    fn seed_ended(&self, seed: &SeedHandle) {
+        Worker::seed_ended(self, seed);
+    }
+}
+
+/// The three nested spans of time in which a worker runs. When one ends, so do those inside it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Lifetime {
+    /// Ends when the seed is deleted or deselected, gets another uid or leads to another cluster, or at shutdown.
+    Seed,
+    /// Also ends when the credentials are replaced.
+    Connection,
+    /// Also ends when this replica loses its Lease. Only workers that write are bound to it.
+    Ownership,
+}
+
+#[derive(Clone)]
+pub(crate) struct Tokens {
+    pub seed: CancellationToken,
+    pub connection: CancellationToken,
+    /// The same as `connection` for a worker that does not write.
+    pub ownership: CancellationToken,
+}
+
+/// All that a [`Worker`] needs for one seed. Cheap to clone.
+#[derive(Clone)]
+pub struct Context(Arc<Parts>);
+
+struct Parts {
+    seed: SeedHandle,
+    connection: Connection,
+    tokens: Tokens,
+    run: CancellationToken,
+    /// The worker's place in the seed's status.
+    index: usize,
+}
+
+impl Context {
+    pub(crate) fn new(seed: SeedHandle, connection: Connection, tokens: Tokens, index: usize) -> Self {
+        Self(Arc::new(Parts { seed, connection, run: tokens.ownership.child_token(), tokens, index }))
+    }
+
+    /// The seed.
+    pub fn seed(&self) -> &SeedHandle {
+        &self.0.seed
+    }
+
+    /// A client for the seed.
+    pub fn client(&self) -> kube::Client {
+        self.0.connection.client().clone()
+    }
+
+    /// The connection that the client belongs to, with its discovery cache.
+    pub fn connection(&self) -> &Connection {
+        &self.0.connection
+    }
+
+    /// Resolves when the worker should stop. Suits `Controller::graceful_shutdown_on`.
+    pub fn cancelled(&self) -> impl Future<Output = ()> + Send + Sync + use<> {
+        self.0.run.clone().cancelled_owned()
+    }
+
+    /// A token that is cancelled when the worker should stop, or when this call of `run` has ended.
+    pub fn token(&self) -> &CancellationToken {
+        &self.0.run
+    }
+
+    /// The outermost lifetime that has ended, if any has.
+    pub fn ended(&self) -> Option<Lifetime> {
+        let Tokens { seed, connection, ownership } = &self.0.tokens;
+        let lifetimes = [(seed, Lifetime::Seed), (connection, Lifetime::Connection), (ownership, Lifetime::Ownership)];
+        lifetimes.into_iter().find_map(|(token, lifetime)| token.is_cancelled().then_some(lifetime))
+    }
+
+    /// Replaces what the status shows of this worker. Any problem makes the seed `Degraded`.
+    pub fn report(&self, mut report: Report) {
+        report.problems.iter_mut().for_each(|problem| *problem = printable(problem));
+        self.update(|status| status.report = report);
+    }
+
+    /// Counts one reconciliation and, if it failed, its reason: a word from a small fixed set.
+    pub fn count(&self, failure: Option<&'static str>) {
+        self.update(|status| {
+            status.reconciles += 1;
+            if let Some(reason) = failure {
+                *status.errors.entry(reason.into()).or_default() += 1;
+            }
+        });
+    }
+
+    pub(crate) fn update(&self, change: impl FnOnce(&mut WorkerStatus)) {
+        self.0.seed.update(|state| change(&mut state.status.workers[self.0.index]));
+    }
+}

@@ -1,0 +1,114 @@
+//! The garden's watches, shared by all seeds.
+
+use std::{
+    collections::{BTreeMap, HashMap},
+    sync::{Arc, OnceLock},
+    time::Duration,
+};
+
+use kube::Client;
+use parking_lot::Mutex;
+use seedlet_client_map::{Link, Mirror, MirrorState, ObjectKey, Query, Signal};
+use seedlet_gardener::{Installation, Registration};
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::objects::SharedWatches;
+use crate::engine::Plan;
+
+/// Sorting installations by seed looks at all of them, so a burst of changes is sorted once.
+const SHORTEST_TURN: Duration = Duration::from_millis(20);
+
+/// What the extension workers of all seeds share. Cheap to clone.
+#[derive(Clone)]
+pub struct Garden(Arc<Shared>);
+
+struct Shared {
+    link: Link,
+    only_seed: Option<String>,
+    seed_watches: SharedWatches,
+    subscribers: Subscribers,
+    changed: Signal,
+    task: OnceLock<AbortOnDropHandle<()>>,
+}
+
+type Subscribers = Arc<Mutex<HashMap<String, watch::Sender<Installations>>>>;
+
+/// One seed's installations, each with its registration. Empty unless both watches are live.
+#[derive(PartialEq, Eq)]
+pub(super) struct Installations {
+    pub by_name: BTreeMap<ObjectKey, (Arc<Installation>, Arc<Registration>)>,
+    pub problems: Vec<String>,
+    pub waiting: bool,
+}
+
+impl Garden {
+    /// Reaches the garden through `link`. With `only_seed`, it asks only for that Seed's installations.
+    pub fn new(link: Link, only_seed: Option<String>) -> Self {
+        let (seed_watches, subscribers, changed, task) = Default::default();
+        Self(Arc::new(Shared { link, only_seed, seed_watches, subscribers, changed, task }))
+    }
+
+    pub(super) fn link(&self) -> &Link {
+        &self.0.link
+    }
+
+    pub(super) fn seed_watches(&self) -> &SharedWatches {
+        &self.0.seed_watches
+    }
+
+    /// Wakes only when something of this seed changes.
+    pub(super) fn installations(&self, seed: &str) -> watch::Receiver<Installations> {
+        let Shared { link, only_seed, subscribers, changed, task, .. } = &*self.0;
+        let (sender, receiver) =
+            watch::channel(Installations { by_name: BTreeMap::new(), problems: Vec::new(), waiting: true });
+        subscribers.lock().insert(seed.into(), sender);
+        task.get_or_init(|| {
+            let work = distribute(link.client().clone(), only_seed.clone(), changed.clone(), subscribers.clone());
+            AbortOnDropHandle::new(tokio::spawn(work))
+        });
+        changed.send_replace(());
+        receiver
+    }
+}
+
+async fn distribute(client: Client, mut only_seed: Option<String>, changed: Signal, subscribers: Subscribers) {
+    let mut wake = changed.subscribe();
+    let all = Query::new(Installation::resource());
+    let fields = only_seed.as_ref().map(|seed| format!("spec.seedRef.name={seed}")).unwrap_or_default();
+    let mut installations = Mirror::start(&client, all.clone().fields(fields), &changed);
+    let registrations = Mirror::start(&client, Query::new(Registration::resource()), &changed);
+    while wake.changed().await.is_ok() {
+        let selector_refused = installations.read().failure().is_some_and(|failure| failure.code == Some(400));
+        if selector_refused && only_seed.take().is_some() {
+            installations = Mirror::start(&client, all.clone(), &changed);
+        }
+        publish(&installations.read(), &registrations.read(), &mut subscribers.lock());
+        tokio::time::sleep(SHORTEST_TURN).await;
+    }
+}
+
+fn publish(
+    installations: &MirrorState<Arc<Installation>>,
+    registrations: &MirrorState<Arc<Registration>>,
+    subscribers: &mut HashMap<String, watch::Sender<Installations>>,
+) {
+    let mut health = Plan::<()>::default();
+    let live = health.rely_on(installations) & health.rely_on(registrations);
+    let mut by_seed = HashMap::<&str, BTreeMap<_, _>>::new();
+    for (key, installation) in installations.objects.iter().filter(|_| live) {
+        let registration = registrations.objects.get(&ObjectKey::new("", installation.registration()));
+        if let (Some(seed), Some(registration)) = (installation.seed(), registration) {
+            by_seed.entry(seed).or_default().insert(key.clone(), (installation.clone(), registration.clone()));
+        }
+    }
+    subscribers.retain(|_, sender| !sender.is_closed());
+    for (seed, sender) in subscribers {
+        let by_name = by_seed.remove(seed.as_str()).unwrap_or_default();
+        let problems = health.problems.iter().map(|problem| format!("garden: {problem}")).collect();
+        let next = Installations { by_name, problems, waiting: health.waiting };
+        if *sender.borrow() != next {
+            sender.send_replace(next);
+        }
+    }
+}

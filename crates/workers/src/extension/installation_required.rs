@@ -1,0 +1,159 @@
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use anyhow::Context as _;
+use futures::stream;
+use jiff::Timestamp;
+use kube::{
+    Api,
+    api::{ListParams, Patch, PatchParams},
+};
+use seedlet_client_map::{ObjectKey, RawObject, discovery::Catalog};
+use seedlet_gardener::{Extension, ExtensionKind, Installation, Registration};
+use seedlet_supervisor::{Context, Seed, Worker, status::Difference};
+use serde_json::json;
+
+use super::{
+    Garden,
+    condition::{TypesInUse, Verdict, summary},
+    garden::Installations,
+    objects::Objects,
+};
+use crate::{
+    RequiredSettings,
+    engine::{self, Outcome, Pace, Pen, Plan, wakes},
+};
+
+/// Keeps the `Required` condition of a seed's ControllerInstallations true to its extension objects.
+pub struct InstallationRequired {
+    garden: Garden,
+    settings: RequiredSettings,
+}
+
+#[derive(Clone, PartialEq)]
+struct Job {
+    installation: Arc<Installation>,
+    registration: Arc<Registration>,
+    verdict: Verdict,
+}
+
+impl Worker for InstallationRequired {
+    fn name(&self) -> &'static str {
+        "installation_required"
+    }
+
+    fn applies_to(&self, seed: &Seed) -> bool {
+        self.settings.mode.applies_to(seed)
+    }
+
+    async fn run(&self, context: Context) -> anyhow::Result<()> {
+        let pen = Pen::new(&context, self.settings.mode);
+        let installations = self.garden.installations(&pen.seed().metadata.name);
+        let mut objects = self.garden.seed_watches().join(&context);
+        let changes = stream::select(objects.changes(), wakes(installations.clone()));
+        let pace = Pace { concurrency: self.settings.concurrency, repeat_after: Duration::from_secs(30) };
+        let plan = |_: &_, catalog: Option<&Catalog>| plan(&installations.borrow(), &mut objects, catalog);
+        engine::run(&pen, pace, changes, plan, |key, job| self.execute(&pen, key, job)).await;
+        Ok(())
+    }
+}
+
+fn plan(installations: &Installations, objects: &mut Objects, catalog: Option<&Catalog>) -> Plan<Job> {
+    let waiting = installations.waiting || catalog.is_none();
+    let mut plan = Plan { problems: installations.problems.clone(), waiting, ..Plan::default() };
+    let Some(catalog) = catalog else { return plan };
+    let named: BTreeSet<_> = installations.by_name.values().flat_map(|(_, r)| kinds_of(r)).collect();
+    let mut in_use = TypesInUse::new();
+    for (kind, mirror) in objects.follow(named, catalog, &mut plan) {
+        let Some(mirror) = mirror.as_ref().map(|mirror| mirror.read()) else {
+            in_use.insert(kind.kind, BTreeSet::new());
+            continue;
+        };
+        if plan.rely_on(&mirror) && mirror.undecodable.is_empty() {
+            let types: BTreeSet<_> =
+                mirror.objects.values().filter_map(|digest| digest.required_type.as_ref()).collect();
+            in_use.insert(kind.kind, types.into_iter().cloned().collect());
+        }
+    }
+    for (key, (installation, registration)) in &installations.by_name {
+        match Verdict::reach(registration, &in_use) {
+            Some(verdict) if verdict.is_stated_in(installation.conditions()) => {}
+            Some(verdict) => {
+                let job = Job { installation: installation.clone(), registration: registration.clone(), verdict };
+                plan.jobs.insert(key.clone(), job);
+            }
+            None => {
+                let strange = registration.resources().iter().find(|r| ExtensionKind::named(&r.kind).is_none());
+                plan.problems.extend(strange.map(|r| format!("{key} is left alone: the kind {} is not known", r.kind)));
+            }
+        }
+    }
+    plan
+}
+
+fn kinds_of(registration: &Registration) -> BTreeSet<ExtensionKind> {
+    registration.resources().iter().filter_map(|resource| ExtensionKind::named(&resource.kind)).collect()
+}
+
+impl InstallationRequired {
+    /// A worker that writes to `garden`.
+    pub fn new(garden: Garden, settings: RequiredSettings) -> Self {
+        Self { garden, settings }
+    }
+
+    /// On a conflict the watch brings the newer installation, and with it a new job.
+    async fn execute(&self, pen: &Pen, key: ObjectKey, job: Job) -> anyhow::Result<Outcome> {
+        let Job { installation, registration, verdict } = job;
+        let conditions = verdict.state_in(installation.conditions(), Timestamp::now());
+        let object = format!("ControllerInstallation {key}");
+        let difference = Difference::new(&object, &[summary(installation.conditions())], &[summary(&conditions)]);
+        let write = async {
+            if verdict.matches.is_empty() {
+                self.confirm_unused(pen, installation.registration(), &registration).await?;
+            }
+            let version = installation.resource_version();
+            let patch = json!({"metadata": {"resourceVersion": version}, "status": {"conditions": conditions}});
+            let api = Api::<RawObject>::all_with(self.garden.link().client().clone(), &Installation::resource());
+            match api.patch_status(&key.name, &PatchParams::default(), &Patch::Merge(patch)).await {
+                Err(kube::Error::Api(status)) if status.code == 404 => Err(Pen::stale("the installation")),
+                patched => patched.map(drop).context("writing Required"),
+            }
+        };
+        pen.write(&key, difference, &verdict.matches, write).await
+    }
+
+    /// A wrong `False` removes an extension that still has work to do, so no watch is believed.
+    async fn confirm_unused(&self, pen: &Pen, name: &str, registration: &Registration) -> anyhow::Result<()> {
+        let registrations = Api::<RawObject>::all_with(self.garden.link().client().clone(), &Registration::resource());
+        if registrations.get(name).await?.decode::<Registration>()? != *registration {
+            return Err(Pen::stale("the registration"));
+        }
+        let mut in_use = TypesInUse::new();
+        for kind in kinds_of(registration) {
+            let types = types_in_use(pen, kind).await.with_context(|| format!("listing {}", kind.plural))?;
+            in_use.insert(kind.kind, types);
+        }
+        if Verdict::reach(registration, &in_use).is_none_or(|verdict| !verdict.matches.is_empty()) {
+            pen.context().connection().discovery().invalidate();
+            return Err(Pen::stale("the extension objects"));
+        }
+        pen.confirm_identity().await
+    }
+}
+
+async fn types_in_use(pen: &Pen, kind: ExtensionKind) -> anyhow::Result<BTreeSet<String>> {
+    let api = Api::<RawObject>::all_with(pen.context().client(), &kind.resource());
+    let (mut types, mut params) = (BTreeSet::new(), ListParams::default().limit(500));
+    loop {
+        let page = match api.list(&params).await {
+            Err(kube::Error::Api(status)) if status.code == 404 => return Ok(types),
+            page => page?,
+        };
+        for object in &page.items {
+            types.extend(object.decode::<Extension>()?.required_type().map(String::from));
+        }
+        params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
+        if params.continue_token.is_none() {
+            return Ok(types);
+        }
+    }
+}
