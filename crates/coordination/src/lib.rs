@@ -19,7 +19,7 @@ use kube::{
     api::{ListParams, PostParams},
 };
 use leases::Observed;
-use seedlet_client_map::{WriteGate, describe};
+use seedlet_client_map::{WriteGate, describe, stable_hash};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until, timeout},
@@ -55,6 +55,11 @@ impl LeaseSettings {
         Self { namespace, name, shards: 1, shard: 0, duration: Duration::from_secs(15), identity }
     }
 
+    /// Whether the seed of this name belongs to this replica's shard. That is the same in every release.
+    pub fn covers(&self, seed: &str) -> bool {
+        stable_hash(seed) % u64::from(self.shards.max(1)) == u64::from(self.shard)
+    }
+
     fn lease_name(&self) -> String {
         format!("{}-{}", self.name, self.shard)
     }
@@ -66,6 +71,8 @@ impl LeaseSettings {
 pub struct Standing {
     /// Who holds this shard's Lease, as last seen.
     pub holder: Option<String>,
+    /// Whether this replica holds it, and may write.
+    pub holding: bool,
     /// Why this replica cannot take part.
     pub problem: Option<String>,
 }
@@ -136,7 +143,8 @@ impl Elector {
             }
             let problem = outcome.err().map(|error| describe(error.as_ref()));
             let holder = observed.holder(&self.settings.lease_name());
-            let before = self.standing.send_replace(Standing { holder, problem: problem.clone() });
+            let holding = *self.ownership.borrow();
+            let before = self.standing.send_replace(Standing { holder, holding, problem: problem.clone() });
             if let Some(problem) = problem.filter(|problem| before.problem.as_ref() != Some(problem)) {
                 tracing::warn!(problem, "cannot take or renew the Lease");
             }
@@ -195,6 +203,7 @@ impl Elector {
 
     fn set_ownership(&self, owned: bool) {
         if self.ownership.send_if_modified(|current| std::mem::replace(current, owned) != owned) {
+            self.standing.send_modify(|standing| standing.holding = owned);
             let lease = self.settings.lease_name();
             tracing::info!(lease, "{}", if owned { "holding the Lease" } else { "no longer holding the Lease" });
         }

@@ -1,1 +1,32 @@
-//! x
+//! A [`Store`](seedlet_fleet_store::Store) served as one read-only Kubernetes API, for kubectl, k9s and informers.
+//!
+//! | Path | View |
+//! |---|---|
+//! | `/` | all seeds merged, under their real names |
+//! | `/seeds/NAME` | one seed |
+//! | `/qualified` | all seeds, with each name made unique as `NAME.SEED` |
+//!
+//! It always speaks TLS and always authenticates. This crate does not know how the store is filled.
+
+mod access;
+mod discovery;
+mod encode;
+mod failure;
+mod fields;
+mod handler;
+mod identity;
+mod kubeconfig;
+mod logs;
+mod options;
+mod read;
+mod response;
+mod route;
+mod self_review;
+mod server;
+mod settings;
+mod table;
+mod warm_up;
+mod watch;
+
+pub use server::{FleetApi, Statistics};
+pub use settings::{ApiSettings, CertificateFiles};

@@ -46,7 +46,12 @@ impl Contexts {
     /// The files that kubectl would read, merged as it does.
     pub fn from_env() -> anyhow::Result<Self> {
         let files = KubeconfigFile::from_env().context("KUBECONFIG is not set and ~/.kube/config does not exist")?;
-        Ok(Self { place: Place::Merged(files.paths().to_vec()), patterns: Vec::new() })
+        Ok(Self::merged(files.paths().to_vec()))
+    }
+
+    /// Several files, merged as kubectl merges a `KUBECONFIG` list.
+    pub fn merged(paths: Vec<PathBuf>) -> Self {
+        Self { place: Place::Merged(paths), patterns: Vec::new() }
     }
 
     /// Takes only contexts that match one of these patterns, with `*` and `?` as wildcards. None means all.
@@ -101,7 +106,7 @@ impl Reading {
         let read = || {
             let config = Kubeconfig::read_merged(paths)?;
             // An editor empties a file before it writes it.
-            ensure!(stamps.iter().flatten().any(|(_, size)| *size > 0), "{} is empty", paths[0].display());
+            ensure!(stamps.iter().flatten().any(|(_, size)| *size > 0), "{paths:?} is empty");
             Ok(config)
         };
         self.problem = read().map(|config| self.config = Some(config)).err().map(|error| describe(error.as_ref()));

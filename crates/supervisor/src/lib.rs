@@ -16,7 +16,6 @@ mod source;
 pub mod status;
 mod worker;
 
-pub use name::stable_hash;
 pub use queue::Supervisor;
 pub use seed::{Seed, SeedHandle};
 pub use source::{Inventory, Source};

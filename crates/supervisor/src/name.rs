@@ -1,13 +1,8 @@
 //! Seed names, which appear in URLs, labels and object names.
 
-const LONGEST: usize = 63;
+use seedlet_client_map::stable_hash;
 
-/// A hash that is the same in every process and release (FNV-1a, then mixed), for names and shards.
-pub fn stable_hash(text: &str) -> u64 {
-    let hash = text.bytes().fold(0xcbf2_9ce4_8422_2325, |hash, b| (hash ^ u64::from(b)).wrapping_mul(0x100_0000_01b3));
-    // The low bits of FNV depend only on the low bits of the input.
-    hash ^ (hash >> 32)
-}
+const LONGEST: usize = 63;
 
 /// A DNS label stays as it is. Anything else becomes one that depends on nothing but `raw`.
 pub(crate) fn dns_label(raw: &str) -> String {

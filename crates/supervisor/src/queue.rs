@@ -54,7 +54,10 @@ impl Supervisor {
 
     /// Adds a source. Where two entries have one name, the one that is already running keeps it, or else the first.
     pub fn source(mut self, source: impl Source) -> Self {
-        let inventory = Arc::new(Inventory::new(source.name(), self.changed.clone()));
+        let taken = Vec::from_iter(self.status.sources().into_iter().map(|other| other.name));
+        let mut names = std::iter::once(source.name()).chain((2..).map(|number| format!("{}-{number}", source.name())));
+        let name = names.find(|name| !taken.contains(name)).unwrap_or_default();
+        let inventory = Arc::new(Inventory::new(name, self.changed.clone()));
         self.status.board().inventories.push((inventory.clone(), false));
         self.sources.push(crate::source::keep_running(source, inventory));
         self
@@ -207,7 +210,7 @@ impl Queue {
         if !owned && workers.is_empty() {
             return;
         }
-        let handle = SeedHandle::new(listed.seed.clone(), &listed.source.name, self.status.announcer());
+        let handle = SeedHandle::new(listed.seed.clone(), &listed.source.name);
         let token = self.shutdown.child_token();
         let life = Life::new(self.shared.clone(), handle.clone(), workers, token.clone());
         let pause = token.clone().run_until_cancelled_owned(tokio::time::sleep(delay));

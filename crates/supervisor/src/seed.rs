@@ -7,9 +7,9 @@ use seedlet_client_map::{
     Connection,
     provider::{DynProvider, Provider},
 };
-use tokio::sync::{broadcast, watch};
+use tokio::sync::watch;
 
-use crate::status::{Phase, SeedStatus, Transition};
+use crate::status::{Phase, SeedStatus};
 
 /// One cluster, as a [`Source`](crate::Source) describes it. A seed is its name together with its uid.
 #[derive(Clone, PartialEq)]
@@ -102,7 +102,6 @@ pub(crate) struct Cell {
     name: String,
     pub description: watch::Sender<Arc<Seed>>,
     state: Mutex<State>,
-    transitions: broadcast::Sender<Transition>,
 }
 
 pub(crate) struct State {
@@ -113,10 +112,10 @@ pub(crate) struct State {
 }
 
 impl SeedHandle {
-    pub(crate) fn new(seed: Arc<Seed>, source: &str, transitions: broadcast::Sender<Transition>) -> Self {
+    pub(crate) fn new(seed: Arc<Seed>, source: &str) -> Self {
         let status = SeedStatus::new(&seed, source);
         let state = Mutex::new(State { stage: (status.phase, String::new()), connection: None, status });
-        Self(Arc::new(Cell { name: seed.name.clone(), description: watch::Sender::new(seed), state, transitions }))
+        Self(Arc::new(Cell { name: seed.name.clone(), description: watch::Sender::new(seed), state }))
     }
 
     /// The seed's name.
@@ -150,7 +149,7 @@ impl SeedHandle {
         self.0.state.lock().status.clone()
     }
 
-    /// Changes the state, derives the phase from it, and announces a new phase.
+    /// Changes the state, derives the phase from it, and logs a new phase.
     pub(crate) fn update(&self, change: impl FnOnce(&mut State)) {
         let mut guard = self.0.state.lock();
         let state = &mut *guard;
@@ -166,8 +165,6 @@ impl SeedHandle {
             _ if reason.is_empty() => tracing::info!(parent: None, seed, %phase, "phase changed"),
             _ => tracing::info!(parent: None, seed, %phase, reason, "phase changed"),
         }
-        // Nobody may be listening.
-        let _ = self.0.transitions.send(Transition { seed: self.description(), phase, reason });
     }
 }
 

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
 use seedlet_client_map::{Connection, printable, provider::Provider};
 use serde::{Deserialize, Serialize};
-use tokio::{sync::broadcast, time::Instant};
+use tokio::time::Instant;
 
 use crate::{Inventory, Seed, SeedHandle};
 
@@ -19,22 +19,16 @@ pub(crate) struct Board {
     pub inventories: Vec<(Arc<Inventory>, bool)>,
     pub seeds: BTreeMap<String, SeedHandle>,
     pub heartbeat: Instant,
-    transitions: broadcast::Sender<Transition>,
 }
 
 impl Status {
     pub(crate) fn new() -> Self {
-        let transitions = broadcast::Sender::new(1024);
-        let board = Board { inventories: Vec::new(), seeds: BTreeMap::new(), heartbeat: Instant::now(), transitions };
+        let board = Board { inventories: Vec::new(), seeds: BTreeMap::new(), heartbeat: Instant::now() };
         Self(Arc::new(Mutex::new(board)))
     }
 
     pub(crate) fn board(&self) -> MutexGuard<'_, Board> {
         self.0.lock()
-    }
-
-    pub(crate) fn announcer(&self) -> broadcast::Sender<Transition> {
-        self.board().transitions.clone()
     }
 
     /// Every seed, by name.
@@ -58,23 +52,6 @@ impl Status {
     pub fn stalled_for(&self) -> Duration {
         self.board().heartbeat.elapsed()
     }
-
-    /// Each change of phase from now on. A receiver that falls 1,024 behind misses some.
-    pub fn transitions(&self) -> broadcast::Receiver<Transition> {
-        self.board().transitions.subscribe()
-    }
-}
-
-/// A seed has entered a phase.
-#[derive(Clone)]
-#[non_exhaustive]
-pub struct Transition {
-    /// The seed.
-    pub seed: Arc<Seed>,
-    /// Its new phase.
-    pub phase: Phase,
-    /// Why, or empty.
-    pub reason: String,
 }
 
 /// How a source is doing.

@@ -1,1 +1,38 @@
-//! x
+//! Real Kubernetes control planes on loopback, with ways to break them, for the tests, the demo and the benchmarks.
+//!
+//! A [`Cluster`] is one `kube-apiserver` and one `etcd`. No controller and no kubelet runs. A [`Relay`] in front of it
+//! breaks connections, and a [`Front`] bends answers. No process outlives its owner, however that ends.
+
+mod api;
+mod authority;
+mod binaries;
+mod cluster;
+pub mod crds;
+mod daemon;
+pub mod fixtures;
+mod front;
+mod generator;
+mod kubelet;
+mod landscape;
+pub mod pods;
+mod port;
+mod process;
+mod relay;
+mod server;
+mod wait;
+
+pub use api::{Api, Lines};
+pub use authority::{Authority, Identity};
+pub use binaries::Binaries;
+pub use cluster::{Cluster, Request};
+pub use daemon::Daemon;
+pub use front::Front;
+pub use generator::Generator;
+pub use kubelet::Kubelet;
+pub use landscape::Landscape;
+pub use port::Port;
+pub use process::{Process, Scratch, Usage};
+pub use relay::{Fault, Relay};
+pub use rustix::process::Signal;
+pub use server::{Reply, Server, failure, reply};
+pub use wait::{eventually, eventually_within};

@@ -31,7 +31,8 @@ impl ModeSetting {
         matches!(self, Self::Auto | Self::Write)
     }
 
-    pub(crate) fn on(self, seed: &Seed) -> Mode {
+    /// What it means on one Seed.
+    pub fn on(self, seed: &Seed) -> Mode {
         let alone = seed.is_bootstrapped() && !seed.has_gardenlet();
         if self == Self::Write || (self == Self::Auto && alone) { Mode::Write } else { Mode::Observe }
     }

@@ -106,7 +106,7 @@ fn plan(
             let Some(cluster) = kind.cluster_name(&key.namespace, &key.name) else { continue };
             match clusters.objects.get(&ObjectKey::new("", cluster)) {
                 Some(Some(shoot)) => {
-                    plan.jobs.entry(shoot.clone()).or_default().push((*kind, key.clone(), digest.state))
+                    plan.jobs.entry(shoot.clone()).or_default().push((*kind, key.clone(), digest.state));
                 }
                 Some(None) => plan.problems.push(format!("the Cluster {cluster} has no spec.shoot")),
                 None => {}

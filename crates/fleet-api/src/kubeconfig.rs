@@ -1,0 +1,60 @@
+//! The kubeconfig that leads to the fleet API, with a context for each view.
+
+use std::path::Path;
+
+use anyhow::ensure;
+use base64::{Engine, prelude::BASE64_STANDARD};
+use serde_json::{Value, json};
+
+use crate::identity::write_private;
+
+const USER: &str = "seedlet-fleet";
+
+#[derive(PartialEq)]
+pub struct Kubeconfig {
+    pub url: String,
+    pub is_loopback: bool,
+    pub authority_pem: String,
+    pub token: String,
+    pub seeds: Vec<String>,
+}
+
+impl Kubeconfig {
+    /// Keeps the context and the namespaces that were chosen in the file, and refuses to replace another kubeconfig.
+    pub fn write(&self, path: &Path) -> anyhow::Result<()> {
+        let text = std::fs::read_to_string(path).unwrap_or_default();
+        let before: Value = serde_saphyr::from_str(&text).unwrap_or_default();
+        let is_foreign = before["users"].as_array().is_some_and(|users| users.iter().any(|user| user["name"] != USER));
+        ensure!(!is_foreign, "{} holds other credentials and is not overwritten; choose another path", path.display());
+
+        let fixed = [("fleet".to_owned(), String::new()), ("qualified".to_owned(), "/qualified".to_owned())];
+        let views = Vec::from_iter(
+            fixed.into_iter().chain(self.seeds.iter().map(|s| (format!("seeds/{s}"), format!("/seeds/{s}")))),
+        );
+        let authority = BASE64_STANDARD.encode(&self.authority_pem);
+        let cluster = |(name, path): &(String, String)| {
+            let mut cluster = json!({"server": format!("{}{path}", self.url), "certificate-authority-data": authority});
+            // On loopback, compressing takes longer than sending.
+            if self.is_loopback {
+                cluster["disable-compression"] = true.into();
+            }
+            json!({"name": name, "cluster": cluster})
+        };
+        let context = |(name, _): &(String, String)| {
+            let earlier =
+                before["contexts"].as_array().and_then(|all| all.iter().find(|context| context["name"] == *name));
+            let namespace = earlier.and_then(|context| context["context"]["namespace"].as_str()).unwrap_or("default");
+            json!({"name": name, "context": {"cluster": name, "user": USER, "namespace": namespace}})
+        };
+        let current = views.iter().map(|(name, _)| name.as_str()).find(|name| before["current-context"] == *name);
+        let document = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": current.unwrap_or("fleet"),
+            "clusters": Vec::from_iter(views.iter().map(cluster)),
+            "contexts": Vec::from_iter(views.iter().map(context)),
+            "users": [{"name": USER, "user": {"token": self.token}}],
+        });
+        write_private(path, &serde_saphyr::to_string(&document)?)
+    }
+}

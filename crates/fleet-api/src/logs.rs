@@ -1,0 +1,72 @@
+//! Pod logs, the one thing that is forwarded to a seed.
+
+use std::time::Duration;
+
+use http::{StatusCode, Uri};
+use http_body_util::BodyExt;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use seedlet_client_map::describe;
+use seedlet_fleet_store::{Object, Store};
+use tokio::sync::OwnedSemaphorePermit;
+
+use crate::{
+    failure::Failure,
+    response::{self, Response},
+};
+
+/// `insecureSkipTLSVerifyBackend` is left out: that is not the reader's to choose.
+const PARAMETERS: &[&str] = &[
+    "container",
+    "follow",
+    "previous",
+    "sinceSeconds",
+    "sinceTime",
+    "timestamps",
+    "tailLines",
+    "limitBytes",
+    "stream",
+];
+
+pub async fn forward(
+    store: &Store,
+    pod: &Object,
+    uri: &Uri,
+    permit: OwnedSemaphorePermit,
+    stall: Duration,
+) -> Result<Response, Failure> {
+    let unavailable =
+        |why: String| Failure::new(StatusCode::SERVICE_UNAVAILABLE, format!("seed {}: {why}", pod.seed()));
+    let connection = store.seed(pod.seed()).and_then(|seed| seed.connection());
+    let client = connection.ok_or_else(|| unavailable("not connected".into()))?.client().clone();
+
+    let asked = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
+    let query = form_urlencoded::Serializer::new(String::new())
+        .extend_pairs(asked.filter(|(name, _)| PARAMETERS.contains(&&**name)))
+        .finish();
+    let [namespace, name] =
+        [pod.namespace(), pod.name()].map(|part| utf8_percent_encode(part, NON_ALPHANUMERIC).to_string());
+    let request = http::Request::get(format!("/api/v1/namespaces/{namespace}/pods/{name}/log?{query}"));
+    let request = request.body(kube::client::Body::empty()).map_err(|error| Failure::bad_request(error.to_string()))?;
+
+    let (head, mut body) = client.send(request).await.map_err(|error| unavailable(describe(&error)))?.into_parts();
+    if head.status != StatusCode::OK {
+        let status =
+            body.collect_bytes().await.ok().and_then(|body| serde_json::from_slice::<serde_json::Value>(&body).ok());
+        let message = status.as_ref().and_then(|status| status["message"].as_str()).unwrap_or("refused");
+        // A 401 would tell the client that its own token is bad.
+        let code = if head.status == StatusCode::UNAUTHORIZED { StatusCode::SERVICE_UNAVAILABLE } else { head.status };
+        return Err(Failure::new(code, format!("seed {}: {message}", pod.seed())));
+    }
+    let seed = pod.seed().to_owned();
+    Ok(response::streamed("text/plain", false, stall, async move |mut sink| {
+        let _permit = permit;
+        while let Some(frame) = body.frame().await {
+            let Ok(frame) = frame else {
+                let notice = format!("\nseedlet: the log ends here because the connection to seed {seed} was lost\n");
+                return sink.send(notice.into()).await;
+            };
+            sink.send(frame.into_data().unwrap_or_default().into()).await?;
+        }
+        Ok(())
+    }))
+}

@@ -1,0 +1,131 @@
+//! Get and list.
+
+use std::time::Duration;
+
+use http::{HeaderMap, StatusCode, header};
+use seedlet_fleet_store::{Collection, Object, Page, Read, Selection};
+use serde_json::json;
+
+use crate::{
+    encode::Encoder,
+    failure::Failure,
+    options::Options,
+    response::{self, CHUNK, JSON, Response, offers},
+};
+
+/// A list of more objects than this is put together off the runtime's threads.
+const QUICK: usize = 20_000;
+
+/// A read of one collection, checked and authorised.
+pub struct Question {
+    pub collection: Collection,
+    pub selection: Selection,
+    /// Whether its selection has to decode objects.
+    pub is_slow: bool,
+    pub options: Options,
+    pub encoder: Encoder,
+    /// Whether two objects can have one name.
+    pub may_repeat_names: bool,
+    pub stall_timeout: Duration,
+}
+
+impl Question {
+    pub async fn page(&self, read: Read, limit: Option<usize>) -> Result<Page, Failure> {
+        if !self.is_slow && (self.collection.count() <= QUICK || limit.is_some_and(|limit| limit <= QUICK)) {
+            return Ok(self.collection.page(&self.selection, &read, limit)?);
+        }
+        let (collection, selection) = (self.collection.clone(), self.selection.clone());
+        let page = tokio::task::spawn_blocking(move || collection.page(&selection, &read, limit)).await;
+        Ok(page.map_err(|_| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, "the list failed"))??)
+    }
+
+    /// The one object that the selection names.
+    pub fn find(&self, name: &str) -> Result<Object, Failure> {
+        let found = self.collection.page(&self.selection, &self.options.latest(), None)?.objects;
+        match &found[..] {
+            [] => Err(Failure::no_such_object(self.collection.resource(), name)),
+            [only] => Ok(only.clone()),
+            [first, ..] => {
+                let (resource, seeds) =
+                    (self.collection.resource().qualified_name(), Vec::from_iter(found.iter().map(Object::seed)));
+                let message = format!(
+                    "{resource} {name:?} exists on {} seeds; choose one, as with --context seeds/{}: {}",
+                    seeds.len(),
+                    first.seed(),
+                    seeds.join(", "),
+                );
+                Err(Failure::new(StatusCode::CONFLICT, message))
+            }
+        }
+    }
+
+    pub fn get(mut self, name: &str) -> Result<Response, Failure> {
+        let (object, mut body) = (self.find(name)?, Vec::new());
+        self.encoder.single(&object, None, &mut body);
+        body.push(b'\n');
+        Ok(response::whole(StatusCode::OK, JSON, body))
+    }
+
+    pub async fn list(self, headers: &HeaderMap) -> Result<Response, Failure> {
+        let Page { objects, version, next, .. } = self.page(self.options.read()?, self.options.limit).await?;
+        let mut metadata = json!({"resourceVersion": version.to_string()});
+        if let Some(next) = &next {
+            metadata["continue"] = self.options.token_for(next).into();
+        }
+        let is_twin = |pair: &[Object]| (pair[0].name(), pair[0].namespace()) == (pair[1].name(), pair[1].namespace());
+        let has_twins = self.may_repeat_names
+            && (objects.windows(2).any(is_twin)
+                || next.zip(objects.last()).is_some_and(|(next, last)| next.is_at_a_twin_of(last)));
+
+        let (mut encoder, mut opening) = (self.encoder, Vec::new());
+        encoder.open_list(&metadata, &mut opening);
+        let mut chunks = Chunks { encoder, objects: objects.into_iter(), opening: Some(opening), is_done: false };
+        let first = chunks.next().unwrap_or_default();
+        let mut response = if chunks.is_done {
+            response::whole(StatusCode::OK, JSON, first)
+        } else {
+            let gzip = offers(headers, header::ACCEPT_ENCODING).any(|(coding, _)| coding == "gzip");
+            response::streamed(JSON, gzip, self.stall_timeout, async |mut sink| {
+                for chunk in std::iter::once(first).chain(chunks) {
+                    sink.send(chunk).await?;
+                }
+                sink.finish().await
+            })
+        };
+        if has_twins {
+            response::warn(
+                &mut response,
+                "some names exist on several seeds; the context 'qualified' makes them unique",
+            );
+        }
+        Ok(response)
+    }
+}
+
+struct Chunks {
+    encoder: Encoder,
+    objects: std::vec::IntoIter<Object>,
+    opening: Option<Vec<u8>>,
+    is_done: bool,
+}
+
+impl Iterator for Chunks {
+    type Item = Vec<u8>;
+
+    fn next(&mut self) -> Option<Vec<u8>> {
+        if self.is_done {
+            return None;
+        }
+        let mut chunk = self.opening.take().unwrap_or_else(|| Vec::with_capacity(CHUNK + CHUNK / 4));
+        while chunk.len() < CHUNK {
+            let Some(object) = self.objects.next() else {
+                self.is_done = true;
+                chunk.extend(b"]}\n");
+                break;
+            };
+            self.encoder.item(&object, None, &mut chunk);
+            chunk.extend((self.objects.len() > 0).then_some(b','));
+        }
+        Some(chunk)
+    }
+}

@@ -1,0 +1,105 @@
+//! Building answers: whole, or streamed to a reader that may stall.
+
+use std::{convert::Infallible, io::Write, time::Duration};
+
+use bytes::Bytes;
+use flate2::{Compression, write::GzEncoder};
+use http::{HeaderMap, HeaderValue, StatusCode, header};
+use http_body::Frame;
+use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
+use serde_json::Value;
+use tokio::sync::mpsc;
+
+/// Kubernetes compresses from this size on, and it makes a good batch.
+pub const CHUNK: usize = 128 << 10;
+pub const JSON: &str = "application/json";
+
+pub type Response = http::Response<UnsyncBoxBody<Bytes, Infallible>>;
+
+pub fn whole(code: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
+    let mut response = Response::new(Full::new(body.into()).boxed_unsync());
+    *response.status_mut() = code;
+    let headers = response.headers_mut();
+    headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
+    headers.insert(header::X_CONTENT_TYPE_OPTIONS, HeaderValue::from_static("nosniff"));
+    response
+}
+
+pub fn json(code: StatusCode, body: &Value) -> Response {
+    whole(code, JSON, format!("{body}\n"))
+}
+
+/// The reader has gone, or has accepted nothing for too long.
+pub struct Gone;
+
+pub struct Sink {
+    sender: mpsc::Sender<Bytes>,
+    stall_timeout: Duration,
+    gzip: Option<GzEncoder<Vec<u8>>>,
+}
+
+impl Sink {
+    pub async fn send(&mut self, mut chunk: Vec<u8>) -> Result<(), Gone> {
+        if let Some(gzip) = &mut self.gzip {
+            gzip.write_all(&chunk).map_err(|_| Gone)?;
+            chunk = std::mem::take(gzip.get_mut());
+        }
+        self.sender.send_timeout(chunk.into(), self.stall_timeout).await.map_err(|_| Gone)
+    }
+
+    pub async fn finish(mut self) -> Result<(), Gone> {
+        match self.gzip.take() {
+            Some(gzip) => self.send(gzip.finish().map_err(|_| Gone)?).await,
+            None => Ok(()),
+        }
+    }
+}
+
+/// Runs `write` in a task of its own, so that a reader who stalls can be dropped. The task ends with the reader.
+pub fn streamed<F>(
+    content_type: &'static str,
+    gzip: bool,
+    stall_timeout: Duration,
+    write: impl FnOnce(Sink) -> F,
+) -> Response
+where
+    F: Future<Output = Result<(), Gone>> + Send + 'static,
+{
+    let (sender, mut receiver) = mpsc::channel(1);
+    let encoder = gzip.then(|| GzEncoder::new(Vec::new(), Compression::fast()));
+    let task =
+        tokio_util::task::AbortOnDropHandle::new(tokio::spawn(write(Sink { sender, stall_timeout, gzip: encoder })));
+    let chunks = futures::stream::poll_fn(move |cx| {
+        let _ends_with_the_body = &task;
+        receiver.poll_recv(cx).map(|chunk| chunk.map(|chunk| Ok(Frame::data(chunk))))
+    });
+    let mut response = whole(StatusCode::OK, content_type, "").map(|_| StreamBody::new(chunks).boxed_unsync());
+    if gzip {
+        response.headers_mut().insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));
+    }
+    response
+}
+
+/// The entries of a list header, each as its value and its parameters.
+pub fn offers(headers: &HeaderMap, name: header::HeaderName) -> impl Iterator<Item = (&str, Vec<&str>)> {
+    let entries =
+        headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok()).flat_map(|list| list.split(','));
+    entries.filter_map(|entry| {
+        let mut parts = entry.split(';').map(str::trim);
+        let (value, parameters) = (parts.next()?, parts.collect::<Vec<_>>());
+        let is_refused = parameters.iter().any(|p| p.strip_prefix("q=").is_some_and(|q| q.parse() == Ok(0.0)));
+        (!value.is_empty() && !is_refused).then_some((value, parameters))
+    })
+}
+
+/// kubectl prints these. Their text comes from seeds, so all but plain ASCII is replaced.
+pub fn warn(response: &mut Response, text: &str) {
+    let plain = |c| match c {
+        '"' | '\\' => '\'',
+        ' '..='~' => c,
+        _ => '?',
+    };
+    if let Ok(value) = format!("299 - \"{}\"", text.chars().map(plain).collect::<String>()).parse() {
+        response.headers_mut().append(header::WARNING, value);
+    }
+}

@@ -1,0 +1,179 @@
+//! The handle that sets what is cached.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::Duration,
+};
+
+use seedlet_client_map::discovery::Resource;
+use tokio::time::{Instant, timeout_at};
+
+use crate::{Collection, Rule, Selection, Store};
+
+/// A kind that broke the budget is not fetched again for this long.
+const REFUSAL: Duration = Duration::from_secs(60);
+/// Bounds the watches that requests can cause on a seed which forbids listing all namespaces.
+pub(crate) const MOST_NAMESPACES: usize = 200;
+
+/// Limits on caching [on demand](Cache::demand).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct OnDemand {
+    /// How long the first request for a kind waits for the reachable seeds. Default 10 s.
+    pub wait: Duration,
+    /// How long an unused kind is kept. Default 30 minutes.
+    pub idle: Duration,
+    /// The most bytes that all cached objects may take. Default 1 GiB.
+    pub budget: usize,
+}
+
+impl Default for OnDemand {
+    fn default() -> Self {
+        Self { wait: Duration::from_secs(10), idle: Duration::from_secs(1800), budget: 1 << 30 }
+    }
+}
+
+/// A kind does not fit into the memory budget.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("caching {resource} would exceed the memory budget of {} MiB", .budget >> 20)]
+pub struct OverBudget {
+    resource: String,
+    budget: usize,
+}
+
+/// Sets, at any time, which resources are cached where. Caches that stay wanted are not disturbed.
+#[derive(Clone)]
+pub struct Cache(pub(crate) Store);
+
+#[derive(Default)]
+pub(crate) struct Wishes {
+    pub generation: u64,
+    pub rules: Vec<Arc<Rule>>,
+    /// By the name of their rule.
+    pub demands: BTreeMap<String, Demand>,
+}
+
+pub(crate) struct Demand {
+    pub rule: Arc<Rule>,
+    /// The namespaces that were asked for, to try where the whole cluster is forbidden.
+    pub namespaces: BTreeSet<String>,
+    pub refused: bool,
+    changed: Instant,
+    used: Instant,
+}
+
+impl Wishes {
+    /// In order of precedence.
+    pub fn all(&self) -> impl Iterator<Item = (&Arc<Rule>, Option<&Demand>)> {
+        let demanded =
+            self.demands.values().filter(|demand| !demand.refused).map(|demand| (&demand.rule, Some(demand)));
+        self.rules.iter().map(|rule| (rule, None)).chain(demanded)
+    }
+}
+
+/// Whether kubectl would take `name` for this resource.
+pub(crate) fn names(name: &str, resource: &Resource) -> bool {
+    let (name, qualifier) = name.split_once('.').map_or((name, None), |(name, rest)| (name, Some(rest)));
+    let mut known = [&resource.plural, &resource.singular, &resource.kind].into_iter().chain(&resource.short_names);
+    known.any(|known| known.eq_ignore_ascii_case(name))
+        && qualifier.is_none_or(|qualifier| {
+            let (version, group) = qualifier.split_once('.').unwrap_or((qualifier, ""));
+            qualifier == resource.group || (version == resource.version && group == resource.group)
+        })
+}
+
+fn full_name(resource: &Resource) -> String {
+    format!("{}.{}.{}", resource.plural, resource.version, resource.group).trim_end_matches('.').into()
+}
+
+impl Cache {
+    /// Replaces the rules.
+    pub fn set(&self, rules: impl IntoIterator<Item = Rule>) {
+        let rules = rules.into_iter().map(Arc::new).collect();
+        self.change(|wishes| std::mem::replace(&mut wishes.rules, rules) != wishes.rules);
+    }
+
+    /// Whether a resource, named as kubectl would, is cached from some seed.
+    pub fn is_cached(&self, name: &str) -> bool {
+        self.0.collection(name).is_some()
+    }
+
+    /// Caches a resource on every seed until it falls out of use, and waits a while for the reachable seeds.
+    ///
+    /// Where the whole cluster is forbidden, it takes the namespaces that were asked for, the one of the seed's
+    /// kubeconfig, and those that can be listed. A resource that a rule names is cached only as that rule says.
+    pub async fn demand(&self, resource: &Resource, selection: &Selection) -> Result<Collection, OverBudget> {
+        let (store, limits, name) = (&self.0, &self.0.settings().on_demand, full_name(resource));
+        let over_budget = || OverBudget { resource: resource.qualified_name(), budget: limits.budget };
+        let mut progress = store.0.progress.subscribe();
+        let (mut deadline, is_full) = (None, store.bytes() >= limits.budget);
+        self.change(|wishes| {
+            let now = Instant::now();
+            if wishes.rules.iter().any(|rule| names(&rule.name, resource)) {
+                deadline = Some(now);
+                return false;
+            }
+            let mut changed = !wishes.demands.contains_key(&name);
+            let demand = wishes.demands.entry(name.clone()).or_insert_with(|| {
+                let rule = Arc::new(Rule::new(&name));
+                Demand { rule, namespaces: BTreeSet::new(), refused: is_full, changed: now, used: now }
+            });
+            if let Some(namespace) = selection.namespace.clone().filter(|_| demand.namespaces.len() < MOST_NAMESPACES) {
+                changed |= !namespace.is_empty() && demand.namespaces.insert(namespace);
+            }
+            if !demand.refused {
+                (demand.used, demand.changed) = (now, if changed { now } else { demand.changed });
+                deadline = Some(demand.changed + limits.wait);
+            }
+            changed
+        });
+        let deadline = deadline.ok_or_else(over_budget)?;
+        let collection = store.collection_for(resource);
+        loop {
+            if store.0.wishes.borrow().demands.get(&name).is_some_and(|demand| demand.refused) {
+                return Err(over_budget());
+            }
+            if Instant::now() >= deadline || !store.gaps(&collection, selection).iter().any(|gap| gap.loading) {
+                return Ok(collection);
+            }
+            // A seed that fails to connect says nothing here, so look again now and then.
+            let _ = timeout_at(deadline.min(Instant::now() + Duration::from_millis(100)), progress.changed()).await;
+        }
+    }
+
+    pub(crate) fn refuse(&self, resource: &Resource) {
+        self.change(|wishes| {
+            let Some(demand) = wishes.demands.get_mut(&full_name(resource)) else { return false };
+            demand.used = Instant::now();
+            !std::mem::replace(&mut demand.refused, true)
+        });
+    }
+
+    pub(crate) fn drop_unused(&self) {
+        let collections = self.0.collections();
+        let watched: Vec<_> = collections.iter().filter(|c| c.is_watched()).map(|c| full_name(c.resource())).collect();
+        let idle = self.0.settings().on_demand.idle;
+        self.change(|wishes| {
+            let before = wishes.demands.len();
+            wishes.demands.retain(|name, demand| {
+                if watched.contains(name) && !demand.refused {
+                    demand.used = Instant::now();
+                }
+                demand.used.elapsed() < if demand.refused { REFUSAL } else { idle }
+            });
+            wishes.demands.len() != before
+        });
+    }
+
+    fn change(&self, change: impl FnOnce(&mut Wishes) -> bool) {
+        let changed = self.0.0.wishes.send_if_modified(|wishes| {
+            let changed = change(wishes);
+            wishes.generation += u64::from(changed);
+            changed
+        });
+        if changed {
+            self.0.close_unwanted();
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! One stored object.
+
+use std::{collections::BTreeMap, fmt, io::Write, sync::Arc};
+
+use parking_lot::RwLock;
+use seedlet_client_map::discovery::Resource;
+use serde::de::DeserializeOwned;
+
+use crate::{Version, pack::Packed};
+
+/// The label, on every object that is served, that names its seed.
+pub const SEED_LABEL: &str = "seedlet.dev/seed";
+pub(crate) const VERSION_ANNOTATION: &str = "seedlet.dev/resource-version";
+pub(crate) const NAME_ANNOTATION: &str = "seedlet.dev/name";
+
+/// What an object costs beside its compressed body and its key: itself, its place in three indexes and its labels.
+const OVERHEAD: usize = 256;
+
+/// One object of one seed, as it was at one [`Version`]. Cheap to clone.
+#[derive(Clone)]
+pub struct Object(pub(crate) Arc<Stored>);
+
+#[derive(Default)]
+pub(crate) struct Stored {
+    pub origin: Arc<Origin>,
+    /// `namespace/name`.
+    pub key: Box<str>,
+    pub version: Version,
+    pub labels: Arc<str>,
+    pub digest: u64,
+    pub body: Packed,
+    pub metadata_len: usize,
+}
+
+/// What the objects of one resource on one seed have in common.
+#[derive(Default)]
+pub(crate) struct Origin {
+    pub seed: Box<str>,
+    pub seed_labels: Arc<RwLock<BTreeMap<String, String>>>,
+    /// `{"kind":…,"apiVersion":…`
+    pub head: Box<str>,
+}
+
+impl Origin {
+    pub fn new(seed: &str, seed_labels: Arc<RwLock<BTreeMap<String, String>>>, resource: &Resource) -> Arc<Self> {
+        let (kind, api_version) =
+            (serde_json::json!(resource.kind), serde_json::json!(resource.api_resource().api_version));
+        Arc::new(Self {
+            seed: seed.into(),
+            seed_labels,
+            head: format!(r#"{{"kind":{kind},"apiVersion":{api_version}"#).into(),
+        })
+    }
+}
+
+/// How to [write](Object::write_json) an object. The default is the whole object under its own name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Form {
+    /// Names it `NAME.SEED`, with its own name in the annotation `seedlet.dev/name`.
+    pub qualified: bool,
+    /// Writes a `PartialObjectMetadata`.
+    pub metadata_only: bool,
+    /// Stands in for the object's own version, as in the event of its deletion.
+    pub version: Option<Version>,
+}
+
+impl Object {
+    /// Sorts where the object of this key and seed would.
+    pub(crate) fn probe(key: &str, seed: &str) -> Self {
+        let origin = Arc::new(Origin { seed: seed.into(), ..Origin::default() });
+        Self(Arc::new(Stored { origin, key: key.into(), ..Stored::default() }))
+    }
+
+    /// The seed that holds it.
+    pub fn seed(&self) -> &str {
+        &self.0.origin.seed
+    }
+
+    /// Empty for a cluster-scoped object.
+    pub fn namespace(&self) -> &str {
+        self.key().split_once('/').map_or("", |(namespace, _)| namespace)
+    }
+
+    /// Its name on its seed.
+    pub fn name(&self) -> &str {
+        self.key().split_once('/').map_or("", |(_, name)| name)
+    }
+
+    /// When the store took in this state. The seed's own version is in the annotation `seedlet.dev/resource-version`.
+    pub fn version(&self) -> Version {
+        self.0.version
+    }
+
+    /// The value of a label, [`SEED_LABEL`] included.
+    pub fn label(&self, key: &str) -> Option<&str> {
+        if key == SEED_LABEL {
+            return Some(self.seed());
+        }
+        self.0.labels.split('\n').find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='))
+    }
+
+    /// Decodes the whole object, for example as a `Pod`.
+    pub fn decode<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
+        let mut json = Vec::new();
+        self.write_json(Form::default(), &mut json);
+        serde_json::from_slice(&json)
+    }
+
+    /// Appends the object as one line of JSON.
+    pub fn write_json(&self, form: Form, out: &mut Vec<u8>) {
+        let partial = r#"{"kind":"PartialObjectMetadata","apiVersion":"meta.k8s.io/v1""#;
+        out.extend(if form.metadata_only { partial } else { &self.0.origin.head }.as_bytes());
+        out.extend(br#","metadata":{"name":"#);
+        if form.qualified {
+            push_string(out, &format!("{}.{}", self.name(), self.seed()));
+        } else {
+            push_string(out, self.name());
+        }
+        // Writing to a vector cannot fail.
+        let _ = write!(out, r#","resourceVersion":"{}","annotations":{{"#, form.version.unwrap_or(self.version()));
+        if form.qualified {
+            push_string(out, NAME_ANNOTATION);
+            out.push(b':');
+            push_string(out, self.name());
+            out.push(b',');
+        }
+        let start = out.len();
+        self.0.body.unpack(out);
+        if form.metadata_only {
+            out.truncate(start + self.0.metadata_len);
+            out.push(b'}');
+        }
+    }
+
+    pub(crate) fn key(&self) -> &str {
+        &self.0.key
+    }
+
+    pub(crate) fn size(&self) -> usize {
+        OVERHEAD + self.0.key.len() + self.0.body.size()
+    }
+}
+
+impl fmt::Debug for Object {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} on {} at {}", self.key(), self.seed(), self.version())
+    }
+}
+
+pub(crate) fn push_string(out: &mut Vec<u8>, text: &str) {
+    // Writing a string to a vector cannot fail.
+    let _ = serde_json::to_writer(out, text);
+}

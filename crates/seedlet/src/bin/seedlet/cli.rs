@@ -1,0 +1,135 @@
+//! The command line. These doc comments are its help.
+
+use std::{net::SocketAddr, path::PathBuf, time::Duration};
+
+use clap::{Args, Parser, Subcommand, ValueEnum};
+use seedlet::client_map::Selector;
+
+use crate::config::{Config, ConfigError, SourceKind};
+
+/// Keeps work running on a changing fleet of Kubernetes clusters.
+#[derive(Parser)]
+#[command(name = "seedlet", version)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Run the daemon
+    Run(ConfigFile),
+    /// Serve all contexts of your kubeconfig as one read-only Kubernetes API
+    Fleet(FleetArgs),
+    /// Check the config, offline
+    Check(ConfigFile),
+    /// Check the garden, each seed and the permissions that the config needs
+    Doctor(SurveyArgs),
+    /// Show what the workers would change, and write nothing
+    Plan(SurveyArgs),
+    /// Show how a running daemon is doing
+    Status(StatusArgs),
+    /// Print the least RBAC that the config needs
+    Rbac(RbacArgs),
+    /// Print a completion script
+    Completions {
+        /// The shell to complete in
+        shell: clap_complete::Shell,
+    },
+}
+
+#[derive(Args, Clone)]
+pub struct ConfigFile {
+    /// The TOML config. Any key can also be set as SEEDLET_SECTION__KEY
+    #[arg(short, long, value_name = "FILE", env = "SEEDLET_CONFIG", hide_env_values = true)]
+    config: Option<PathBuf>,
+}
+
+impl ConfigFile {
+    pub fn load(&self) -> Result<Config, ConfigError> {
+        Config::load(self.config.as_deref(), std::env::vars_os())
+    }
+}
+
+#[derive(Args)]
+pub struct SurveyArgs {
+    #[command(flatten)]
+    pub config: ConfigFile,
+    /// How long to wait for the garden and the seeds
+    #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = humantime_serde::re::humantime::parse_duration)]
+    pub timeout: Duration,
+}
+
+#[derive(Args)]
+pub struct StatusArgs {
+    /// Show this seed in detail
+    pub seed: Option<String>,
+    #[command(flatten)]
+    pub config: ConfigFile,
+    /// The daemon's admin port [default: admin.listen]
+    #[arg(long, value_name = "HOST:PORT")]
+    pub admin: Option<String>,
+    /// Print JSON
+    #[arg(long)]
+    pub json: bool,
+}
+
+#[derive(Args)]
+pub struct RbacArgs {
+    #[command(flatten)]
+    pub config: ConfigFile,
+    /// The cluster to apply it to
+    #[arg(long = "for", value_name = "CLUSTER")]
+    pub cluster: Side,
+    /// The name of the roles and bindings
+    #[arg(long, default_value = "seedlet")]
+    pub name: String,
+    /// The ServiceAccount to bind
+    #[arg(long, value_name = "NAMESPACE/NAME", default_value = "garden/seedlet", value_parser = namespaced)]
+    pub service_account: (String, String),
+    /// Bind this user instead
+    #[arg(long, conflicts_with = "service_account")]
+    pub user: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Side {
+    Garden,
+    Seed,
+}
+
+fn namespaced(text: &str) -> Result<(String, String), &'static str> {
+    let parts = text.split_once('/').filter(|(namespace, name)| !namespace.is_empty() && !name.is_empty());
+    parts.map(|(namespace, name)| (namespace.into(), name.into())).ok_or("expected NAMESPACE/NAME")
+}
+
+#[derive(Args)]
+pub struct FleetArgs {
+    /// The kubeconfig to read, or a folder of them [default: KUBECONFIG, or ~/.kube/config]
+    #[arg(long, value_name = "PATH")]
+    pub kubeconfig: Option<PathBuf>,
+    /// Take only the contexts that match; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    pub context: Vec<String>,
+    /// The inventory. Any but kubeconfig is read from the current context
+    #[arg(long, default_value = "kubeconfig")]
+    pub source: SourceKind,
+    /// The namespace that holds the inventory
+    #[arg(short, long)]
+    pub namespace: Option<String>,
+    /// Take only the inventory's entries with these labels
+    #[arg(short = 'l', long)]
+    pub selector: Option<Selector>,
+    /// Take the sources from a daemon's config instead
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["kubeconfig", "context", "source", "namespace", "selector"])]
+    pub config: Option<PathBuf>,
+    /// Where to listen [default: 127.0.0.1:2791, or any free port]
+    #[arg(long, value_name = "IP:PORT")]
+    pub listen: Option<SocketAddr>,
+    /// Where to write the fleet's kubeconfig [default: ~/.local/state/seedlet/fleet.yaml]
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// The most memory for cached objects [default: 1024]
+    #[arg(long, value_name = "MIB")]
+    pub memory_budget: Option<std::num::NonZeroUsize>,
+}

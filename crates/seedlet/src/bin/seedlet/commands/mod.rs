@@ -1,0 +1,36 @@
+//! One module per subcommand.
+
+mod doctor;
+mod fleet;
+mod plan;
+mod rbac;
+mod run;
+mod status;
+mod survey;
+mod terminal;
+
+use std::io::Write;
+
+use clap::CommandFactory;
+
+use crate::cli::{Cli, Command};
+
+pub async fn dispatch(command: Command) -> anyhow::Result<()> {
+    match command {
+        Command::Run(file) => run::run(&file).await,
+        Command::Fleet(args) => fleet::run(args).await,
+        Command::Doctor(args) => doctor::run(&args).await,
+        Command::Plan(args) => plan::run(&args).await,
+        Command::Status(args) => status::run(&args).await,
+        Command::Rbac(args) => rbac::run(&args),
+        Command::Check(file) => {
+            file.load()?;
+            Ok(writeln!(std::io::stdout(), "The config is valid.")?)
+        }
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "seedlet", &mut script);
+            Ok(std::io::stdout().write_all(&script)?)
+        }
+    }
+}

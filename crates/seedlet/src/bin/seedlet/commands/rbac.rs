@@ -1,0 +1,130 @@
+//! The table of permissions as Roles and their bindings.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io::Write,
+};
+
+use serde_json::{Value, json};
+
+use crate::{
+    cli::{RbacArgs, Side},
+    config::ConfigError,
+    permissions::{self, Permission, Resolved},
+};
+
+/// Without a cluster to ask, only these can be known by a bare name: group, plural, short name, namespaced.
+const BUILT_IN: &[(&str, &str, &str, bool)] = &[
+    ("", "configmaps", "cm", true),
+    ("", "endpoints", "ep", true),
+    ("", "events", "ev", true),
+    ("", "limitranges", "limits", true),
+    ("", "namespaces", "ns", false),
+    ("", "nodes", "no", false),
+    ("", "persistentvolumeclaims", "pvc", true),
+    ("", "persistentvolumes", "pv", false),
+    ("", "pods", "po", true),
+    ("", "replicationcontrollers", "rc", true),
+    ("", "resourcequotas", "quota", true),
+    ("", "secrets", "secret", true),
+    ("", "serviceaccounts", "sa", true),
+    ("", "services", "svc", true),
+    ("apps", "daemonsets", "ds", true),
+    ("apps", "deployments", "deploy", true),
+    ("apps", "replicasets", "rs", true),
+    ("apps", "statefulsets", "sts", true),
+    ("autoscaling", "horizontalpodautoscalers", "hpa", true),
+    ("batch", "cronjobs", "cj", true),
+    ("batch", "jobs", "job", true),
+    ("networking.k8s.io", "ingresses", "ing", true),
+    ("networking.k8s.io", "networkpolicies", "netpol", true),
+    ("policy", "poddisruptionbudgets", "pdb", true),
+];
+
+fn resolve(name: &str) -> Option<Resolved> {
+    let name = name.to_lowercase();
+    let (name, qualifier) = name.split_once('.').map_or((name.as_str(), None), |(name, rest)| (name, Some(rest)));
+    let group = qualifier.map(|qualifier| {
+        let (first, rest) = qualifier.split_once('.').unwrap_or((qualifier, ""));
+        if matches!(kube::core::Version::parse(first), kube::core::Version::Nonconformant(_)) {
+            qualifier
+        } else {
+            rest
+        }
+    });
+    let known = BUILT_IN.iter().find(|(its_group, plural, short, _)| {
+        group.is_none_or(|group| group == *its_group) && [*plural, *short, plural.trim_end_matches('s')].contains(&name)
+    });
+    known
+        .map(|(group, plural, _, namespaced)| ((*group).into(), (*plural).into(), *namespaced))
+        .or_else(|| Some((group?.into(), name.into(), true)))
+}
+
+pub fn run(args: &RbacArgs) -> anyhow::Result<()> {
+    let config = args.config.load()?;
+    let needed = if args.cluster == Side::Garden {
+        permissions::in_the_garden(&config)
+    } else if let Some(rule) = config.fleet.rules().find(|rule| resolve(&rule.name).is_none()) {
+        return Err(ConfigError(format!(
+            "fleet.resources: write {:?} as PLURAL.GROUP, since no seed is asked here",
+            rule.name
+        ))
+        .into());
+    } else {
+        [permissions::in_any_seed(&config, |rule| resolve(&rule.name)), permissions::in_a_gardener_seed(&config)]
+            .concat()
+    };
+    let (namespace, name) = &args.service_account;
+    let subject = match &args.user {
+        Some(user) => json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "User", "name": user}),
+        None => json!({"kind": "ServiceAccount", "namespace": namespace, "name": name}),
+    };
+    let mut out = std::io::stdout();
+    for document in documents(&needed, &args.name, &subject) {
+        write!(out, "---\n{}", serde_saphyr::to_string(&document)?)?;
+    }
+    Ok(())
+}
+
+fn documents(needed: &[Permission], name: &str, subject: &Value) -> Vec<Value> {
+    let mut by_namespace = BTreeMap::<_, BTreeMap<_, BTreeSet<&str>>>::new();
+    for Permission { group, resource, verbs, namespace, name, .. } in needed {
+        by_namespace.entry(namespace).or_default().entry((group, verbs, name)).or_default().insert(resource);
+    }
+    let mut documents = Vec::new();
+    for (namespace, rules) in by_namespace {
+        let rules = rules.into_iter().map(|((group, verbs, name), resources)| {
+            let mut rule = json!({"apiGroups": [group], "resources": resources, "verbs": verbs});
+            name.iter().for_each(|name| rule["resourceNames"] = json!([name]));
+            rule
+        });
+        let (kind, metadata) = match namespace {
+            Some(namespace) => ("Role", json!({"name": name, "namespace": namespace})),
+            None => ("ClusterRole", json!({"name": name})),
+        };
+        let api_version = "rbac.authorization.k8s.io/v1";
+        documents.push(
+            json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "rules": Vec::from_iter(rules)}),
+        );
+        documents.push(json!({
+            "apiVersion": api_version, "kind": format!("{kind}Binding"), "metadata": metadata, "subjects": [subject],
+            "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": kind, "name": name},
+        }));
+    }
+    documents
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn names_resolve_without_a_cluster() {
+        let resolved = |name| super::resolve(name).map(|(group, plural, _)| format!("{plural}.{group}"));
+        for name in ["deploy", "Deployment", "deployments.apps", "deployments.v1.apps"] {
+            assert_eq!(resolved(name).unwrap(), "deployments.apps");
+        }
+        assert_eq!(resolved("pods.v1").unwrap(), "pods.");
+        assert_eq!(resolved("widgets.v1beta1.example.com").unwrap(), "widgets.example.com");
+        assert_eq!(resolved("events.events.k8s.io").unwrap(), "events.events.k8s.io");
+        assert_eq!(resolved("widgets"), None);
+    }
+}

@@ -1,0 +1,102 @@
+//! The daemon.
+
+use std::{convert::Infallible, sync::Arc};
+
+use anyhow::Context;
+use sd_notify::NotifyState;
+use seedlet::fleet_store::Store;
+use tokio::{
+    net::TcpListener,
+    signal::unix::{Signal, SignalKind, signal},
+    task::JoinSet,
+};
+
+use crate::{
+    admin::{self, Daemon, FleetParts},
+    cli::ConfigFile,
+    config::Config,
+    events, logging, systemd,
+    wiring::Wiring,
+};
+
+pub async fn run(file: &ConfigFile) -> anyhow::Result<()> {
+    let (termination, hangups) = (seedlet::termination(), signal(SignalKind::hangup())?);
+    let config = file.load()?;
+    logging::start(&config.log);
+    let address = config.admin.listen;
+    let listener =
+        TcpListener::bind(address).await.with_context(|| format!("admin.listen: cannot listen on {address}"))?;
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), admin = %listener.local_addr()?, read_only = config.read_only, "starting");
+
+    let wiring = Wiring::new(&config, false);
+    let (mut seedlet, lease) = (wiring.add_workers(wiring.with_sources()), wiring.lease());
+    if let Some(garden) = wiring.garden.as_ref().filter(|_| config.coordination.enabled) {
+        seedlet = seedlet.leader_election(garden, lease.clone());
+    }
+    let (mut services, mut fleet) = (JoinSet::<Infallible>::new(), None);
+    if config.fleet.is_on() {
+        let (store, api);
+        (seedlet, store, api) = wiring.add_fleet(seedlet).await.context("fleet")?;
+        tracing::info!(address = %api.address()?, kubeconfig = %config.fleet.kubeconfig.display(), "serving the fleet API");
+        fleet = Some(FleetParts { store, statistics: api.statistics(), warmed_up: api.warmed_up() });
+        services.spawn(api.serve());
+    }
+    if let Some(garden) = wiring.garden.clone().filter(|_| config.writes_events()) {
+        services.spawn(events::publish(seedlet.status(), garden, wiring.settings.write_gate.clone(), lease.clone()));
+    }
+    let daemon = Arc::new(Daemon {
+        status: seedlet.status(),
+        read_only: config.read_only,
+        garden: wiring.garden.clone(),
+        election: seedlet.standing().map(|standing| (lease, standing)),
+        config_problem: None.into(),
+        started: jiff::Timestamp::now(),
+        fleet,
+    });
+    services.spawn(admin::serve(listener, daemon.clone()));
+    services.spawn(systemd::feed_watchdog(seedlet.status()));
+    services.spawn(reload_on(hangups, file.clone(), config.clone(), daemon));
+
+    // An unreachable garden must not fail the unit's start, so this does not wait for `/readyz`.
+    systemd::notify(NotifyState::Ready);
+    let stop = async {
+        let outcome = tokio::select! {
+            outcome = termination => outcome,
+            Some(Err(panic)) = services.join_next() => Err(panic.into()),
+        };
+        tracing::info!("stopping");
+        systemd::notify(NotifyState::Stopping);
+        // Readers must not see the seeds stop, which would look like the deletion of every object.
+        services.shutdown().await;
+        outcome
+    };
+    seedlet.run_until(stop).await
+}
+
+async fn reload_on(mut hangups: Signal, file: ConfigFile, running: Config, daemon: Arc<Daemon>) -> Infallible {
+    loop {
+        hangups.recv().await;
+        let problem = match file.load() {
+            Ok(next) => apply(next, &running, daemon.fleet.as_ref().map(|fleet| &fleet.store)),
+            Err(error) => Some(format!("the old config stays in use: {}", seedlet::client_map::describe(&error))),
+        };
+        if let Some(problem) = &problem {
+            tracing::warn!(problem, "reloaded with a problem");
+        } else {
+            tracing::info!("reloaded");
+        }
+        *daemon.config_problem.lock() = problem;
+    }
+}
+
+fn apply(mut next: Config, running: &Config, store: Option<&Store>) -> Option<String> {
+    if let Some(store) = store {
+        store.cache().set(next.fleet.rules());
+        next.fleet.resources.clone_from(&running.fleet.resources);
+    }
+    let (next, running) = (serde_json::json!(next), serde_json::json!(running));
+    let changed =
+        next.as_object()?.iter().filter(|(table, value)| running[*table] != **value).map(|(table, _)| table.as_str());
+    let changed = Vec::from_iter(changed).join(", ");
+    (!changed.is_empty()).then(|| format!("the changes to {changed} need a restart"))
+}

@@ -1,0 +1,133 @@
+//! What the types alone cannot rule out.
+
+use std::time::Duration;
+
+use seedlet::client_map::Trust;
+
+use super::{Config, Source, SourceKind, load::Fault};
+
+const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
+const A_LABEL: &str = "expected at most 63 lowercase letters, digits and '-'";
+
+fn require(holds: bool, key: &str, problem: &str) -> Result<(), Fault> {
+    if holds { Ok(()) } else { Err(Fault { key: key.into(), problem: problem.into() }) }
+}
+
+fn is_label(text: &str) -> bool {
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit();
+    text.len() <= 63
+        && text.starts_with(is_plain)
+        && text.ends_with(is_plain)
+        && text.chars().all(|c| is_plain(c) || c == '-')
+}
+
+fn is_name(text: &str) -> bool {
+    text.len() <= 253 && text.split('.').all(is_label)
+}
+
+impl Config {
+    pub(super) fn validate(&self) -> Result<(), Fault> {
+        self.validate_durations()?;
+        self.validate_fleet()?;
+        let (seeds, coordination) = (&self.seeds, &self.coordination);
+        for (index, name) in seeds.names.iter().enumerate() {
+            require(
+                is_name(name),
+                &format!("seeds.names.{index}"),
+                "expected a Seed's name; for patterns, use seeds.selector",
+            )?;
+        }
+        let is_secret = |(namespace, name): (&str, &str)| {
+            is_label(&namespace.replace("{name}", "x")) && is_name(&name.replace("{name}", "x"))
+        };
+        let is_pattern = seeds.secret.is_none() || seeds.secret_pattern().is_some_and(is_secret);
+        require(is_pattern, "seeds.secret", r#"expected NAMESPACE/NAME, such as "garden/seed-{name}""#)?;
+        let policy = self.workers.network_policy.name.as_deref();
+        require(policy.is_none_or(is_name), "workers.network_policy.name", A_LABEL)?;
+        let selectors = &self.workers.network_policy.namespace_selectors;
+        require(
+            !selectors.iter().any(seedlet::client_map::Selector::is_empty),
+            "workers.network_policy.namespace_selectors",
+            "an empty selector would put the policy into every namespace",
+        )?;
+        require(is_label(&coordination.namespace), "coordination.namespace", A_LABEL)?;
+        require(is_label(&coordination.name), "coordination.name", A_LABEL)?;
+        require(
+            coordination.shard < coordination.shards.get(),
+            "coordination.shard",
+            "must be below coordination.shards",
+        )?;
+        let is_sharded = coordination.shards.get() > 1;
+        require(coordination.enabled || !is_sharded, "coordination.shards", "needs coordination.enabled = true")?;
+        for (index, source) in self.sources.iter().enumerate() {
+            source.validate(&format!("sources.{index}"))?;
+            let is_gardener = |source: &Source| source.kind == SourceKind::Gardener;
+            let is_second = is_gardener(source) && self.sources[..index].iter().any(is_gardener);
+            require(!is_second, &format!("sources.{index}.kind"), "there can be only one gardener source")?;
+        }
+        Ok(())
+    }
+
+    fn validate_durations(&self) -> Result<(), Fault> {
+        let (client, workers, fleet) = (&self.client, &self.workers, &self.fleet);
+        let durations = [
+            ("client.connect_timeout", client.connect_timeout, 100),
+            ("client.request_timeout", client.request_timeout, 100),
+            ("client.silence_timeout", client.silence_timeout, 2000),
+            ("client.plugin_timeout", client.plugin_timeout, 100),
+            ("client.recheck_interval", client.recheck_interval, 100),
+            ("workers.shoot_state.resync_interval", workers.shoot_state.resync_interval, 100),
+            ("workers.network_policy.resolve_interval", workers.network_policy.resolve_interval, 100),
+            ("coordination.lease_duration", self.coordination.lease_duration, 2000),
+            ("fleet.on_demand_wait", fleet.on_demand_wait, 0),
+            ("fleet.on_demand_idle", fleet.on_demand_idle, 1000),
+            ("fleet.stall_timeout", fleet.stall_timeout, 100),
+        ];
+        durations.into_iter().try_for_each(|(key, duration, least_milliseconds)| {
+            let least = Duration::from_millis(least_milliseconds);
+            require((least..=YEAR).contains(&duration), key, &format!("must be between {least:?} and a year"))
+        })
+    }
+
+    fn validate_fleet(&self) -> Result<(), Fault> {
+        let fleet = &self.fleet;
+        for (index, rule) in fleet.rules().enumerate() {
+            let key = format!("fleet.resources.{index}");
+            require(is_name(&rule.name.to_lowercase()), &key, "expected one name, such as pods or deployments.apps")?;
+            require(rule.namespaces.iter().all(|name| is_label(name)), &format!("{key}.namespaces"), A_LABEL)?;
+        }
+        require(fleet.tls_key.is_none() || fleet.tls_cert.is_some(), "fleet.tls_key", "needs fleet.tls_cert")?;
+        require(fleet.tls_ca.is_none() || fleet.tls_cert.is_some(), "fleet.tls_ca", "needs fleet.tls_cert")?;
+        require(fleet.tls_cert.is_none() || fleet.tls_key.is_some(), "fleet.tls_cert", "needs fleet.tls_key")?;
+        let is_url = |url: &String| url.parse::<hyper::Uri>().is_ok_and(|url| url.scheme_str() == Some("https"));
+        require(fleet.url.as_ref().is_none_or(is_url), "fleet.url", "expected https://HOST[:PORT]")?;
+        let collides = fleet.is_on() && fleet.listen == self.admin.listen && fleet.listen.port() != 0;
+        require(!collides, "fleet.listen", "is the same as admin.listen")
+    }
+}
+
+impl Source {
+    fn validate(&self, key: &str) -> Result<(), Fault> {
+        let given = [
+            ("path", self.path.is_some()),
+            ("contexts", !self.contexts.is_empty()),
+            ("kubeconfig", self.kubeconfig.is_some()),
+            ("namespace", self.namespace.is_some()),
+            ("selector", !self.selector.is_empty()),
+            ("allow", self.allow != Trust::default()),
+        ];
+        let (allowed, problem): (&[&str], _) = match self.kind {
+            SourceKind::Gardener => (&[], "the gardener source takes its keys from [garden] and [seeds]"),
+            SourceKind::Kubeconfig => (&["path", "contexts"], "a kubeconfig source takes only path and contexts"),
+            _ => (
+                &["kubeconfig", "namespace", "selector", "allow"],
+                "this source takes only kubeconfig, namespace, selector and allow",
+            ),
+        };
+        for (name, is_given) in given {
+            require(!is_given || allowed.contains(&name), &format!("{key}.{name}"), problem)?;
+        }
+        require(self.kind != SourceKind::Kubeconfig || self.path.is_some(), key, "a kubeconfig source needs a path")?;
+        require(self.namespace.as_deref().is_none_or(is_label), &format!("{key}.namespace"), A_LABEL)
+    }
+}

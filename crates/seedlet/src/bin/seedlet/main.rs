@@ -1,0 +1,36 @@
+//! The seedlet daemon and its command line.
+
+mod admin;
+mod cli;
+mod commands;
+mod config;
+mod events;
+mod logging;
+mod permissions;
+mod process;
+mod systemd;
+mod wiring;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[global_allocator]
+static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
+
+fn main() -> ExitCode {
+    let command = cli::Cli::parse().command;
+    process::prepare();
+    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(Box::pin(commands::dispatch(command)));
+        // A name lookup cannot be cancelled, and must not hold up the exit.
+        runtime.shutdown_background();
+        outcome
+    });
+    let Err(error) = outcome else { return ExitCode::SUCCESS };
+    if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    eprintln!("seedlet: {}", seedlet::client_map::describe(error.as_ref()));
+    ExitCode::from(if error.is::<config::ConfigError>() { 2 } else { 1 })
+}

@@ -1,0 +1,129 @@
+//! From a config to the running parts.
+
+use seedlet::{
+    Seedlet,
+    client_map::{
+        ClientSettings, Link, ObjectKey, WriteGate,
+        provider::{DynProvider, InCluster, KubeconfigFile},
+    },
+    coordination::LeaseSettings,
+    fleet_api::{ApiSettings, CertificateFiles, FleetApi},
+    fleet_store::{Store, StoreSettings},
+    sources::{ArgoCd, ClusterApi, Contexts, Gardener, KubeconfigSecrets, Scope},
+    workers::{ApiServerPolicy, Garden, InstallationRequired, ShootStateSync},
+};
+
+use crate::config::{Authentication, Config, IN_CLUSTER, Source, SourceKind};
+
+pub struct Wiring<'a> {
+    config: &'a Config,
+    pub settings: ClientSettings,
+    pub garden: Option<Link>,
+}
+
+fn provider(path: &std::path::Path) -> DynProvider {
+    if path == IN_CLUSTER { DynProvider::new(InCluster) } else { DynProvider::new(KubeconfigFile::new(path)) }
+}
+
+impl<'a> Wiring<'a> {
+    /// Starts to connect to the garden, if anything needs one. `interactive` lets login plugins prompt.
+    pub fn new(config: &'a Config, interactive: bool) -> Self {
+        let (client, mut settings) = (&config.client, ClientSettings::default());
+        (settings.qps, settings.burst) = (client.qps.get(), client.burst.get());
+        settings.connect_timeout = client.connect_timeout;
+        settings.request_timeout = client.request_timeout;
+        settings.silence_timeout = client.silence_timeout;
+        settings.plugin_timeout = client.plugin_timeout;
+        settings.recheck_interval = client.recheck_interval;
+        settings.interactive = interactive;
+        settings.write_gate = if config.read_only { WriteGate::closed() } else { WriteGate::open() };
+
+        let garden = config.needs_garden().then(|| {
+            let mut settings = settings.clone();
+            (settings.qps, settings.burst) = (config.garden.qps.get(), config.garden.burst.get());
+            Link::open(config.garden.kubeconfig.as_deref().map_or_else(DynProvider::from_env, provider), settings)
+        });
+        Self { config, settings, garden }
+    }
+
+    /// A supervisor with the config's sources, and no worker yet.
+    pub fn with_sources(&self) -> Seedlet {
+        let add = |seedlet: Seedlet, source: &Source| match (source.kind, self.scope(source)) {
+            (SourceKind::Gardener, Some(scope)) => seedlet.source(self.gardener(scope)),
+            (SourceKind::Secrets, Some(scope)) => seedlet.source(KubeconfigSecrets::new(scope)),
+            (SourceKind::ClusterApi, Some(scope)) => seedlet.source(ClusterApi::new(scope)),
+            (SourceKind::Argocd, Some(scope)) => seedlet.source(ArgoCd::new(scope)),
+            _ => seedlet.source(Contexts::new(source.path.clone().unwrap_or_default()).matching(&source.contexts)),
+        };
+        self.config.sources.iter().fold(Seedlet::new(self.settings.clone()), add)
+    }
+
+    /// None for a source that is in no cluster.
+    fn scope(&self, source: &Source) -> Option<Scope> {
+        let own = source.kubeconfig.as_deref().map(|path| Link::open(provider(path), self.settings.clone()));
+        let scope = Scope::new(own.or_else(|| self.garden.clone())?);
+        let scope = scope.selector(source.selector.clone()).trust(source.allow.clone());
+        Some(source.namespace.iter().fold(scope, Scope::namespace))
+    }
+
+    fn gardener(&self, scope: Scope) -> Gardener {
+        let seeds = &self.config.seeds;
+        let mut source = Gardener::new(scope.selector(seeds.selector.clone()).trust(seeds.allow.clone()))
+            .names(&seeds.names)
+            .wait_until_ready(seeds.wait_until_ready)
+            .shoot_access(self.config.shoot_access());
+        for (name, path) in &seeds.kubeconfigs {
+            source = source.credentials(name, provider(path));
+        }
+        seeds
+            .secret_pattern()
+            .map(|(namespace, name)| ObjectKey::new(namespace, name))
+            .into_iter()
+            .fold(source, Gardener::secret)
+    }
+
+    pub fn add_workers(&self, seedlet: Seedlet) -> Seedlet {
+        let Some(link) = self.garden.clone().filter(|_| self.config.has_gardener()) else { return seedlet };
+        let only_seed = if let [only] = &self.config.seeds.names[..] { Some(only.clone()) } else { None };
+        let (garden, workers) = (Garden::new(link, only_seed), self.config.effective_workers());
+        seedlet
+            .worker(InstallationRequired::new(garden.clone(), workers.installation_required))
+            .worker(ShootStateSync::new(garden, workers.shoot_state))
+            .worker(ApiServerPolicy::new(workers.network_policy))
+    }
+
+    /// Without coordination, the one shard that covers every seed.
+    pub fn lease(&self) -> LeaseSettings {
+        let coordination = &self.config.coordination;
+        let mut lease = LeaseSettings::new(&coordination.namespace, &coordination.name);
+        (lease.shards, lease.shard) = (coordination.shards.get(), coordination.shard);
+        lease.duration = coordination.lease_duration;
+        lease
+    }
+
+    /// Adds the cache worker, and binds the fleet API.
+    pub async fn add_fleet(&self, seedlet: Seedlet) -> anyhow::Result<(Seedlet, Store, FleetApi)> {
+        let (fleet, mut settings) = (&self.config.fleet, StoreSettings::default());
+        settings.drop_unready = fleet.drop_unready;
+        (settings.on_demand.wait, settings.on_demand.idle) = (fleet.on_demand_wait, fleet.on_demand_idle);
+        settings.on_demand.budget = fleet.memory_budget_mib.get().saturating_mul(1 << 20);
+        let store = Store::new(settings);
+        store.cache().set(fleet.rules());
+
+        let mut settings = ApiSettings::new(fleet.listen, &fleet.kubeconfig);
+        settings.url.clone_from(&fleet.url);
+        settings.token_file.clone_from(&fleet.token_file);
+        settings.state_dir = fleet.state_dir.clone().unwrap_or(settings.state_dir);
+        settings.certificate = fleet.tls_cert.as_ref().zip(fleet.tls_key.as_ref()).map(|(chain, key)| {
+            let mut files = CertificateFiles::new(chain, key);
+            files.authority.clone_from(&fleet.tls_ca);
+            files
+        });
+        let reviewer = self.garden.as_ref().filter(|_| fleet.authentication == Authentication::Garden);
+        settings.reviewer = reviewer.map(|garden| garden.client().clone());
+        (settings.strict, settings.on_demand, settings.logs) = (fleet.strict, fleet.on_demand, fleet.logs);
+        (settings.max_watches, settings.stall_timeout) = (fleet.max_watches.get(), fleet.stall_timeout);
+        let api = FleetApi::bind(store.clone(), seedlet.status(), settings).await?;
+        Ok((seedlet.worker(store.worker()), store, api))
+    }
+}

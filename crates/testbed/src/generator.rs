@@ -1,0 +1,95 @@
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::{StreamExt, stream};
+use http::{StatusCode, Uri};
+use serde_json::{Value, json};
+use tokio::sync::broadcast;
+
+use crate::{
+    Authority, Reply, Server, failure,
+    pods::{self, Mix},
+    reply,
+    server::streamed,
+};
+
+/// Speaks list and watch for more Pods than real API servers could hold here. The path `/N` is the seed `N`.
+pub struct Generator {
+    server: Server,
+    authority: Authority,
+    events: broadcast::Sender<Bytes>,
+}
+
+struct Fleet {
+    mix: Mix,
+    pods_per_seed: u64,
+    events: broadcast::Sender<Bytes>,
+}
+
+impl Generator {
+    /// Starts one.
+    pub async fn start(mix: Mix, pods_per_seed: u64) -> anyhow::Result<Self> {
+        let (authority, events) = (Authority::new()?, broadcast::Sender::new(1 << 16));
+        let fleet = Arc::new(Fleet { mix, pods_per_seed, events: events.clone() });
+        let handler = move |request: http::Request<_>| {
+            let (fleet, uri) = (fleet.clone(), request.uri().clone());
+            async move { fleet.answer(&uri).await.unwrap_or_else(|| failure(StatusCode::NOT_FOUND)) }
+        };
+        Ok(Self { server: Server::start(&authority, true, handler).await?, authority, events })
+    }
+
+    /// A kubeconfig for one seed.
+    pub fn kubeconfig(&self, seed: u64) -> anyhow::Result<Value> {
+        self.authority.kubeconfig(&format!("https://{}/{seed}", self.server.address), "seedlet")
+    }
+
+    /// Sends a line to those who watch the seed 0.
+    pub fn emit(&self, line: impl Into<Bytes>) {
+        let _ = self.events.send(line.into());
+    }
+}
+
+impl Fleet {
+    async fn answer(self: Arc<Self>, uri: &Uri) -> Option<Reply> {
+        let (seed, path) = uri.path()[1..].split_once('/')?;
+        let seed: u64 = seed.parse().ok()?;
+        let parameter =
+            |name: &str| uri.query()?.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
+        let pods = json!({"name": "pods", "singularName": "pod", "kind": "Pod", "namespaced": true, "verbs": ["get", "list", "watch"]});
+        let document = match path {
+            "api/v1/pods" if parameter("watch").is_some() && seed == 0 => {
+                let events = stream::unfold(self.events.subscribe(), async |mut events| {
+                    Some((events.recv().await.ok()?, events))
+                });
+                return Some(streamed(events.boxed()));
+            }
+            _ if parameter("watch").is_some() => return Some(streamed(stream::pending())),
+            "api/v1/pods" => {
+                let number = |name| parameter(name).and_then(|text| text.parse().ok());
+                let (first, limit) = (number("continue").unwrap_or(0), number("limit").unwrap_or(self.pods_per_seed));
+                return tokio::task::spawn_blocking(move || reply(self.page(seed, first, limit))).await.ok();
+            }
+            "version" => json!({
+                "major": "1", "minor": "34", "gitVersion": "v1.34.0-generator", "gitCommit": "", "gitTreeState": "",
+                "buildDate": "", "goVersion": "", "compiler": "", "platform": "",
+            }),
+            "api" => json!({"kind": "APIVersions", "versions": ["v1"], "serverAddressByClientCIDRs": []}),
+            "apis" => json!({"kind": "APIGroupList", "groups": []}),
+            "api/v1" => json!({"kind": "APIResourceList", "groupVersion": "v1", "resources": [pods]}),
+            "api/v1/namespaces/kube-system" => json!({"metadata": {"name": "kube-system", "uid": seed.to_string()}}),
+            _ if path.starts_with("apis/") => json!({"metadata": {"resourceVersion": "1"}, "items": []}),
+            _ => return None,
+        };
+        Some(reply(document.to_string()))
+    }
+
+    fn page(&self, seed: u64, first: u64, limit: u64) -> String {
+        let end = (first + limit).min(self.pods_per_seed);
+        let token = if end < self.pods_per_seed { end.to_string() } else { String::new() };
+        let items =
+            Vec::from_iter((first..end).map(|number| pods::stored_pod(self.mix, seed, number).to_string())).join(",");
+        format!(
+            r#"{{"kind":"PodList","apiVersion":"v1","metadata":{{"resourceVersion":"1","continue":"{token}"}},"items":[{items}]}}"#
+        )
+    }
+}
