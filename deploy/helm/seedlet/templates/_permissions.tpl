@@ -1,0 +1,162 @@
+{{/*
+What `seedlet rbac` prints, as rows of a table. This mirrors permissions.rs: change the two together.
+Each template takes the config. A row without a namespace holds in the whole cluster.
+*/}}
+
+{{- define "seedlet.anyConnection" }}
+- { verbs: [list, watch], group: apiextensions.k8s.io, resources: [customresourcedefinitions] }
+- { verbs: [list, watch], group: apiregistration.k8s.io, resources: [apiservices] }
+- { verbs: [get], resources: [namespaces], name: kube-system }
+{{- end }}
+
+{{/* What each worker may do: write, observe, or nothing. */}}
+{{- define "seedlet.workers" }}
+{{- $hasGardener := not .sources }}
+{{- range .sources }}{{ if eq .kind "gardener" }}{{ $hasGardener = true }}{{ end }}{{ end }}
+hasGardener: {{ $hasGardener }}
+{{- range list "installation_required" "shoot_state" "network_policy" }}
+  {{- $mode := dig "workers" . "mode" "auto" $ }}
+  {{- if not (kindIs "string" $mode) }}{{ fail (printf "config.workers.%s.mode: write \"off\" in quotes" .) }}{{ end }}
+{{ . }}: {{ if or (not $hasGardener) (eq $mode "off") }}""{{ else if or $.read_only (eq $mode "observe") }}observe{{ else }}write{{ end }}
+{{- end }}
+{{- end }}
+
+{{- define "seedlet.inTheGarden" }}
+{{- $workers := include "seedlet.workers" . | fromYaml }}
+{{- include "seedlet.anyConnection" . }}
+- { verbs: [get, list, create, update], group: coordination.k8s.io, resources: [leases], namespace: {{ quote .coordination.namespace }} }
+{{- if $workers.hasGardener }}
+  {{- include "seedlet.gardenerSeeds" . }}
+  {{- if and (not .read_only) (dig "garden" "events" true .) }}
+- { verbs: [create], resources: [events], namespace: default }
+  {{- end }}
+{{- end }}
+{{- range .sources }}
+  {{- if .kubeconfig }}
+  {{- else if eq .kind "secrets" }}
+- { verbs: [list, watch], resources: [secrets], namespace: {{ dig "namespace" "default" . | quote }} }
+  {{- else if eq .kind "argocd" }}
+- { verbs: [list, watch], resources: [secrets], namespace: {{ dig "namespace" "argocd" . | quote }} }
+  {{- else if eq .kind "cluster-api" }}
+- { verbs: [list, watch], group: cluster.x-k8s.io, resources: [clusters], namespace: {{ dig "namespace" "" . | quote }} }
+- { verbs: [get, list, watch], resources: [secrets], namespace: {{ dig "namespace" "" . | quote }} }
+  {{- end }}
+{{- end }}
+{{- with $workers.installation_required }}
+- { verbs: [list, watch], group: core.gardener.cloud, resources: [controllerinstallations] }
+- { verbs: [get, list, watch], group: core.gardener.cloud, resources: [controllerregistrations] }
+  {{- if eq . "write" }}
+- { verbs: [patch], group: core.gardener.cloud, resources: [controllerinstallations/status] }
+  {{- end }}
+{{- end }}
+{{- with $workers.shoot_state }}
+- { verbs: [get], group: core.gardener.cloud, resources: [shoots] }
+- { verbs: [get{{ if eq . "write" }}, patch{{ end }}], group: core.gardener.cloud, resources: [shootstates] }
+{{- end }}
+{{- if and (or .fleet.resources .fleet.on_demand) (eq (dig "authentication" "token" .fleet) "garden") }}
+- { verbs: [create], group: authentication.k8s.io, resources: [tokenreviews] }
+- { verbs: [create], group: authorization.k8s.io, resources: [subjectaccessreviews] }
+{{- end }}
+{{- end }}
+
+{{- define "seedlet.gardenerSeeds" }}
+- { verbs: [list, watch], group: core.gardener.cloud, resources: [seeds] }
+{{- $seeds := .seeds | default dict }}
+{{- $needsCredentials := not $seeds.names }}
+{{- range $seeds.names }}{{ if not (dig "kubeconfigs" . "" $seeds) }}{{ $needsCredentials = true }}{{ end }}{{ end }}
+{{- if $needsCredentials }}
+  {{- $pattern := $seeds.secret | default "garden/" | splitList "/" | first }}
+  {{- $namespaces := list "garden" }}
+  {{- if not (contains "{name}" $pattern) }}
+    {{- $namespaces = append $namespaces $pattern }}
+  {{- else }}
+    {{- range $seeds.names }}{{ $namespaces = append $namespaces (replace "{name}" . $pattern) }}
+    {{- else }}{{ $namespaces = list "" }}{{ end }}
+  {{- end }}
+  {{- range uniq $namespaces }}
+- { verbs: [get, list, watch], resources: [secrets], namespace: {{ quote . }} }
+  {{- end }}
+  {{- $access := $seeds.shoot_access | default "auto" }}
+  {{- if eq $access "auto" }}
+    {{- $workers := include "seedlet.workers" . | fromYaml }}
+    {{- $access = or $workers.shoot_state (eq $workers.network_policy "write") | empty | ternary "viewer" "admin" }}
+    {{- range .fleet.resources }}
+      {{- if include "seedlet.ruleName" . | regexMatch `^secrets?(\.|$)` }}{{ $access = "admin" }}{{ end }}
+    {{- end }}
+  {{- end }}
+- { verbs: [get], group: seedmanagement.gardener.cloud, resources: [managedseeds], namespace: garden }
+- { verbs: [create], group: core.gardener.cloud, resources: [shoots/{{ $access }}kubeconfig], namespace: garden }
+{{- end }}
+{{- end }}
+
+{{- define "seedlet.inASeed" }}
+{{- $workers := include "seedlet.workers" . | fromYaml }}
+{{- include "seedlet.anyConnection" . }}
+{{- range .fleet.resources }}{{ include "seedlet.cached" . }}{{ end }}
+{{- if .fleet.on_demand }}
+- { verbs: [list, watch], group: "*", resources: ["*"] }
+{{- end }}
+{{- if and (or .fleet.resources .fleet.on_demand) .fleet.logs }}
+- { verbs: [get], resources: [pods/log] }
+{{- end }}
+{{- if or $workers.installation_required $workers.shoot_state $workers.network_policy }}
+- { verbs: [get], resources: [configmaps], namespace: kube-system, name: cluster-identity }
+{{- end }}
+{{- if or $workers.installation_required $workers.shoot_state }}
+- verbs: [{{ if $workers.shoot_state }}get, {{ end }}list, watch]
+  group: extensions.gardener.cloud
+  resources: [backupentries, containerruntimes, controlplanes, dnsrecords, extensions, infrastructures, networks,
+    operatingsystemconfigs, selfhostedshootexposures, workers]
+{{- end }}
+{{- if $workers.installation_required }}
+- { verbs: [list, watch], group: extensions.gardener.cloud, resources: [backupbuckets, bastions] }
+- { verbs: [list, watch], group: dns.gardener.cloud, resources: [dnsproviders] }
+{{- end }}
+{{- if $workers.shoot_state }}
+- { verbs: [list, watch], group: extensions.gardener.cloud, resources: [clusters] }
+- { verbs: [get], resources: [configmaps, secrets] }
+{{- end }}
+{{- with $workers.network_policy }}
+- { verbs: [list, watch{{ if eq . "write" }}, create, patch, delete{{ end }}], group: networking.k8s.io, resources: [networkpolicies] }
+- { verbs: [get, list, watch], resources: [namespaces] }
+- { verbs: [get, list, watch], resources: [endpoints], namespace: default, name: kubernetes }
+{{- end }}
+{{- end }}
+
+{{- define "seedlet.ruleName" }}{{ if kindIs "map" . }}{{ lower .name }}{{ else }}{{ lower . }}{{ end }}{{ end }}
+
+{{/* The rows for one entry of fleet.resources, which is NAME[.VERSION][.GROUP] or a table with such a name. */}}
+{{- define "seedlet.cached" }}
+{{- $parts := include "seedlet.ruleName" . | splitList "." }}
+{{- $name := first $parts }}
+{{- $isQualified := gt (len $parts) 1 }}
+{{- $group := regexReplaceAll `^v\d+((alpha|beta)\d*)?(\.|$)` (rest $parts | join ".") "" }}
+{{- $isKnown := $isQualified }}
+{{- range $itsGroup, $resources := include "seedlet.builtIn" . | fromYaml }}
+  {{- range $plural, $short := $resources }}
+    {{- if and (or (not $isQualified) (eq $group $itsGroup)) (has $name (list $plural $short (trimSuffix "s" $plural))) }}
+      {{- $name = $plural }}{{ $group = $itsGroup }}{{ $isKnown = true }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- if not $isKnown }}{{ fail (printf "fleet.resources: write %q as PLURAL.GROUP" $name) }}{{ end }}
+{{- $namespaces := list "" }}
+{{- if and (kindIs "map" .) (or $group (not (has $name (list "namespaces" "nodes" "persistentvolumes")))) }}
+  {{- $namespaces = .namespaces | default $namespaces }}
+{{- end }}
+{{- range $namespaces }}
+- { verbs: [list, watch], group: {{ quote $group }}, resources: [{{ quote $name }}], namespace: {{ quote . }} }
+{{- end }}
+{{- end }}
+
+{{/* The resources that need no group, with their short names. */}}
+{{- define "seedlet.builtIn" }}
+"": { configmaps: cm, endpoints: ep, events: ev, limitranges: limits, namespaces: ns, nodes: "no", pods: po,
+  persistentvolumeclaims: pvc, persistentvolumes: pv, replicationcontrollers: rc, resourcequotas: quota,
+  secrets: secret, serviceaccounts: sa, services: svc }
+apps: { daemonsets: ds, deployments: deploy, replicasets: rs, statefulsets: sts }
+autoscaling: { horizontalpodautoscalers: hpa }
+batch: { cronjobs: cj, jobs: job }
+networking.k8s.io: { ingresses: ing, networkpolicies: netpol }
+policy: { poddisruptionbudgets: pdb }
+{{- end }}

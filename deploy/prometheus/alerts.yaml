@@ -1,0 +1,78 @@
+# One `job` is taken to be one installation, with all its shards and replicas.
+groups:
+  - name: seedlet
+    rules:
+      - alert: SeedletDown
+        expr: absent(seedlet_build_info)
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: No seedlet answers scrapes.
+
+      - alert: SeedletNotReady
+        expr: seedlet_ready == 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} is not ready. Its /readyz says why."
+
+      - alert: SeedletGardenUnreachable
+        expr: seedlet_garden_up == 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} cannot use the garden."
+
+      - alert: SeedletShardWithoutWriter
+        expr: max by (job, shard) (seedlet_lease_held) == 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: No replica holds the Lease of shard {{ $labels.shard }}.
+
+      - alert: SeedletConfigNotApplied
+        expr: seedlet_config_applied == 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: The config of {{ $labels.instance }} is wrong, or needs a restart.
+
+      - alert: SeedletSourceProblem
+        expr: max by (job, source) (seedlet_source_problems) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: The source {{ $labels.source }} reports problems.
+
+      # One alert for both phases, so that a seed which alternates between them still fires it.
+      - alert: SeedletSeedInTrouble
+        expr: max by (job, seed) (seedlet_seed_phase{phase=~"Unreachable|Degraded"})
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.seed }} is unreachable or degraded. `seedlet status {{ $labels.seed }}` says why."
+
+      # Short-lived credentials are always near their end, so this asks that nothing has renewed them for a day.
+      - alert: SeedletCredentialExpiring
+        expr: |
+          min by (job, seed) (
+            seedlet_seed_credential_expiry_timestamp_seconds - time() < 7 * 86400
+            and seedlet_seed_credential_expiry_timestamp_seconds == seedlet_seed_credential_expiry_timestamp_seconds offset 1d
+          )
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: The credentials for {{ $labels.seed }} have less than a week left.
+
+      - alert: SeedletWorkerFailing
+        expr: sum by (job, seed, worker) (rate(seedlet_worker_errors_total[10m])) > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.worker }} keeps failing on {{ $labels.seed }}."
+
+      - alert: SeedletWorkerRestarting
+        expr: sum by (job, seed, worker) (increase(seedlet_worker_restarts_total[15m])) > 3
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.worker }} keeps restarting on {{ $labels.seed }}."

@@ -1,0 +1,135 @@
+# promtool test rules alerts_test.yaml. Each alert is first quiet, then fires for the bad series alone.
+rule_files: [alerts.yaml]
+
+tests:
+  - name: all replicas go away
+    interval: 1m
+    input_series:
+      - { series: 'seedlet_build_info{instance="a"}', values: 1x10 stale }
+    alert_rule_test:
+      - { alertname: SeedletDown, eval_time: 14m }
+      - alertname: SeedletDown
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: { severity: critical }
+            exp_annotations: { summary: "No seedlet answers scrapes." }
+
+  - name: one replica stays unready, the other starts slowly
+    interval: 1m
+    input_series:
+      - { series: 'seedlet_ready{instance="a"}', values: 0x20 }
+      - { series: 'seedlet_ready{instance="b"}', values: 0x5 1x15 }
+    alert_rule_test:
+      - { alertname: SeedletNotReady, eval_time: 9m }
+      - alertname: SeedletNotReady
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations: { summary: "a is not ready. Its /readyz says why." }
+
+  - name: one replica loses the garden
+    interval: 1m
+    input_series:
+      - { series: 'seedlet_garden_up{instance="a"}', values: 0x10 }
+      - { series: 'seedlet_garden_up{instance="b"}', values: 1x10 }
+    alert_rule_test:
+      - { alertname: SeedletGardenUnreachable, eval_time: 4m }
+      - alertname: SeedletGardenUnreachable
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: critical, instance: a }
+            exp_annotations: { summary: "a cannot use the garden." }
+
+  - name: a standby is fine, a shard of standbys is not
+    interval: 1m
+    input_series:
+      - { series: 'seedlet_lease_held{instance="a", shard="0"}', values: 1x10 }
+      - { series: 'seedlet_lease_held{instance="b", shard="0"}', values: 0x10 }
+      - { series: 'seedlet_lease_held{instance="c", shard="1"}', values: 0x10 }
+    alert_rule_test:
+      - { alertname: SeedletShardWithoutWriter, eval_time: 4m }
+      - alertname: SeedletShardWithoutWriter
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: critical, shard: "1" }
+            exp_annotations: { summary: "No replica holds the Lease of shard 1." }
+
+  - name: a reload is not followed by a restart
+    interval: 1m
+    input_series:
+      - { series: 'seedlet_config_applied{instance="a"}', values: 0x20 }
+      - { series: 'seedlet_config_applied{instance="b"}', values: 1x20 }
+    alert_rule_test:
+      - { alertname: SeedletConfigNotApplied, eval_time: 14m }
+      - alertname: SeedletConfigNotApplied
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { severity: warning, instance: a }
+            exp_annotations: { summary: "The config of a is wrong, or needs a restart." }
+
+  - name: one source has problems
+    interval: 1m
+    input_series:
+      - { series: 'seedlet_source_problems{source="argocd"}', values: 2x20 }
+      - { series: 'seedlet_source_problems{source="gardener"}', values: 0x20 }
+    alert_rule_test:
+      - { alertname: SeedletSourceProblem, eval_time: 14m }
+      - alertname: SeedletSourceProblem
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { severity: warning, source: argocd }
+            exp_annotations: { summary: "The source argocd reports problems." }
+
+  - name: a seed goes from one trouble to another
+    interval: 1m
+    input_series:
+      - { series: 'seedlet_seed_phase{seed="eu", phase="Unreachable"}', values: 1x5 stale }
+      - { series: 'seedlet_seed_phase{seed="eu", phase="Degraded"}', values: _x6 1x10 }
+      - { series: 'seedlet_seed_phase{seed="us", phase="Running"}', values: 1x20 }
+    alert_rule_test:
+      - { alertname: SeedletSeedInTrouble, eval_time: 9m }
+      - alertname: SeedletSeedInTrouble
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: { severity: warning, seed: eu }
+            exp_annotations: { summary: "eu is unreachable or degraded. `seedlet status eu` says why." }
+
+  - name: fixed credentials run out, renewed and lasting ones do not
+    interval: 1m
+    input_series:
+      - { series: 'seedlet_seed_credential_expiry_timestamp_seconds{seed="eu"}', values: 691200x1500 }
+      - { series: 'seedlet_seed_credential_expiry_timestamp_seconds{seed="renewed"}', values: 3600+60x1500 }
+      - { series: 'seedlet_seed_credential_expiry_timestamp_seconds{seed="lasting"}', values: 31536000x1500 }
+    alert_rule_test:
+      - { alertname: SeedletCredentialExpiring, eval_time: 23h }
+      - alertname: SeedletCredentialExpiring
+        eval_time: 25h
+        exp_alerts:
+          - exp_labels: { severity: warning, seed: eu }
+            exp_annotations: { summary: "The credentials for eu have less than a week left." }
+
+  - name: errors go on, or stop
+    interval: 1m
+    input_series:
+      - { series: 'seedlet_worker_errors_total{seed="eu", worker="shoot_state"}', values: 0+1x40 }
+      - { series: 'seedlet_worker_errors_total{seed="us", worker="shoot_state"}', values: 0+1x5 5x35 }
+    alert_rule_test:
+      - { alertname: SeedletWorkerFailing, eval_time: 25m }
+      - alertname: SeedletWorkerFailing
+        eval_time: 35m
+        exp_alerts:
+          - exp_labels: { severity: warning, seed: eu, worker: shoot_state }
+            exp_annotations: { summary: "shoot_state keeps failing on eu." }
+
+  - name: a worker restarts each minute, or once
+    interval: 1m
+    input_series:
+      - { series: 'seedlet_worker_restarts_total{seed="eu", worker="shoot_state"}', values: 0+1x15 }
+      - { series: 'seedlet_worker_restarts_total{seed="us", worker="shoot_state"}', values: 0 1x14 }
+    alert_rule_test:
+      - { alertname: SeedletWorkerRestarting, eval_time: 2m }
+      - alertname: SeedletWorkerRestarting
+        eval_time: 10m
+        exp_alerts:
+          - exp_labels: { severity: warning, seed: eu, worker: shoot_state }
+            exp_annotations: { summary: "shoot_state keeps restarting on eu." }
