@@ -1,2 +1,52 @@
-//! x
-fn main() {}
+//! The project's own commands: `cargo xtask --help`.
+
+mod bench;
+mod cargo;
+mod demo;
+mod dist;
+mod soak;
+mod test;
+
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask")]
+enum Task {
+    /// Run seedlet against a local garden and three seeds
+    Demo {
+        /// Play a short story, check each step, and exit
+        #[arg(long)]
+        once: bool,
+    },
+    /// Run every test
+    Test {
+        /// Fail if helm, promtool, chromium or systemd-analyze is missing, instead of leaving their tests out
+        #[arg(long)]
+        require_tools: bool,
+        /// Run only the tests with this in their name
+        filter: Option<String>,
+    },
+    /// Break things at random, then compare every cluster with the wanted state
+    Soak {
+        /// Decides the sequence of faults
+        #[arg(long, default_value_t = 1)]
+        seed: u64,
+        #[arg(long, default_value_t = 10.0)]
+        minutes: f64,
+    },
+    /// Measure the release binary (Linux only)
+    Bench(bench::Options),
+    /// Build the release archive in target/dist
+    Dist,
+}
+
+#[tokio::main]
+async fn main() -> anyhow::Result<()> {
+    match Task::parse() {
+        Task::Demo { once } => Box::pin(demo::run(once)).await,
+        Task::Test { require_tools, filter } => test::run(require_tools, filter),
+        Task::Soak { seed, minutes } => Box::pin(soak::run(seed, minutes)).await,
+        Task::Bench(options) => Box::pin(bench::run(options)).await,
+        Task::Dist => dist::run(),
+    }
+}

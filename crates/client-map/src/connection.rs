@@ -228,7 +228,7 @@ async fn cluster_uid(client: &Client) -> kube::Result<Option<String>> {
     match namespaces.get("kube-system").await {
         Ok(namespace) => Ok(namespace.meta().uid.clone()),
         // Anyone may read the version, but only a user whom the server knows may read `/api`.
-        Err(error) if matches!(status_code(&error), Some(403 | 404)) => {
+        Err(error) if matches!(status_code(&error), Some(400 | 403 | 404 | 409)) => {
             client.list_core_api_versions().await.map(|_| None)
         }
         Err(error) => Err(error),

@@ -131,7 +131,7 @@ fn issue_certificate(folder: &Path, hosts: Vec<String>) -> anyhow::Result<Certif
     authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
     let path = keep(folder, "authority.pem", || {
-        let key = KeyPair::generate()?;
+        let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         Ok(key.serialize_pem() + &authority.self_signed(&key)?.pem())
     })?;
     let stored = read(&path)?;
@@ -139,7 +139,7 @@ fn issue_certificate(folder: &Path, hosts: Vec<String>) -> anyhow::Result<Certif
     let issuer = Issuer::new(authority, KeyPair::from_pem(&stored).ok().with_context(damaged)?);
     let authority_pem = Some(certificates_in(&stored)).filter(|pem| !pem.is_empty()).with_context(damaged)?;
 
-    let (mut leaf, key) = (CertificateParams::new(hosts)?, KeyPair::generate()?);
+    let (mut leaf, key) = (CertificateParams::new(hosts)?, KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?);
     leaf.distinguished_name.push(DnType::CommonName, "seedlet fleet");
     leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     leaf.use_authority_key_identifier_extension = true;

@@ -40,7 +40,8 @@ impl Worker for FanOut {
 }
 
 async fn copy(original: Arc<ConfigMap>, copies: Arc<Api<ConfigMap>>) -> kube::Result<Action> {
-    let copy = ConfigMap { data: original.data.clone(), ..ConfigMap::default() };
+    let mut copy = ConfigMap { data: original.data.clone(), ..ConfigMap::default() };
+    copy.metadata.name = Some(NAME.into());
     copies.patch(NAME, &PatchParams::apply("fan-out").force(), &Patch::Apply(copy)).await?;
     Ok(Action::await_change())
 }

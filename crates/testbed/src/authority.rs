@@ -1,5 +1,9 @@
 use std::time::Duration;
 
+use aws_lc_rs::{
+    encoding::{AsDer, EcPrivateKeyRfc5915Der},
+    signature::{ECDSA_P256_SHA256_ASN1_SIGNING, EcdsaKeyPair},
+};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair};
 use serde_json::{Value, json};
@@ -18,13 +22,22 @@ pub struct Identity {
     pub key: String,
 }
 
+/// The older ways to write a private key. All other keys here are PKCS#8.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum KeyFormat {
+    /// `RSA PRIVATE KEY`.
+    Pkcs1,
+    /// `EC PRIVATE KEY`.
+    Sec1,
+}
+
 impl Authority {
     /// Makes a new one.
     pub fn new() -> anyhow::Result<Self> {
         let mut params = CertificateParams::default();
         params.distinguished_name.push(DnType::CommonName, "test bed");
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        Ok(Self(CertifiedIssuer::self_signed(params, KeyPair::generate()?)?))
+        Ok(Self(CertifiedIssuer::self_signed(params, KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)?))
     }
 
     /// Its own certificate.
@@ -36,7 +49,7 @@ impl Authority {
     pub fn server(&self) -> anyhow::Result<Identity> {
         let mut params = CertificateParams::new(["localhost", "127.0.0.1", "::1", "api.test"].map(String::from))?;
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-        self.sign(params, &KeyPair::generate()?, MONTH)
+        self.sign(params, &KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?, MONTH)
     }
 
     /// A certificate for a user. One whose name starts with `limited` has only what RBAC grants; others may do all.
@@ -50,9 +63,29 @@ impl Authority {
         self.sign(params, key, lifetime)
     }
 
+    /// A certificate for [`user`](Self::user), with a key in an older format.
+    pub fn user_with(&self, name: &str, format: KeyFormat) -> anyhow::Result<Identity> {
+        let (key, label, der) = if format == KeyFormat::Pkcs1 {
+            let key = KeyPair::generate_for(&rcgen::PKCS_RSA_SHA256)?;
+            // PKCS#8 puts a header of this length before such a key.
+            let der = key.serialize_der().split_off(26);
+            (key, "RSA", der)
+        } else {
+            let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
+            let pair = EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_ASN1_SIGNING, key.serialized_der())?;
+            (key, "EC", AsDer::<EcPrivateKeyRfc5915Der>::as_der(&pair.private_key())?.as_ref().to_vec())
+        };
+        let pem = format!(
+            "-----BEGIN {label} PRIVATE KEY-----\n{}\n-----END {label} PRIVATE KEY-----\n",
+            BASE64_STANDARD.encode(der)
+        );
+        Ok(Identity { key: pem, ..self.user(name, &key, MONTH)? })
+    }
+
     /// A kubeconfig with a new certificate for [`user`](Self::user).
     pub fn kubeconfig(&self, server: &str, user: &str) -> anyhow::Result<Value> {
-        Ok(self.kubeconfig_with(server, &self.user(user, &KeyPair::generate()?, MONTH)?))
+        Ok(self
+            .kubeconfig_with(server, &self.user(user, &KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?, MONTH)?))
     }
 
     /// A kubeconfig with a given certificate.

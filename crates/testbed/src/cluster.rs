@@ -51,7 +51,7 @@ impl Cluster {
     /// Starts one, and waits until it is ready.
     pub async fn start() -> anyhow::Result<Self> {
         let (folder, authority) = (Scratch::new()?, Arc::new(Authority::new()?));
-        let (server, signer) = (authority.server()?, rcgen::KeyPair::generate()?);
+        let (server, signer) = (authority.server()?, rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?);
         let rules = json!([{"level": "None", "users": ["system:apiserver", "admin"]}, {"level": "Metadata"}]);
         let audit = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": rules});
         folder.write("ca.crt", authority.pem())?;

@@ -1,5 +1,6 @@
 use std::{net::SocketAddr, sync::Arc, time::Duration};
 
+use anyhow::Context;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use http::{Request, StatusCode, header, request::Parts};
 use http_body_util::BodyExt;
@@ -21,13 +22,19 @@ struct Shared {
     upstream: Api,
     interceptor: Mutex<Option<Interceptor>>,
     seen: Mutex<Vec<String>>,
+    prefix: Mutex<&'static str>,
 }
 
 impl Front {
     /// Starts one. Without `http2`, it speaks only HTTP/1.1.
     pub async fn start(cluster: &Cluster, http2: bool) -> anyhow::Result<Self> {
         let upstream = Api::connect(cluster.kubeconfig("front")?.to_string().as_bytes(), None).await?;
-        let shared = Arc::new(Shared { upstream, interceptor: Mutex::default(), seen: Mutex::default() });
+        let shared = Arc::new(Shared {
+            upstream,
+            interceptor: Mutex::default(),
+            seen: Mutex::default(),
+            prefix: Mutex::default(),
+        });
         let state = shared.clone();
         let handler = move |request| {
             let state = state.clone();
@@ -49,6 +56,11 @@ impl Front {
     /// From now on, it fails the requests whose `METHOD URI` contains all of `parts`.
     pub fn fail(&self, code: StatusCode, parts: &'static [&'static str]) {
         self.intercept(move |head, _| parts.iter().all(|part| line(head).contains(part)).then(|| failure(code)));
+    }
+
+    /// From now on, it serves only under a path prefix, as Rancher does.
+    pub fn serve_under(&self, prefix: &'static str) {
+        *self.shared.prefix.lock() = prefix;
     }
 
     /// From now on, it passes everything on.
@@ -99,8 +111,8 @@ impl Shared {
         if let Some(answer) = interceptor.and_then(|interceptor| interceptor(&head, &body)) {
             return Ok(answer);
         }
-        let mut onward =
-            Request::builder().method(&head.method).uri(head.uri.path_and_query().map_or("/", |path| path.as_str()));
+        let target = head.uri.path_and_query().and_then(|path| path.as_str().strip_prefix(*self.prefix.lock()));
+        let mut onward = Request::builder().method(&head.method).uri(target.context("outside the prefix")?);
         for name in [header::ACCEPT, header::CONTENT_TYPE] {
             onward = head.headers.get(&name).into_iter().fold(onward, |onward, value| onward.header(&name, value));
         }

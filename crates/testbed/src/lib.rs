@@ -22,7 +22,7 @@ mod server;
 mod wait;
 
 pub use api::{Api, Lines};
-pub use authority::{Authority, Identity};
+pub use authority::{Authority, Identity, KeyFormat};
 pub use binaries::Binaries;
 pub use cluster::{Cluster, Request};
 pub use daemon::Daemon;
@@ -32,7 +32,8 @@ pub use kubelet::Kubelet;
 pub use landscape::Landscape;
 pub use port::Port;
 pub use process::{Process, Scratch, Usage};
+pub use rcgen::KeyPair;
 pub use relay::{Fault, Relay};
 pub use rustix::process::Signal;
-pub use server::{Reply, Server, failure, reply};
+pub use server::{Reply, Server, failure, reply, streamed};
 pub use wait::{eventually, eventually_within};

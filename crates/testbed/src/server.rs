@@ -37,7 +37,8 @@ pub fn failure(code: StatusCode) -> Reply {
     response
 }
 
-pub(crate) fn streamed(chunks: impl Stream<Item = Bytes> + Send + 'static) -> Reply {
+/// An answer that goes on for as long as `chunks` does.
+pub fn streamed(chunks: impl Stream<Item = Bytes> + Send + 'static) -> Reply {
     reply("").map(|_| StreamBody::new(chunks.map(|chunk| Ok(Frame::data(chunk)))).boxed_unsync())
 }
 

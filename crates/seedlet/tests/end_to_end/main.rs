@@ -1,1 +1,19 @@
-//! x
+//! The real binary against real API servers. It is one test program, since each takes long to link.
+//!
+//! A test that expects nothing to happen first waits for something later to happen. `defect N` marks where one of the
+//! upstream defects in `docs/workers.md` is held off.
+
+mod cli;
+mod deploy;
+mod examples;
+mod fleet;
+mod kubeconfigs;
+mod lifecycle;
+mod operating;
+mod outages;
+mod policy;
+mod replicas;
+mod required;
+mod setup;
+mod shoot_state;
+mod sources;

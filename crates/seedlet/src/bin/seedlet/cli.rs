@@ -81,9 +81,9 @@ pub struct RbacArgs {
     /// The cluster to apply it to
     #[arg(long = "for", value_name = "CLUSTER")]
     pub cluster: Side,
-    /// The name of the roles and bindings
-    #[arg(long, default_value = "seedlet")]
-    pub name: String,
+    /// The name of the roles and bindings [default: seedlet-garden or seedlet-seed]
+    #[arg(long)]
+    pub name: Option<String>,
     /// The ServiceAccount to bind
     #[arg(long, value_name = "NAMESPACE/NAME", default_value = "garden/seedlet", value_parser = namespaced)]
     pub service_account: (String, String),

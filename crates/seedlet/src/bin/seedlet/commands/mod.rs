@@ -19,7 +19,7 @@ pub async fn dispatch(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Run(file) => run::run(&file).await,
         Command::Fleet(args) => fleet::run(args).await,
-        Command::Doctor(args) => doctor::run(&args).await,
+        Command::Doctor(args) => Box::pin(doctor::run(&args)).await,
         Command::Plan(args) => plan::run(&args).await,
         Command::Status(args) => status::run(&args).await,
         Command::Rbac(args) => rbac::run(&args),

@@ -80,7 +80,9 @@ pub fn run(args: &RbacArgs) -> anyhow::Result<()> {
         None => json!({"kind": "ServiceAccount", "namespace": namespace, "name": name}),
     };
     let mut out = std::io::stdout();
-    for document in documents(&needed, &args.name, &subject) {
+    // One cluster can be both.
+    let usual = if args.cluster == Side::Garden { "seedlet-garden" } else { "seedlet-seed" };
+    for document in documents(&needed, args.name.as_deref().unwrap_or(usual), &subject) {
         write!(out, "---\n{}", serde_saphyr::to_string(&document)?)?;
     }
     Ok(())
@@ -95,7 +97,9 @@ fn documents(needed: &[Permission], name: &str, subject: &Value) -> Vec<Value> {
     for (namespace, rules) in by_namespace {
         let rules = rules.into_iter().map(|((group, verbs, name), resources)| {
             let mut rule = json!({"apiGroups": [group], "resources": resources, "verbs": verbs});
-            name.iter().for_each(|name| rule["resourceNames"] = json!([name]));
+            if let Some(name) = name {
+                rule["resourceNames"] = json!([name]);
+            }
             rule
         });
         let (kind, metadata) = match namespace {

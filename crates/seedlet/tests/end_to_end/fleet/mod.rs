@@ -1,0 +1,148 @@
+//! The fleet API, with real clients on one side and real seeds on the other.
+//!
+//! These tests share two clusters. Each has a namespace of its own there, and its own relays to them.
+
+mod access;
+mod caching;
+mod clients;
+mod command;
+mod membership;
+mod protocol;
+
+use tokio::sync::OnceCell;
+
+use crate::setup::*;
+
+async fn clusters() -> Result<&'static [Cluster; 2]> {
+    static CLUSTERS: OnceCell<[Cluster; 2]> = OnceCell::const_new();
+    CLUSTERS.get_or_try_init(async || Ok(tokio::try_join!(Cluster::start(), Cluster::start())?.into())).await
+}
+
+/// The seeds `a` and `b`, and a daemon that serves them.
+struct Fleet {
+    seedlet: Seedlet,
+    namespace: &'static str,
+    a: Member,
+    b: Member,
+}
+
+struct Member {
+    cluster: &'static Cluster,
+    api: Api,
+    relay: Relay,
+    kubeconfig: Value,
+}
+
+impl Fleet {
+    /// `a` has the Pods `one` and `twin`, and `b` has `twin` and `two`. Nothing runs yet.
+    async fn prepare(namespace: &'static str, config: &str) -> Result<Self> {
+        let member = async |cluster: &'static Cluster, own: &str| {
+            let (api, (relay, kubeconfig)) = (cluster.api().await?, relayed(cluster).await?);
+            api.apply(crate::setup::namespace(namespace, "")).await?;
+            api.apply_all([
+                pod(&format!("{namespace}/{own}"), own, "nginx:1.27"),
+                pod(&format!("{namespace}/twin"), "twin", "redis:7"),
+            ])
+            .await?;
+            Result::<_>::Ok(Member { cluster, api, relay, kubeconfig })
+        };
+        let [a, b] = clusters().await?;
+        let seedlet = Seedlet::new("")?;
+        let fleet = Self { seedlet, namespace, a: member(a, "one").await?, b: member(b, "two").await? };
+        fleet.configure(config)?;
+        fleet.list_seeds(&[("a", &fleet.a.kubeconfig), ("b", &fleet.b.kubeconfig)])?;
+        Ok(fleet)
+    }
+
+    /// Starts with the namespace's Pods cached, and returns a client for the merged view too.
+    async fn start(namespace: &'static str, config: &str) -> Result<(Self, Api)> {
+        let mut fleet =
+            Self::prepare(namespace, &format!("resources = [{{ name = 'pods', namespaces = [NS] }}]\n{config}"))
+                .await?;
+        let api = fleet.serve().await?;
+        Ok((fleet, api))
+    }
+
+    /// `keys` are those of `[fleet]`, in which `NS` stands for the test's namespace.
+    fn configure(&self, keys: &str) -> Result<()> {
+        let keys = keys.replace("NS", &format!("'{}'", self.namespace));
+        let config = format!("sources = [{{ kind = 'kubeconfig', path = 'seeds.yaml' }}]\n[fleet]\n{keys}");
+        self.seedlet.folder.write("seedlet.toml", config).map(drop)
+    }
+
+    async fn serve(&mut self) -> Result<Api> {
+        self.seedlet.start().await?;
+        for seed in ["a", "b"] {
+            self.seedlet.await_worker(seed, "cache", |cache| cache["settled"] == true).await?;
+        }
+        self.seedlet.fleet_api("fleet").await
+    }
+
+    fn list_seeds(&self, seeds: &[(&str, &Value)]) -> Result<()> {
+        self.seedlet.folder.write("seeds.yaml", contexts(seeds)).map(drop)
+    }
+
+    fn path(&self, rest: &str) -> String {
+        format!("/api/v1/namespaces/{}/{rest}", self.namespace)
+    }
+
+    fn pod(&self, name: &str, app: &str) -> Value {
+        pod(&format!("{}/{name}", self.namespace), app, "nginx:1.27")
+    }
+
+    /// Waits until a list has exactly these objects.
+    #[track_caller]
+    fn await_list(&self, api: &Api, rest: &str, wanted: &[&str]) -> impl Future<Output = Result<Value>> {
+        eventually(async move || {
+            let list = api.get(&self.path(rest)).await?;
+            ensure!(names(&list) == wanted, "{:?}", names(&list));
+            Ok(list)
+        })
+    }
+
+    /// All that kubectl prints, with runs of spaces made one.
+    async fn kubectl(&self, line: &str) -> Result<String> {
+        let mut command = tokio::process::Command::from(self.seedlet.kubectl()?);
+        let output = command.args(["-n", self.namespace]).args(line.split(' ')).kill_on_drop(true).output().await?;
+        let printed = everything(&output);
+        Ok(String::from_iter(printed.lines().map(|line| Vec::from_iter(line.split_whitespace()).join(" ") + "\n")))
+    }
+
+    /// Leaves kubectl running.
+    fn spawn_kubectl(&self, log: &str, line: &str) -> Result<seedlet_testbed::Process> {
+        let mut command = self.seedlet.kubectl()?;
+        seedlet_testbed::Process::spawn(
+            command.args(["-n", self.namespace]).args(line.split(' ')),
+            self.seedlet.folder.join(log),
+        )
+    }
+}
+
+/// `NAME@SEED`.
+fn name(object: &Value) -> String {
+    format!("{}@{}", text(&object["metadata"]["name"]), text(&object["metadata"]["labels"]["seedlet.dev/seed"]))
+}
+
+fn names(list: &Value) -> Vec<String> {
+    items(&list["items"]).map(name).collect()
+}
+
+fn version(object: &Value) -> &str {
+    text(&object["metadata"]["resourceVersion"])
+}
+
+/// `TYPE NAME@SEED` for each of the next events.
+async fn events(watch: &mut seedlet_testbed::Lines, count: usize) -> Result<Vec<String>> {
+    let mut all = Vec::new();
+    while all.len() < count {
+        let event = watch.event().await?;
+        all.push(format!("{} {}", text(&event["type"]), name(&event["object"])));
+    }
+    Ok(all)
+}
+
+fn warnings(answer: &http::Response<Value>) -> String {
+    String::from_iter(answer.headers().get_all("warning").iter().filter_map(|value| value.to_str().ok()))
+}
+
+const ALL: &[&str] = &["one@a", "twin@a", "twin@b", "two@b"];

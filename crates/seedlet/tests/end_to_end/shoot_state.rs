@@ -1,0 +1,108 @@
+use crate::setup::*;
+
+const WORKER: &str = "/apis/extensions.gardener.cloud/v1alpha1/namespaces/shoot--dev--x/workers/w";
+
+fn worker(shoot: &str, state: &str) -> Value {
+    with(extension("Worker", &format!("shoot--dev--{shoot}/w"), "aws"), json!({"status": {"state": {"value": state}}}))
+}
+
+fn reference(secret: &str) -> Value {
+    json!({"status": {"resources": [{"name": "key", "resourceRef": {"apiVersion": "v1", "kind": "Secret", "name": secret}}]}})
+}
+
+#[track_caller]
+fn await_state(garden: &Landscape, path: &str, pointer: &str, wanted: Value) -> impl Future<Output = Result<Value>> {
+    eventually(async move || {
+        let state = garden.get(path).await?;
+        ensure!(state.pointer(pointer) == Some(&wanted), "{}", state["spec"]);
+        Ok(state["spec"].clone())
+    })
+}
+
+#[tokio::test]
+async fn an_old_garden_gets_state_and_what_it_refers_to() -> Result<()> {
+    let garden = garden_with_seed(&["Worker", "Cluster", "BackupEntry"]).await?;
+    let (path, status) = (shoot_state_path("x", Era::Old), format!("{WORKER}/status"));
+    garden.apply_all([shoot_in_garden("x", "a", Era::Old), shoot_in_seed("x")].concat()).await?;
+    garden.apply_all([shoot_in_garden("moved", "b", Era::Old), shoot_in_seed("moved")].concat()).await?;
+    garden.apply_all([secret("shoot--dev--x/one", "k", "hunter2"), secret("shoot--dev--x/two", "k", "2")]).await?;
+    garden.apply_all([with(worker("x", "private-state"), reference("one")), worker("moved", "1")]).await?;
+    let seedlet = Seedlet::on(&garden, "workers.shoot_state.resync_interval = '300ms'\nlog.level = 'debug'").await?;
+
+    let spec = await_state(&garden, &path, "/spec/extensions/0/state/value", json!("private-state")).await?;
+    assert_eq!(spec["gardener"], json!([{"name": "ca", "type": "secret"}]));
+    let stored = &spec["resources"][0]["data"];
+    assert_eq!(
+        (&stored["data"]["k"], &stored["metadata"]),
+        (&json!("aHVudGVyMg=="), &json!({"name": "one", "namespace": "shoot--dev--x"}))
+    );
+
+    // Defect 18.
+    garden.apply(secret("shoot--dev--x/one", "k", "1")).await?;
+    await_state(&garden, &path, "/spec/resources/0/data/data/k", json!("MQ==")).await?;
+    // Defect 19.
+    garden.patch(&status, reference("two")).await?;
+    let spec = await_state(&garden, &path, "/spec/resources/0/name", json!("two")).await?;
+    assert_eq!(items(&spec["resources"]).count(), 1);
+    // Defect 21.
+    garden.delete("/api/v1/namespaces/shoot--dev--x/secrets/two").await?;
+    seedlet.await_problem("a", "shoot_state", "its reference to Secret").await?;
+    assert_eq!(garden.get(&path).await?["spec"], spec);
+
+    // Defect 17. The BackupEntry shows that the Shoot has been looked at since.
+    garden.patch(WORKER, json!({"metadata": {"annotations": {"gardener.cloud/operation": "migrate"}}})).await?;
+    garden.patch(&status, json!({"status": {"state": {"value": "later"}, "resources": null}})).await?;
+    garden
+        .apply(with(extension("BackupEntry", "shoot--dev--x--uid", "aws"), json!({"status": {"state": {"b": 1}}})))
+        .await?;
+    let spec = await_state(&garden, &path, "/spec/extensions/1/kind", json!("BackupEntry")).await?;
+    assert_eq!(spec["extensions"][0]["state"]["value"], "private-state");
+    garden.patch(WORKER, json!({"metadata": {"annotations": null}})).await?;
+    await_state(&garden, &path, "/spec/extensions/0/state/value", json!("later")).await?;
+
+    garden.delete(WORKER).await?;
+    garden
+        .patch(
+            "/apis/extensions.gardener.cloud/v1alpha1/backupentries/shoot--dev--x--uid/status",
+            json!({"status": {"state": {"b": 2}}}),
+        )
+        .await?;
+    let spec = await_state(&garden, &path, "/spec/extensions/1/state/b", json!(2)).await?;
+    assert_eq!(spec["extensions"][0]["kind"], "Worker", "a restore needs the entries of deleted objects");
+
+    // Defect 20.
+    garden.delete(&path).await?;
+    seedlet.await_problem("a", "shoot_state", "does not exist").await?;
+    assert!(!garden.has(&path).await?);
+    assert!(garden.get(&shoot_state_path("moved", Era::Old)).await?["spec"]["extensions"].is_null());
+    let shown = seedlet.log() + &seedlet.status().await?.to_string();
+    assert!(["hunter2", "aHVudGVyMg", "private-state"].iter().all(|secret| !shown.contains(secret)));
+    Ok(())
+}
+
+#[tokio::test]
+async fn todays_backups_are_written_only_on_request() -> Result<()> {
+    let garden = Landscape::garden(Era::Now, &["Worker", "Cluster"]).await?;
+    garden.apply_all([seed_secret("a", &garden.cluster.kubeconfig("seedlet")?), seed("a", Era::Now)]).await?;
+    for shoot in ["x", "migrating", "without"] {
+        garden.apply_all([shoot_in_garden(shoot, "a", Era::Now), shoot_in_seed(shoot)].concat()).await?;
+        garden.apply(worker(shoot, "private-state")).await?;
+    }
+    garden.delete(&shoot_state_path("without", Era::Now)).await?;
+    let migrating = json!({"status": {"lastOperation": {"type": "Migrate", "state": "Processing"}}});
+    garden.patch(&format!("{CORE}/namespaces/{PROJECT}/shoots/migrating/status"), migrating).await?;
+
+    let secret = "seeds.secret = 'garden/seed-{name}'\n";
+    let seedlet = Seedlet::on(&garden, secret).await?;
+    let seen = seedlet.await_settled("a").await?["workers"][1].to_string();
+    assert!(seen.contains("extensions[Worker/w]") && !seen.contains("private-state"), "{seen}");
+    assert!(garden.cluster.writes("seedlet")?.is_empty());
+    drop(seedlet);
+
+    let seedlet = Seedlet::on(&garden, &format!("{secret}workers.shoot_state.mode = 'write'")).await?;
+    await_state(&garden, &shoot_state_path("x", Era::Now), "/spec/extensions/0/state/value", json!("private-state"))
+        .await?;
+    seedlet.await_settled("a").await?;
+    assert_eq!(garden.cluster.writes("seedlet")?.len(), 1);
+    Ok(())
+}

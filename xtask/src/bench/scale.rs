@@ -1,0 +1,42 @@
+use std::{path::Path, time::Duration};
+
+use seedlet_testbed::{Generator, pods::Mix};
+
+use super::{REST, await_pods, mib, reads, real, row, serve_pods};
+
+const PER_SEED: usize = 5000;
+/// The objects of a seed that left stay in the change log for up to 80 s.
+const LOG_AGE: Duration = Duration::from_secs(85);
+
+pub async fn run(binary: &Path, sizes: &[usize]) -> anyhow::Result<()> {
+    let generator = Generator::start(Mix::Varied, PER_SEED as u64).await?;
+    for seeds in sizes {
+        let (count, started) = (seeds * PER_SEED, std::time::Instant::now());
+        let kubeconfigs = (0..*seeds as u64).map(|seed| generator.kubeconfig(seed)).collect::<Result<_, _>>()?;
+        let mut daemon = serve_pods(binary, kubeconfigs, count).await?;
+        let who = format!("{count} Pods on {seeds} seeds");
+        row(
+            format!("{who}: start to synced"),
+            format!("{:.1?}, {:.1} CPU s", started.elapsed(), daemon.process()?.usage()?.cpu_seconds),
+        );
+        tokio::time::sleep(REST).await;
+        let usage = daemon.process()?.usage()?;
+        let each = usage.resident_mib * 1_048_576.0 / real(count);
+        row(
+            format!("{who}: RSS"),
+            format!("{}, {each:.0} bytes a Pod; peak {}", mib(usage.resident_mib), mib(usage.peak_mib)),
+        );
+        reads::measure(&who, &daemon.fleet_api("fleet").await?, daemon.process()?.id(), count <= 15_000).await?;
+        if *seeds == 30 {
+            (3..*seeds)
+                .try_for_each(|number| std::fs::remove_file(daemon.folder.join(format!("seeds/seed-{number}"))))?;
+            await_pods(&daemon, 3 * PER_SEED).await?;
+            tokio::time::sleep(LOG_AGE).await;
+            row(
+                format!("{who}: RSS {LOG_AGE:?} after all but 3 seeds left"),
+                mib(daemon.process()?.usage()?.resident_mib),
+            );
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,117 @@
+//! The Gardener workers.
+
+use std::{
+    collections::HashSet,
+    path::Path,
+    time::{Duration, Instant},
+};
+
+use anyhow::Context;
+use seedlet_testbed::{
+    Api, Daemon, Landscape,
+    crds::{self, Era},
+    fixtures::{CORE, cidrs, endpoints, installation, namespace, registration, required, seed, seed_secret},
+};
+use serde_json::Value;
+
+use super::{REST, load, mib, row};
+
+const IDLE: Duration = Duration::from_secs(60);
+
+/// Opens a watch, so that waiting costs the API server no lists. The result resolves once `count` objects pass.
+async fn awaiting(
+    api: &Api,
+    path: &str,
+    count: usize,
+    passes: impl Fn(&Value) -> bool,
+) -> anyhow::Result<impl Future<Output = anyhow::Result<()>>> {
+    let list = api.get(&format!("{path}?limit=1")).await?;
+    let version = list["metadata"]["resourceVersion"].as_str().context("no version")?;
+    let (mut watch, mut passed) = (api.watch(&format!("{path}?resourceVersion={version}")).await?, HashSet::new());
+    Ok(async move {
+        while passed.len() < count {
+            let object = watch.event().await?["object"].take();
+            anyhow::ensure!(object["kind"] != "Status", "{object}");
+            passed.extend(passes(&object).then(|| object["metadata"]["uid"].to_string()));
+        }
+        Ok(())
+    })
+}
+
+fn daemon(binary: &Path, garden: &Landscape) -> anyhow::Result<Daemon> {
+    let daemon = Daemon::new(binary, "")?;
+    daemon.folder.write("garden.yaml", garden.cluster.kubeconfig("seedlet")?.to_string())?;
+    Ok(daemon)
+}
+
+/// All Seeds name one API server, which has the extension CRDs and no Shoot.
+pub async fn many_seeds(binary: &Path) -> anyhow::Result<()> {
+    let shared = Landscape::start(crds::seed(Era::Old)).await?;
+    for count in [3, 100, 1000] {
+        let (garden, kubeconfig) = (Landscape::garden(Era::Old, &[]).await?, shared.cluster.kubeconfig("admin")?);
+        garden
+            .apply(registration("aws", &["ControlPlane", "Infrastructure", "Worker"].map(|kind| (kind, "aws"))))
+            .await?;
+        let names = (0..count).map(|number| format!("seed-{number}"));
+        load(
+            &garden,
+            names.flat_map(|name| [seed_secret(&name, &kubeconfig), seed(&name, Era::Old), installation("aws", &name)]),
+        )
+        .await?;
+        let path = format!("{CORE}/controllerinstallations");
+        let converged = awaiting(&garden, &path, count, |installation| !required(installation).is_null()).await?;
+        let (mut daemon, started) = (daemon(binary, &garden)?, Instant::now());
+        daemon.spawn(&["run"])?;
+        converged.await?;
+        row(
+            format!("{count} seeds: start to converged"),
+            format!("{:.1?}, {:.2} CPU s", started.elapsed(), daemon.process()?.usage()?.cpu_seconds),
+        );
+        tokio::time::sleep(REST).await;
+        let usage = daemon.process()?.usage()?;
+        row(
+            format!("{count} seeds: RSS"),
+            format!("{}; peak {}; {} descriptors", mib(usage.resident_mib), mib(usage.peak_mib), usage.files),
+        );
+        if count == 3 {
+            continue;
+        }
+        let before = garden.cluster.requests("seedlet")?;
+        tokio::time::sleep(IDLE).await;
+        let share = (daemon.process()?.usage()?.cpu_seconds - usage.cpu_seconds) / IDLE.as_secs_f64();
+        let (watches, requests) = (
+            before.iter().filter(|r| r.verb == "watch").count(),
+            garden.cluster.requests("seedlet")?.len() - before.len(),
+        );
+        row(
+            format!("{count} seeds: the next {IDLE:?}"),
+            format!("{:.1}% of a core; {watches} garden watches, {requests} garden requests", share * 100.0),
+        );
+    }
+    Ok(())
+}
+
+pub async fn many_namespaces(binary: &Path) -> anyhow::Result<()> {
+    let (garden, path) = (Landscape::garden(Era::Old, &[]).await?, "/apis/networking.k8s.io/v1/networkpolicies");
+    garden.add_seed("a", &garden.cluster.kubeconfig("admin")?).await?;
+    let mut daemon = daemon(binary, &garden)?;
+    daemon.start().await?;
+    for (round, count) in [3, 100, 1000].into_iter().enumerate() {
+        load(&garden, (1..count).map(|number| namespace(&format!("shoot-{number}"), "shoot"))).await?;
+        // This also refills the client's burst.
+        tokio::time::sleep(REST).await;
+        daemon.await_settled("a").await?;
+        tokio::time::sleep(REST).await;
+        let (address, before) = (format!("10.0.1.{round}"), daemon.process()?.usage()?.cpu_seconds);
+        let (followed, started) =
+            (awaiting(&garden, path, count, |policy| cidrs(policy).starts_with(&address)).await?, Instant::now());
+        garden.apply(endpoints(&[&address])).await?;
+        followed.await?;
+        let cpu = daemon.process()?.usage()?.cpu_seconds - before;
+        row(
+            format!("{count} namespaces: address change to last policy"),
+            format!("{:.2?}, {cpu:.2} CPU s", started.elapsed()),
+        );
+    }
+    Ok(())
+}

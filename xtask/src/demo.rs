@@ -1,0 +1,179 @@
+//! A garden, three seeds and the real binary, all on loopback.
+
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use seedlet_testbed::{
+    Binaries, Daemon, Landscape,
+    crds::{self, Era},
+    eventually,
+    fixtures::{
+        crashing, endpoints, extension, installation, pod, registration, seed_secret, shoot_in_garden, shoot_in_seed,
+        shoot_state_path, with,
+    },
+};
+use serde_json::json;
+use tokio::time::Instant;
+
+const CONFIG: &str = "[fleet]\nresources = [\"pods\", \"namespaces\", \"networkpolicies\"]\n";
+/// Each seed's name, provider and Shoots.
+const SEEDS: [(&str, &str, &[&str]); 3] =
+    [("eu-1", "aws", &["shop", "blog"]), ("us-1", "gcp", &["api"]), ("ap-1", "aws", &["games"])];
+
+struct Demo {
+    daemon: Daemon,
+    garden: Landscape,
+    seeds: Vec<Landscape>,
+    /// How much of the daemon's log has been shown.
+    shown: usize,
+}
+
+pub async fn run(once: bool) -> anyhow::Result<()> {
+    let daemon = Daemon::new(crate::cargo::build("seedlet", false)?, CONFIG)?;
+    Binaries::find()?;
+    println!("Starting a garden and three seeds, each a kube-apiserver with its etcd.");
+    let seeds = futures::future::try_join_all((0..SEEDS.len()).map(start_seed));
+    let (garden, seeds) = tokio::try_join!(Landscape::garden(Era::Old, &[]), seeds)?;
+    let mut demo = Demo { daemon, garden, seeds, shown: 0 };
+    demo.begin().await?;
+    if once {
+        demo.story().await?;
+    } else {
+        demo.join(2).await?;
+        demo.stay().await?;
+    }
+    demo.daemon.stop().await?;
+    println!("\nseedlet exited with 0, and the clusters are gone.");
+    Ok(())
+}
+
+async fn start_seed(index: usize) -> anyhow::Result<Landscape> {
+    let ((name, provider, shoots), seed) = (SEEDS[index], Landscape::start(crds::seed(Era::Old)).await?);
+    for shoot in shoots {
+        let state = json!({"status": {"state": {"machines": 3}}});
+        let server = pod(&format!("shoot--dev--{shoot}/kube-apiserver-0"), "kube-apiserver", "kube-apiserver:v1.34.3");
+        seed.apply_all(shoot_in_seed(shoot)).await?;
+        seed.apply(with(extension("Worker", &format!("shoot--dev--{shoot}/pool"), provider), state)).await?;
+        seed.apply(if *shoot == "blog" { crashing(server) } else { server }).await?;
+    }
+    println!("  {name} is up");
+    Ok(seed)
+}
+
+impl Demo {
+    async fn begin(&mut self) -> anyhow::Result<()> {
+        self.garden.apply_all(["aws", "gcp"].map(|provider| registration(provider, &[("Worker", provider)]))).await?;
+        self.daemon.folder.write("garden.yaml", self.garden.cluster.kubeconfig("seedlet")?.to_string())?;
+        println!("\nStarting seedlet.");
+        self.daemon.start().await?;
+        self.join(0).await?;
+        self.join(1).await
+    }
+
+    async fn join(&mut self, index: usize) -> anyhow::Result<()> {
+        let ((name, provider, shoots), seed) = (SEEDS[index], &self.seeds[index]);
+        println!("\nThe Seed {name} joins.");
+        self.garden.apply_all(shoots.iter().flat_map(|shoot| shoot_in_garden(shoot, name, Era::Old))).await?;
+        self.garden.apply_all(["aws", "gcp"].map(|registration| installation(registration, name))).await?;
+        self.garden.add_seed(name, &seed.cluster.kubeconfig("seedlet")?).await?;
+        for registration in ["aws", "gcp"] {
+            self.garden
+                .await_required(
+                    &format!("{registration}-{name}"),
+                    if registration == provider { "True" } else { "False" },
+                )
+                .await?;
+        }
+        for shoot in shoots {
+            seed.await_policy(&format!("shoot--dev--{shoot}"), Landscape::FIRST_CIDR).await?;
+            let state = async || {
+                Ok(self.garden.get(&shoot_state_path(shoot, Era::Old)).await?["spec"]["extensions"][0]["state"].take())
+            };
+            eventually(async || {
+                state().await.and_then(|state| (state["machines"] == 3).then_some(()).context("no state yet"))
+            })
+            .await?;
+        }
+        self.daemon.await_settled(name).await?;
+        self.conclude("its policies, Required conditions and ShootStates are right");
+        Ok(())
+    }
+
+    async fn story(&mut self) -> anyhow::Result<()> {
+        self.join(2).await?;
+        println!("\nIts API server's addresses change.");
+        self.seeds[2].apply(endpoints(&["10.0.0.2", "fd00::2"])).await?;
+        let started = Instant::now();
+        self.seeds[2].await_policy("shoot--dev--games", "10.0.0.2/32 fd00::2/128").await?;
+        let took = started.elapsed().as_millis();
+        self.daemon.await_settled("ap-1").await?;
+        self.conclude(&format!("the policy followed within {took} ms"));
+
+        println!("\nIts kubeconfig rotates.");
+        self.garden.apply(seed_secret("ap-1", &self.seeds[2].cluster.kubeconfig("rotated")?)).await?;
+        eventually(async || (self.daemon.seed("ap-1").await?["connections"] == 2).then_some(()).context("not rotated"))
+            .await?;
+        self.seeds[2].apply(endpoints(&["10.0.0.3"])).await?;
+        self.seeds[2].await_policy("shoot--dev--games", "10.0.0.3/32").await?;
+        self.daemon.await_settled("ap-1").await?;
+        eventually(async || self.seeds[2].cluster.writes("rotated")?.pop().context("no write by the new user")).await?;
+        self.conclude("the next write came from the new user");
+        ensure!(self.show_pods()?.contains("ap-1"), "the fleet API lacks the seed");
+
+        println!("\nThe Seed ap-1 is deleted.");
+        self.garden.remove_seed("ap-1").await?;
+        self.daemon.await_seeds(&["eu-1", "us-1"]).await?;
+        self.conclude("its workers are gone");
+        ensure!(!self.show_pods()?.contains("ap-1"), "the fleet API still has the seed");
+        Ok(())
+    }
+
+    async fn stay(&mut self) -> anyhow::Result<()> {
+        let (kubectl, folder) = (Binaries::find()?.path("kubectl"), &self.daemon.folder);
+        folder.write("garden-admin.yaml", self.garden.cluster.kubeconfig("admin")?.to_string())?;
+        folder.write("eu-1.yaml", self.seeds[0].cluster.kubeconfig("admin")?.to_string())?;
+        let (admin, seedlet) = (self.daemon.admin.address, self.daemon.command(&[]).get_program().to_owned());
+        println!("\nThe status page is at http://{admin}/. In another terminal, try:\n");
+        println!(
+            "  cd {}; alias kubectl={} seedlet={}",
+            folder.join("").display(),
+            kubectl.display(),
+            seedlet.display()
+        );
+        println!("  seedlet status --admin {admin}");
+        println!("  kubectl --kubeconfig fleet.yaml get pods -A -o wide");
+        println!("  kubectl --kubeconfig fleet.yaml get pods -A --field-selector seedlet.dev/status=CrashLoopBackOff");
+        println!("  kubectl --kubeconfig fleet.yaml get networkpolicies -A -w");
+        println!("  kubectl --kubeconfig eu-1.yaml delete networkpolicies -A --all     # they come back");
+        println!("  kubectl --kubeconfig garden-admin.yaml delete seed us-1            # it is let go");
+        println!("\nCtrl-C stops everything.");
+        let mut interrupted = std::pin::pin!(tokio::signal::ctrl_c());
+        while tokio::time::timeout(Duration::from_millis(200), &mut interrupted).await.is_err() {
+            self.show_log();
+            ensure!(self.daemon.process()?.exit_status().is_none(), "seedlet has ended");
+        }
+        Ok(())
+    }
+
+    fn show_pods(&self) -> anyhow::Result<String> {
+        let output = self.daemon.kubectl()?.args(["get", "pods", "-A"]).output()?;
+        ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let table = String::from_utf8(output.stdout)?;
+        print!("\n$ kubectl --kubeconfig fleet.yaml get pods -A\n{table}");
+        Ok(table)
+    }
+
+    fn conclude(&mut self, checked: &str) {
+        self.show_log();
+        println!("  checked: {checked}");
+    }
+
+    fn show_log(&mut self) {
+        let log = self.daemon.log();
+        let end = log.rfind('\n').map_or(0, |at| at + 1);
+        for line in log[self.shown..end].lines().filter(|line| !line.contains(" request ")) {
+            println!("  | {}", line.split_once(' ').map_or(line, |(_time, rest)| rest.trim_start()));
+        }
+        self.shown = end;
+    }
+}

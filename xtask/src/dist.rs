@@ -1,0 +1,37 @@
+use std::{env::consts, fs::File, process::Command};
+
+use anyhow::{Context, ensure};
+
+const FILES: [(&str, &str); 4] = [
+    ("LICENSE", "LICENSE"),
+    ("README.md", "README.md"),
+    ("config.example.toml", "config.example.toml"),
+    ("deploy/systemd/seedlet.service", "seedlet.service"),
+];
+
+pub fn run() -> anyhow::Result<()> {
+    let binary = crate::cargo::build("seedlet", true)?;
+    let folder = binary.ancestors().nth(2).context("no target folder")?.join("dist");
+    let name = format!("seedlet-{}-{}-{}", env!("CARGO_PKG_VERSION"), consts::ARCH, consts::OS);
+    let path = folder.join(format!("{name}.tar.gz"));
+    std::fs::create_dir_all(folder)?;
+
+    let mut archive =
+        tar::Builder::new(flate2::write::GzEncoder::new(File::create(&path)?, flate2::Compression::best()));
+    archive.mode(tar::HeaderMode::Deterministic);
+    archive.append_path_with_name(&binary, format!("{name}/seedlet"))?;
+    for (source, target) in FILES {
+        archive.append_path_with_name(crate::cargo::root().join(source), format!("{name}/{target}"))?;
+    }
+    for (shell, file) in [("bash", "seedlet.bash"), ("zsh", "_seedlet"), ("fish", "seedlet.fish")] {
+        let (script, mut header) =
+            (Command::new(&binary).args(["completions", shell]).output()?, tar::Header::new_gnu());
+        ensure!(script.status.success(), "no completions for {shell}");
+        header.set_size(script.stdout.len() as u64);
+        header.set_mode(0o644);
+        archive.append_data(&mut header, format!("{name}/completions/{file}"), &script.stdout[..])?;
+    }
+    archive.into_inner()?.finish()?;
+    println!("{}", path.display());
+    Ok(())
+}
