@@ -87,7 +87,7 @@ impl Demo {
         for shoot in shoots {
             seed.await_policy(&format!("shoot--dev--{shoot}"), Landscape::FIRST_CIDR).await?;
             let state = async || {
-                Ok(self.garden.get(&shoot_state_path(shoot, Era::Old)).await?["spec"]["extensions"][0]["state"].take())
+                Ok(self.garden.get(&shoot_state_path(shoot, Era::Old)).await?["spec"]["extensions"][0]["state"].clone())
             };
             eventually(async || {
                 state().await.and_then(|state| (state["machines"] == 3).then_some(()).context("no state yet"))

@@ -1,6 +1,9 @@
 //! One client for one set of credentials, known to have worked.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{
+    Arc, OnceLock,
+    atomic::{AtomicBool, Ordering::Relaxed},
+};
 
 use http::Uri;
 use jiff::Timestamp;
@@ -30,6 +33,8 @@ struct Shared {
     caches_synced: OnceLock<watch::Receiver<bool>>,
     retired: CancellationToken,
     closed: CancellationToken,
+    /// Set whenever the transport opens a socket.
+    has_dialed: Arc<AtomicBool>,
 }
 
 struct Seen {
@@ -90,11 +95,14 @@ impl Connection {
     ) -> Result<Self, ConnectError> {
         let closed = parent.child_token();
         let unless_opened = closed.clone().drop_guard();
+        let has_dialed = Arc::<AtomicBool>::default();
         let client = match credentials.route.clone() {
             Route::Given(client) => client,
             Route::Network(access) => {
-                let closed = closed.clone();
-                let built = tokio::task::spawn_blocking(move || transport::client(&access, &settings, &closed)).await;
+                let (closed, has_dialed) = (closed.clone(), has_dialed.clone());
+                let built =
+                    tokio::task::spawn_blocking(move || transport::client(&access, &settings, &closed, has_dialed))
+                        .await;
                 let built = built.unwrap_or_else(|panic| Err(panic.into()));
                 built.map_err(|error| ConnectError::Credentials(describe(error.as_ref())))?
             }
@@ -102,6 +110,7 @@ impl Connection {
         let probe = async { Ok((version(&client).await?, cluster_uid(&client).await?)) };
         let (version, cluster_uid) = probe.await.map_err(|error| ConnectError::from_probe(&error, &credentials))?;
         unless_opened.disarm();
+        has_dialed.store(false, Relaxed);
         Ok(Self(Arc::new(Shared {
             discovery: Discovery::new(client.clone()),
             seen: Mutex::new(Seen { version, last_contact: Timestamp::now(), trouble: Trouble::default() }),
@@ -111,6 +120,7 @@ impl Connection {
             credentials,
             cluster_uid,
             closed,
+            has_dialed,
         })))
     }
 
@@ -167,6 +177,11 @@ impl Connection {
         self.0.retired.cancelled().await;
     }
 
+    /// Closes its sockets now, for all clones. Call it on a retired connection once you are done with it.
+    pub fn close(&self) {
+        self.0.closed.cancel();
+    }
+
     pub(crate) fn retire(&self) {
         self.0.retired.cancel();
     }
@@ -190,8 +205,9 @@ impl Connection {
     pub(crate) async fn probe(&self) -> Result<bool, ConnectError> {
         let probe = async {
             let version = version(self.client()).await?;
-            // A cluster cannot be swapped without an outage, so the uid is compared only after one.
-            let uid = if self.trouble().server.is_some() { cluster_uid(self.client()).await? } else { None };
+            // Another cluster can answer only on another socket.
+            let may_be_another = self.0.has_dialed.swap(false, Relaxed) || self.trouble().server.is_some();
+            let uid = if may_be_another { cluster_uid(self.client()).await? } else { None };
             Ok((version, uid.zip(self.0.cluster_uid.as_ref()).is_none_or(|(now, before)| now == *before)))
         };
         let outcome = probe.await.map_err(|error| ConnectError::from_probe(&error, self.credentials()));
@@ -232,5 +248,11 @@ async fn cluster_uid(client: &Client) -> kube::Result<Option<String>> {
             client.list_core_api_versions().await.map(|_| None)
         }
         Err(error) => Err(error),
+    }
+}
+
+impl std::fmt::Debug for Connection {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Connection").field("server", &self.server()).finish_non_exhaustive()
     }
 }

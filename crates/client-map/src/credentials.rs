@@ -11,8 +11,8 @@ use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use http::{HeaderName, HeaderValue, Uri};
 use jiff::Timestamp;
 
-/// A server's address and a way to authenticate to it, vetted and ready to use. Equal credentials have an equal
-/// [`hash`](Self::fingerprint), whatever else their kubeconfig held.
+/// A server's address and a way to authenticate to it, vetted and ready to use. Two are equal if all that
+/// matters for connecting is, whatever else their kubeconfigs held.
 #[derive(Clone)]
 pub struct Credentials {
     pub(crate) route: Route,
@@ -88,11 +88,6 @@ impl Credentials {
     /// over, and never polled.
     pub fn minted_until(self, expiry: Timestamp) -> Self {
         Self { expiry: Some(expiry), minted: true, ..self }
-    }
-
-    /// A hash of everything that matters for connecting. It is not stable between processes.
-    pub fn fingerprint(&self) -> u64 {
-        self.fingerprint
     }
 
     /// When the client certificate or token stops working, if it says so.

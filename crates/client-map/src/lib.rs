@@ -32,6 +32,8 @@ pub use map::{ClientMap, Factory};
 pub use mirror::{Freshness, Mirror, MirrorState, Signal};
 pub use object::{DecodeError, ObjectKey, RawObject};
 pub use selector::{Selector, SelectorError};
-pub use text::{describe, printable, stable_hash, status_code};
+#[doc(hidden)]
+pub use text::stable_hash;
+pub use text::{describe, printable, status_code};
 pub use transport::{ClientSettings, WriteGate};
 pub use watch::{Change, Query, WatchFailure, watch};

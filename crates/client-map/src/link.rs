@@ -90,3 +90,9 @@ async fn maintain(map: ClientMap<(), Only>, interval: Duration, state: watch::Se
         state.send_replace(Some(outcome));
     }
 }
+
+impl std::fmt::Debug for Link {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Link").field("problem", &self.problem()).finish_non_exhaustive()
+    }
+}

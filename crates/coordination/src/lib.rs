@@ -182,7 +182,12 @@ impl Elector {
 
     async fn observe(&self, observed: &mut Observed) -> kube::Result<()> {
         let ours = ListParams::default().labels(&format!("{}={}", leases::GROUP_LABEL, self.settings.name));
-        observed.update(self.api.list(&ours).await?.items);
+        let (mut leases, name) = (self.api.list(&ours).await?.items, self.settings.lease_name());
+        // It may have been created for us, or have lost its label.
+        if !leases.iter().any(|lease| lease.metadata.name.as_ref() == Some(&name)) {
+            leases.extend(self.api.get_opt(&name).await?);
+        }
+        observed.update(leases);
         Ok(())
     }
 

@@ -10,6 +10,7 @@ use seedlet_client_map::{discovery::Served, printable};
 use seedlet_fleet_store::{Collection, Gap, Selection, Store};
 use serde_json::json;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     ApiSettings, Statistics,
@@ -27,6 +28,7 @@ use crate::{
     watch,
 };
 
+const UNCACHED: &str = "this resource is not cached for this namespace or seed; see fleet.resources";
 const MOST_WARNINGS: usize = 8;
 const LARGEST_REVIEW: usize = 64 << 10;
 
@@ -45,12 +47,21 @@ struct Record {
     user: Option<User>,
     verb: Option<&'static str>,
     gaps: Vec<Gap>,
+    is_uncached: bool,
 }
 
 impl Handler {
-    pub async fn handle(&self, request: Request<Incoming>) -> Response {
+    /// `admitted` is cancelled once the request is authenticated.
+    pub async fn handle(&self, request: Request<Incoming>, admitted: &CancellationToken) -> Response {
         let ((head, body), mut record) = (request.into_parts(), Record::default());
-        let answer = self.answer(&head, body, &mut record).await;
+        let answer = match self.access.authenticate(&head.headers).await {
+            Ok(user) => {
+                admitted.cancel();
+                record.user = Some(user.clone());
+                self.answer(&head, body, user, &mut record).await
+            }
+            Err(failure) => Err(failure),
+        };
         let mut response = answer.unwrap_or_else(|failure| response::json(failure.code, &failure.status()));
         let (told, rest) = record.gaps.split_at(record.gaps.len().min(MOST_WARNINGS));
         for gap in told {
@@ -65,6 +76,9 @@ impl Handler {
         {
             response::warn(&mut response, &gap);
         }
+        if record.is_uncached {
+            response::warn(&mut response, UNCACHED);
+        }
         let (verb, code) = (record.verb.unwrap_or("other"), response.status().as_u16());
         self.statistics.count(verb, code);
         let user = record.user.map_or("anonymous".into(), |user| user.name());
@@ -72,8 +86,7 @@ impl Handler {
         response
     }
 
-    async fn answer(&self, head: &Parts, body: Incoming, record: &mut Record) -> Result<Response, Failure> {
-        let user = record.user.insert(self.access.authenticate(&head.headers).await?).clone();
+    async fn answer(&self, head: &Parts, body: Incoming, user: User, record: &mut Record) -> Result<Response, Failure> {
         if head.headers.keys().any(|name| name.as_str().starts_with("impersonate-")) {
             return Err(Failure::new(StatusCode::FORBIDDEN, "the fleet API does not impersonate"));
         }
@@ -141,6 +154,10 @@ impl Handler {
         record.gaps = self.store.gaps(&collection, &selection);
         let strict = self.settings.strict;
         complete(&record.gaps, strict)?;
+        record.is_uncached = !self.store.cache().covers(collection.resource(), &selection);
+        if record.is_uncached && strict {
+            return Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, UNCACHED));
+        }
 
         let accept = if target.subresource.is_some() { &http::HeaderMap::new() } else { &head.headers };
         let encoder = Encoder::negotiate(accept, &options, view, &collection)?;

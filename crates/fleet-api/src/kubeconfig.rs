@@ -1,8 +1,8 @@
 //! The kubeconfig that leads to the fleet API, with a context for each view.
 
-use std::path::Path;
+use std::{collections::BTreeSet, io::ErrorKind, path::Path};
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
 use serde_json::{Value, json};
 
@@ -17,19 +17,31 @@ pub struct Kubeconfig {
     pub authority_pem: String,
     pub token: String,
     pub seeds: Vec<String>,
+    /// At the start, the seeds that the file has are kept too.
+    pub may_lack_seeds: bool,
 }
 
 impl Kubeconfig {
     /// Keeps the context and the namespaces that were chosen in the file, and refuses to replace another kubeconfig.
     pub fn write(&self, path: &Path) -> anyhow::Result<()> {
-        let text = std::fs::read_to_string(path).unwrap_or_default();
+        let text = match std::fs::read_to_string(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
+            read => read.with_context(|| format!("cannot read {}", path.display()))?,
+        };
         let before: Value = serde_saphyr::from_str(&text).unwrap_or_default();
-        let is_foreign = before["users"].as_array().is_some_and(|users| users.iter().any(|user| user["name"] != USER));
-        ensure!(!is_foreign, "{} holds other credentials and is not overwritten; choose another path", path.display());
+        let is_ours = before["users"][0]["name"] == USER && before["users"][1].is_null();
+        ensure!(
+            is_ours || text.trim().is_empty(),
+            "{} is not a fleet's kubeconfig and is not overwritten; choose another path",
+            path.display()
+        );
+        let earlier = before["contexts"].as_array().into_iter().flatten().filter(|_| self.may_lack_seeds);
+        let earlier = earlier.filter_map(|context| context["name"].as_str()?.strip_prefix("seeds/"));
+        let seeds = BTreeSet::from_iter(self.seeds.iter().map(String::as_str).chain(earlier));
 
         let fixed = [("fleet".to_owned(), String::new()), ("qualified".to_owned(), "/qualified".to_owned())];
         let views = Vec::from_iter(
-            fixed.into_iter().chain(self.seeds.iter().map(|s| (format!("seeds/{s}"), format!("/seeds/{s}")))),
+            fixed.into_iter().chain(seeds.iter().map(|s| (format!("seeds/{s}"), format!("/seeds/{s}")))),
         );
         let authority = BASE64_STANDARD.encode(&self.authority_pem);
         let cluster = |(name, path): &(String, String)| {

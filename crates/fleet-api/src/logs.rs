@@ -11,7 +11,7 @@ use tokio::sync::OwnedSemaphorePermit;
 
 use crate::{
     failure::Failure,
-    response::{self, Response},
+    response::{self, Gone, Response},
 };
 
 /// `insecureSkipTLSVerifyBackend` is left out: that is not the reader's to choose.
@@ -57,15 +57,10 @@ pub async fn forward(
         let code = if head.status == StatusCode::UNAUTHORIZED { StatusCode::SERVICE_UNAVAILABLE } else { head.status };
         return Err(Failure::new(code, format!("seed {}: {message}", pod.seed())));
     }
-    let seed = pod.seed().to_owned();
     Ok(response::streamed("text/plain", false, stall, async move |mut sink| {
         let _permit = permit;
         while let Some(frame) = body.frame().await {
-            let Ok(frame) = frame else {
-                let notice = format!("\nseedlet: the log ends here because the connection to seed {seed} was lost\n");
-                return sink.send(notice.into()).await;
-            };
-            sink.send(frame.into_data().unwrap_or_default().into()).await?;
+            sink.send(frame.map_err(|_| Gone)?.into_data().unwrap_or_default().into()).await?;
         }
         Ok(())
     }))

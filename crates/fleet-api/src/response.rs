@@ -1,6 +1,11 @@
 //! Building answers: whole, or streamed to a reader that may stall.
 
-use std::{convert::Infallible, io::Write, time::Duration};
+use std::{
+    io::Write,
+    pin::Pin,
+    task::{Poll, ready},
+    time::Duration,
+};
 
 use bytes::Bytes;
 use flate2::{Compression, write::GzEncoder};
@@ -14,10 +19,10 @@ use tokio::sync::mpsc;
 pub const CHUNK: usize = 128 << 10;
 pub const JSON: &str = "application/json";
 
-pub type Response = http::Response<UnsyncBoxBody<Bytes, Infallible>>;
+pub type Response = http::Response<UnsyncBoxBody<Bytes, Gone>>;
 
 pub fn whole(code: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
-    let mut response = Response::new(Full::new(body.into()).boxed_unsync());
+    let mut response = Response::new(Full::new(body.into()).map_err(|never| match never {}).boxed_unsync());
     *response.status_mut() = code;
     let headers = response.headers_mut();
     headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(content_type));
@@ -29,7 +34,9 @@ pub fn json(code: StatusCode, body: &Value) -> Response {
     whole(code, JSON, format!("{body}\n"))
 }
 
-/// The reader has gone, or has accepted nothing for too long.
+/// The reader or the source has gone, or the reader has accepted nothing for too long.
+#[derive(Debug, thiserror::Error)]
+#[error("the answer was cut short")]
 pub struct Gone;
 
 pub struct Sink {
@@ -67,13 +74,17 @@ where
 {
     let (sender, mut receiver) = mpsc::channel(1);
     let encoder = gzip.then(|| GzEncoder::new(Vec::new(), Compression::fast()));
-    let task =
+    let mut task =
         tokio_util::task::AbortOnDropHandle::new(tokio::spawn(write(Sink { sender, stall_timeout, gzip: encoder })));
     let chunks = futures::stream::poll_fn(move |cx| {
-        let _ends_with_the_body = &task;
-        receiver.poll_recv(cx).map(|chunk| chunk.map(|chunk| Ok(Frame::data(chunk))))
+        Poll::Ready(match ready!(receiver.poll_recv(cx)) {
+            Some(chunk) => Some(Ok(Frame::data(chunk))),
+            // An answer that is cut short must not end like a whole one.
+            None => ready!(Pin::new(&mut task).poll(cx)).unwrap_or(Err(Gone)).err().map(Err),
+        })
     });
-    let mut response = whole(StatusCode::OK, content_type, "").map(|_| StreamBody::new(chunks).boxed_unsync());
+    let mut response = whole(StatusCode::OK, content_type, "")
+        .map(|_| StreamBody::new(futures::StreamExt::fuse(chunks)).boxed_unsync());
     if gzip {
         response.headers_mut().insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));
     }

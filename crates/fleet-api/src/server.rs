@@ -25,6 +25,7 @@ use tokio::{
     time::{sleep, timeout},
 };
 use tokio_rustls::TlsAcceptor;
+use tokio_util::sync::CancellationToken;
 
 use crate::{
     ApiSettings, access::Access, handler::Handler, identity::Identity, kubeconfig::Kubeconfig, warm_up::WarmUp,
@@ -32,6 +33,8 @@ use crate::{
 
 const MOST_CONNECTIONS: usize = 4096;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
+/// Strangers must not be able to hold all the connections.
+const TIME_TO_AUTHENTICATE: Duration = Duration::from_secs(15);
 const UPKEEP_INTERVAL: Duration = Duration::from_millis(500);
 
 /// The fleet API, bound to its port. Connections wait there until it [serves](Self::serve).
@@ -97,7 +100,7 @@ impl FleetApi {
             url,
             written: None.into(),
         };
-        files.refresh()?;
+        files.refresh(false)?;
 
         let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let tls = rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
@@ -107,7 +110,14 @@ impl FleetApi {
         let watches = Arc::new(Semaphore::new(max_watches));
         let statistics = Statistics { requests: Arc::default(), watches: watches.clone(), max_watches };
         let access = Access::new(identity, settings.reviewer.clone());
-        let handler = Arc::new(Handler { warm_up: WarmUp::new(status), store, settings, access, watches, statistics });
+        let handler = Arc::new(Handler {
+            warm_up: WarmUp::new(status, !settings.on_demand),
+            store,
+            settings,
+            access,
+            watches,
+            statistics,
+        });
         Ok(Self { listener, acceptor: Arc::new(tls).into(), handler, files: files.into() })
     }
 
@@ -134,7 +144,7 @@ impl FleetApi {
             loop {
                 // The seeds should have their contexts before anyone is answered.
                 let is_warm = timeout(UPKEEP_INTERVAL, handler.warm_up.wait_for(&handler.store)).await.is_ok();
-                problem = self.files.clone().refresh_and_report(problem).await;
+                problem = self.files.clone().refresh_and_report(is_warm, problem).await;
                 if is_warm {
                     handler.warm_up.finish();
                     sleep(UPKEEP_INTERVAL).await;
@@ -161,14 +171,15 @@ fn host(url: &str) -> Option<String> {
 }
 
 impl Files {
-    fn refresh(&self) -> anyhow::Result<()> {
+    fn refresh(&self, is_warm: bool) -> anyhow::Result<()> {
         let reloaded = self.identity.reload(&self.settings);
         let seeds = [self.store.ready_seeds(), self.store.unready_seeds()].concat();
         let mut seeds = Vec::from_iter(seeds.iter().map(|seed| seed.name().to_owned()));
         seeds.sort();
         let is_loopback = host(&self.url).is_some_and(|host| host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback()));
         let (authority_pem, token) = (self.identity.authority_pem(), self.identity.token());
-        let next = Kubeconfig { url: self.url.clone(), is_loopback, authority_pem, token, seeds };
+        let next =
+            Kubeconfig { url: self.url.clone(), is_loopback, authority_pem, token, seeds, may_lack_seeds: !is_warm };
         let mut written = self.written.lock();
         if written.as_ref() != Some(&next) {
             next.write(&self.settings.kubeconfig)?;
@@ -177,9 +188,12 @@ impl Files {
         reloaded
     }
 
-    async fn refresh_and_report(self: Arc<Self>, before: Option<String>) -> Option<String> {
-        let problem =
-            tokio::task::spawn_blocking(move || self.refresh()).await.ok()?.err().map(|error| describe(error.as_ref()));
+    async fn refresh_and_report(self: Arc<Self>, is_warm: bool, before: Option<String>) -> Option<String> {
+        let problem = tokio::task::spawn_blocking(move || self.refresh(is_warm))
+            .await
+            .ok()?
+            .err()
+            .map(|error| describe(error.as_ref()));
         if let Some(problem) = problem.as_ref().filter(|_| problem != before) {
             tracing::warn!(problem, "the fleet API keeps its last certificate, token and kubeconfig");
         }
@@ -197,11 +211,17 @@ async fn converse(stream: TcpStream, acceptor: TlsAcceptor, handler: Arc<Handler
         if stream.get_ref().1.alpn_protocol() == Some(b"h2") { builder.http2_only() } else { builder.http1_only() };
     builder.http1().timer(TokioTimer::new());
     builder.http2().timer(TokioTimer::new()).keep_alive_interval(Duration::from_secs(30)).max_concurrent_streams(1000);
-    let service = hyper::service::service_fn(move |request| {
-        let handler = handler.clone();
-        async move { Ok::<_, Infallible>(handler.handle(request).await) }.boxed()
+    let admitted = CancellationToken::new();
+    let service = hyper::service::service_fn(|request| {
+        let (handler, admitted) = (handler.clone(), admitted.clone());
+        async move { Ok::<_, Infallible>(handler.handle(request, &admitted).await) }.boxed()
     });
-    if let Err(error) = builder.serve_connection(TokioIo::new(stream), service).await {
-        tracing::debug!(%error, "a connection ended badly");
+    tokio::select! {
+        outcome = builder.serve_connection(TokioIo::new(stream), service) => {
+            if let Err(error) = outcome {
+                tracing::debug!(%error, "a connection ended badly");
+            }
+        }
+        Err(_) = timeout(TIME_TO_AUTHENTICATE, admitted.cancelled()) => {}
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::StatusCode;
 use parking_lot::Mutex;
 use seedlet_fleet_store::Store;
-use seedlet_supervisor::Status;
+use seedlet_supervisor::{Status, status::Phase};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, timeout},
@@ -13,20 +13,22 @@ use tokio::{
 
 use crate::failure::Failure;
 
-const FOR_OTHER_SOURCES: Duration = Duration::from_secs(5);
+/// For other sources, and for seeds that have yet to answer at all.
+const FOR_STRAGGLERS: Duration = Duration::from_secs(5);
 const FOR_LISTS: Duration = Duration::from_secs(30);
 const PATIENCE_OF_A_REQUEST: Duration = Duration::from_secs(10);
 
 pub struct WarmUp {
     status: Status,
+    waits_for_connections: bool,
     /// When the first source listed its seeds.
     began: Mutex<Option<Instant>>,
     is_over: watch::Sender<bool>,
 }
 
 impl WarmUp {
-    pub fn new(status: Status) -> Self {
-        Self { status, began: Mutex::default(), is_over: watch::Sender::new(false) }
+    pub fn new(status: Status, waits_for_connections: bool) -> Self {
+        Self { status, waits_for_connections, began: Mutex::default(), is_over: watch::Sender::new(false) }
     }
 
     pub fn subscribe(&self) -> watch::Receiver<bool> {
@@ -65,6 +67,8 @@ impl WarmUp {
             return false;
         }
         let waited = self.began.lock().get_or_insert_with(Instant::now).elapsed();
-        (all_listed || waited >= FOR_OTHER_SOURCES) && (!store.is_loading() || waited >= FOR_LISTS)
+        let is_connecting =
+            self.waits_for_connections && self.status.seeds().iter().any(|seed| seed.phase().0 == Phase::Connecting);
+        ((all_listed && !is_connecting) || waited >= FOR_STRAGGLERS) && (!store.is_loading() || waited >= FOR_LISTS)
     }
 }

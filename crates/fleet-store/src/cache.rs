@@ -6,7 +6,7 @@ use std::{
     time::Duration,
 };
 
-use seedlet_client_map::discovery::Resource;
+use seedlet_client_map::discovery::{Resource, Served};
 use tokio::time::{Instant, timeout_at};
 
 use crate::{Collection, Rule, Selection, Store};
@@ -79,7 +79,8 @@ pub(crate) fn names(name: &str, resource: &Resource) -> bool {
     known.any(|known| known.eq_ignore_ascii_case(name))
         && qualifier.is_none_or(|qualifier| {
             let (version, group) = qualifier.split_once('.').unwrap_or((qualifier, ""));
-            qualifier == resource.group || (version == resource.version && group == resource.group)
+            qualifier.eq_ignore_ascii_case(&resource.group)
+                || (version.eq_ignore_ascii_case(&resource.version) && group.eq_ignore_ascii_case(&resource.group))
         })
 }
 
@@ -88,10 +89,42 @@ fn full_name(resource: &Resource) -> String {
 }
 
 impl Cache {
-    /// Replaces the rules.
+    /// Replaces the rules. Where one now hides more of a resource, all that is held of that resource is dropped.
     pub fn set(&self, rules: impl IntoIterator<Item = Rule>) {
-        let rules = rules.into_iter().map(Arc::new).collect();
-        self.change(|wishes| std::mem::replace(&mut wishes.rules, rules) != wishes.rules);
+        let rules = Vec::from_iter(rules.into_iter().map(Arc::new));
+        self.change(|wishes| {
+            // Old objects would otherwise live on in the log, and for as long as their seed is down.
+            self.0.close_if(|resource| {
+                let about = |rule: &&Arc<Rule>| names(&rule.name, resource);
+                let mut new = rules.iter().filter(about).filter(|rule| !wishes.rules.contains(rule));
+                new.any(|new| wishes.all().map(|(rule, _)| rule).filter(about).any(|old| new.hides_more_than(old)))
+            });
+            std::mem::replace(&mut wishes.rules, rules) != wishes.rules
+        });
+    }
+
+    /// Whether the namespace and the seed that a selection names are cached at all. If not, it finds nothing.
+    pub fn covers(&self, resource: &Resource, selection: &Selection) -> bool {
+        let seed = selection.seed.as_ref().and_then(|name| self.0.seed(name)).map(|seed| seed.description());
+        let namespace = selection.namespace.as_ref().filter(|name| !name.is_empty());
+        self.0.0.wishes.borrow().all().any(|(rule, _)| {
+            names(&rule.name, resource)
+                && seed.as_ref().is_none_or(|seed| rule.applies_to(seed))
+                && namespace.is_none_or(|name| rule.namespaces.is_empty() || rule.namespaces.contains(name))
+        })
+    }
+
+    /// `services` also names `services.serving.knative.dev`, but no seed takes it for that.
+    fn has_rule_for(&self, resource: &Resource) -> bool {
+        let rules = self.0.0.wishes.borrow().rules.clone();
+        let is_it = |found: &Resource| (&found.group, &found.plural) == (&resource.group, &resource.plural);
+        let mut candidates = rules.iter().filter(|rule| names(&rule.name, resource));
+        candidates.any(|rule| {
+            self.0
+                .catalogs()
+                .iter()
+                .any(|catalog| matches!(catalog.resolve(&rule.name), Served::Yes(found) if is_it(found)))
+        })
     }
 
     /// Whether a resource, named as kubectl would, is cached from some seed.
@@ -105,15 +138,14 @@ impl Cache {
     /// kubeconfig, and those that can be listed. A resource that a rule names is cached only as that rule says.
     pub async fn demand(&self, resource: &Resource, selection: &Selection) -> Result<Collection, OverBudget> {
         let (store, limits, name) = (&self.0, &self.0.settings().on_demand, full_name(resource));
+        if self.has_rule_for(resource) {
+            return Ok(store.collection_for(resource));
+        }
         let over_budget = || OverBudget { resource: resource.qualified_name(), budget: limits.budget };
         let mut progress = store.0.progress.subscribe();
         let (mut deadline, is_full) = (None, store.bytes() >= limits.budget);
         self.change(|wishes| {
             let now = Instant::now();
-            if wishes.rules.iter().any(|rule| names(&rule.name, resource)) {
-                deadline = Some(now);
-                return false;
-            }
             let mut changed = !wishes.demands.contains_key(&name);
             let demand = wishes.demands.entry(name.clone()).or_insert_with(|| {
                 let rule = Arc::new(Rule::new(&name));

@@ -49,6 +49,8 @@ pub(crate) struct State {
     /// The log holds every change after this.
     pub floor: Version,
     pub last_change: Version,
+    /// When the labels of some seed last changed.
+    pub relabelled: Version,
     snapshots: VecDeque<Snapshot>,
     bytes: usize,
     definition: Arc<Definition>,
@@ -70,7 +72,7 @@ struct Snapshot {
 }
 
 /// What a resource's CustomResourceDefinition says about printing and selecting. Empty for any other resource.
-#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Definition {
     /// Its `additionalPrinterColumns`.
@@ -120,6 +122,11 @@ impl Collection {
     /// About how much memory they take.
     pub fn bytes(&self) -> usize {
         self.0.state.lock().bytes
+    }
+
+    /// Whether it is no longer cached. It then stays empty: ask the store for the collection again.
+    pub fn is_closed(&self) -> bool {
+        self.0.state.lock().floor == Version::MAX
     }
 
     pub(crate) fn define(&self, definition: Definition) {
@@ -172,7 +179,9 @@ impl Collection {
 
     pub(crate) fn seed_relabelled(&self) {
         let mut state = self.0.state.lock();
-        state.record(self.0.clock.tick(), None, None, self.0.log_capacity);
+        let version = self.0.clock.tick();
+        state.relabelled = version;
+        state.record(version, None, None, self.0.log_capacity);
         self.0.changed.send_replace(());
     }
 
@@ -220,19 +229,18 @@ impl State {
         self.last_change = version.max(self.last_change);
     }
 
-    /// The contents as they were at `version`: the present ones, a kept snapshot, or the present with the log undone.
-    pub fn contents_at(&self, version: Version) -> Result<Contents, VersionError> {
+    /// The contents at `version`: a kept snapshot, or the present with the changes to undo, newest first.
+    pub fn contents_at(&self, version: Version) -> Result<(Contents, Vec<Entry>), VersionError> {
         if let Some(snapshot) = self.snapshots.iter().find(|snapshot| snapshot.version == version) {
-            return Ok(snapshot.contents.clone());
+            return Ok((snapshot.contents.clone(), Vec::new()));
         }
         if version < self.floor {
             return Err(VersionError::Expired);
         }
-        let mut contents = self.contents.clone();
-        for entry in self.log.iter().rev().take_while(|entry| entry.version > version) {
-            contents.replace(entry.new.as_ref(), entry.old.as_ref());
-        }
-        Ok(contents)
+        Ok((
+            self.contents.clone(),
+            self.log.iter().rev().take_while(|entry| entry.version > version).cloned().collect(),
+        ))
     }
 
     /// Keeps `contents`, which held at `version`, for the next page.

@@ -1,8 +1,11 @@
 //! One watch on a seed, and what its changes do to a collection.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
-use futures::{StreamExt, stream::BoxStream};
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use seedlet_client_map::{Change, ObjectKey, Query, RawObject, WatchFailure, watch};
 use serde_json::Value;
@@ -12,6 +15,9 @@ use crate::{
     object::Origin,
     shape::{Cuts, shape},
 };
+
+/// A user may be refused in hundreds of namespaces, and each try shows in the seed's audit log.
+const AFTER_A_REFUSAL: Duration = Duration::from_secs(60);
 
 /// What a feed watches.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -27,11 +33,13 @@ pub struct Feed {
     pub scope: Scope,
     pub rule: Arc<Rule>,
     pub on_demand: bool,
-    /// Set once a feed on demand has been refused. It is not tried again while the demand lasts.
+    /// Set while a feed on demand is refused.
     pub forbidden: bool,
     pub changes: BoxStream<'static, Change>,
     origin: Arc<Origin>,
     cuts: Cuts,
+    client: kube::Client,
+    query: Query,
 }
 
 impl Feed {
@@ -52,9 +60,29 @@ impl Feed {
                 Query::of::<CustomResourceDefinition>().fields(format!("metadata.name={}", resource.qualified_name()))
             }
         };
-        let (changes, cuts) = (watch(client.clone(), query).boxed(), Cuts::new(rule, resource));
+        let (changes, cuts) = (watch(client.clone(), query.clone()).boxed(), Cuts::new(rule, resource));
         let (collection, rule) = (collection.clone(), rule.clone());
-        Self { collection, scope, rule, on_demand: false, forbidden: false, changes, origin, cuts }
+        Self {
+            collection,
+            scope,
+            rule,
+            on_demand: false,
+            forbidden: false,
+            changes,
+            origin,
+            cuts,
+            client: client.clone(),
+            query,
+        }
+    }
+
+    /// Returns whether that is a change.
+    pub fn set_forbidden(&mut self, forbidden: bool) -> bool {
+        if forbidden {
+            let pause = stream::once(tokio::time::sleep(AFTER_A_REFUSAL)).filter_map(async |()| None);
+            self.changes = pause.chain(watch(self.client.clone(), self.query.clone())).boxed();
+        }
+        std::mem::replace(&mut self.forbidden, forbidden) != forbidden
     }
 
     /// Returns the news if a list has ended or the watch has failed.

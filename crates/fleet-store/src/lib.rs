@@ -31,7 +31,7 @@ pub use collection::{Collection, Column, Definition};
 pub use member::{Gap, SeedEvent};
 pub use object::{Form, Object, SEED_LABEL};
 pub use read::{Cursor, Event, Page, Read, Watch};
-pub use rule::{FieldPath, Rule};
+pub use rule::{FieldPath, FieldPathError, Rule};
 pub use selection::{SEED_LABEL_PREFIX, Selection};
 pub use store::{Store, StoreSettings};
 pub use version::{Version, VersionError};

@@ -13,15 +13,29 @@ use crate::{Collection, Object, Selection};
 const CONNECTING_GRACE: Duration = Duration::from_secs(2);
 
 /// A change in the fleet.
-#[derive(Clone)]
+#[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum SeedEvent {
     /// The seed is connected, and its caches are starting.
-    Available(Arc<Seed>),
+    #[non_exhaustive]
+    Available {
+        /// The seed.
+        seed: Arc<Seed>,
+    },
     /// The description of an available seed has changed.
-    Updated(Arc<Seed>),
-    /// The seed has left, and these were its last contents.
-    Unavailable(Arc<Seed>, Arc<[Object]>),
+    #[non_exhaustive]
+    Updated {
+        /// The seed as it is now.
+        seed: Arc<Seed>,
+    },
+    /// The seed has left.
+    #[non_exhaustive]
+    Unavailable {
+        /// The seed.
+        seed: Arc<Seed>,
+        /// Its last contents.
+        objects: Arc<[Object]>,
+    },
 }
 
 /// A seed whose part of an answer is missing or out of date.
@@ -89,6 +103,14 @@ pub(crate) fn is_same(a: &Resource, b: &Resource) -> bool {
     (&a.plural, &a.group, &a.version) == (&b.plural, &b.group, &b.version)
 }
 
+impl Holding {
+    pub fn mark_stale(&mut self, reason: &str) {
+        for part in self.parts.values_mut() {
+            part.failure.get_or_insert_with(|| (Instant::now(), reason.into()));
+        }
+    }
+}
+
 impl MemberState {
     pub fn holding(&mut self, collection: &Collection) -> Option<&mut Holding> {
         self.holdings.iter_mut().find(|holding| Arc::ptr_eq(&holding.collection.0, &collection.0))
@@ -138,7 +160,7 @@ impl Member {
             self.staleness(holding, selection.namespace.as_deref(), state.generation == Some(generation))?
         } else {
             let seed = self.handle.description();
-            if !is_wanted(&seed) || (!state.available && seed.unready_reason().is_some() && selection.seed.is_none()) {
+            if !is_wanted(&seed) {
                 return None;
             }
             match &state.catalog {

@@ -36,6 +36,7 @@ pub(crate) struct Stored {
 #[derive(Default)]
 pub(crate) struct Origin {
     pub seed: Box<str>,
+    resource: Resource,
     pub seed_labels: Arc<RwLock<BTreeMap<String, String>>>,
     /// `{"kind":…,"apiVersion":…`
     pub head: Box<str>,
@@ -48,6 +49,7 @@ impl Origin {
         Arc::new(Self {
             seed: seed.into(),
             seed_labels,
+            resource: resource.clone(),
             head: format!(r#"{{"kind":{kind},"apiVersion":{api_version}"#).into(),
         })
     }
@@ -75,6 +77,11 @@ impl Object {
     /// The seed that holds it.
     pub fn seed(&self) -> &str {
         &self.0.origin.seed
+    }
+
+    /// What it is.
+    pub fn resource(&self) -> &Resource {
+        &self.0.origin.resource
     }
 
     /// Empty for a cluster-scoped object.

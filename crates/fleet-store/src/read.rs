@@ -21,7 +21,7 @@ pub enum Read {
     Continue(Cursor),
 }
 
-/// Where a list goes on.
+/// Where a list goes on. Its serialized form is opaque, and good only for the store that issued it.
 #[derive(Clone, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Cursor {
     version: Version,
@@ -31,6 +31,7 @@ pub struct Cursor {
 
 impl Cursor {
     /// Whether the next object has the same namespace and name as this one.
+    #[doc(hidden)]
     pub fn is_at_a_twin_of(&self, object: &Object) -> bool {
         self.key == object.key()
     }
@@ -50,6 +51,7 @@ pub struct Page {
 
 /// A change, as seen through a [`Selection`].
 #[derive(Clone, Debug)]
+#[non_exhaustive]
 pub enum Event {
     /// It is new, or has begun to match.
     Added(Object),
@@ -87,9 +89,18 @@ impl Collection {
         let state = self.0.state.lock();
         let version = asked.unwrap_or_else(|| self.0.clock.now());
         self.0.clock.check(version)?;
-        let contents = state.contents_at(version)?;
+        // An informer would list at such a version and fail to watch from it, for ever.
+        let watchable_from =
+            if selection.seed_labels.is_empty() { state.floor } else { state.floor.max(state.relabelled) };
+        if matches!(read, Read::Exactly(_)) && version < watchable_from {
+            return Err(VersionError::Expired);
+        }
+        let (mut contents, to_undo) = state.contents_at(version)?;
         let candidates = if version >= state.last_change { state.labels.candidates(&selection.labels) } else { None };
         drop(state);
+        for entry in to_undo {
+            contents.replace(entry.new.as_ref(), entry.old.as_ref());
+        }
 
         let candidates = candidates.map(|mut candidates| {
             candidates.retain(|entry| (entry.0.key(), entry.0.seed()) >= from);

@@ -47,6 +47,10 @@ impl Rule {
             && (self.seeds.is_empty() || self.seeds.iter().any(|pattern| WildMatch::new(pattern).matches(seed.name())))
     }
 
+    pub(crate) fn hides_more_than(&self, other: &Self) -> bool {
+        (other.secret_values && !self.secret_values) || self.prune.iter().any(|path| !other.prune.contains(path))
+    }
+
     /// Whether a watch made for `other` serves this rule too.
     pub(crate) fn watches_like(&self, other: &Self) -> bool {
         (&self.selector, &self.field_selector, &self.prune, self.secret_values)
@@ -59,16 +63,31 @@ impl Rule {
 #[serde(try_from = "String", into = "String")]
 pub struct FieldPath(pub(crate) Vec<String>);
 
-impl TryFrom<String> for FieldPath {
-    type Error = String;
+/// Why a text is not a [`FieldPath`].
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct FieldPathError(String);
 
-    fn try_from(text: String) -> Result<Self, String> {
+impl TryFrom<String> for FieldPath {
+    type Error = FieldPathError;
+
+    fn try_from(text: String) -> Result<Self, FieldPathError> {
+        text.parse()
+    }
+}
+
+impl std::str::FromStr for FieldPath {
+    type Err = FieldPathError;
+
+    fn from_str(text: &str) -> Result<Self, FieldPathError> {
         let names: Vec<_> = text.replace("\\.", "\0").split('.').map(|name| name.replace('\0', ".")).collect();
         if names.iter().any(|name| name.is_empty() || name.contains(['[', '*'])) {
-            return Err(format!("{text:?} is not a path like metadata.managedFields or spec.containers.env"));
+            return Err(FieldPathError(format!(
+                "{text:?} is not a path like metadata.managedFields or spec.containers.env"
+            )));
         }
-        if ["metadata", "metadata.name", "metadata.namespace", "metadata.uid"].contains(&text.as_str()) {
-            return Err(format!("{text} identifies an object and cannot be pruned"));
+        if ["metadata", "metadata.name", "metadata.namespace", "metadata.uid"].contains(&text) {
+            return Err(FieldPathError(format!("{text} identifies an object and cannot be pruned")));
         }
         Ok(Self(names))
     }

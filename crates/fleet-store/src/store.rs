@@ -101,7 +101,9 @@ impl Store {
             wishes.all().map(|(rule, _)| rule.clone()).filter(|rule| names(&rule.name, resource)).collect();
         let generation = wishes.generation;
         drop(wishes);
-        let is_wanted = |seed: &Seed| rules.iter().any(|rule| rule.applies_to(seed));
+        let is_dropped =
+            |seed: &Seed| self.settings().drop_unready && seed.unready_reason().is_some() && selection.seed.is_none();
+        let is_wanted = |seed: &Seed| !is_dropped(seed) && rules.iter().any(|rule| rule.applies_to(seed));
         self.0
             .members
             .read()
@@ -171,13 +173,16 @@ impl Store {
         })
     }
 
+    pub(crate) fn close_if(&self, is_unwanted: impl Fn(&Resource) -> bool) {
+        let unwanted: Vec<_> = self.0.collections.write().extract_if(.., |c| is_unwanted(c.resource())).collect();
+        unwanted.iter().for_each(Collection::close);
+    }
+
     /// A collection outlives its last seed, so that its watchers go on, but not its last rule.
     pub(crate) fn close_unwanted(&self) {
         let wishes = self.0.wishes.borrow();
-        let is_unwanted = |c: &mut Collection| !wishes.all().any(|(rule, _)| names(&rule.name, c.resource()));
-        let unwanted: Vec<_> = self.0.collections.write().extract_if(.., is_unwanted).collect();
+        self.close_if(|resource| !wishes.all().any(|(rule, _)| names(&rule.name, resource)));
         drop(wishes);
-        unwanted.iter().for_each(Collection::close);
         self.0.progress.send_replace(());
     }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 /// Thirty years of a thousand changes a second.
 const SPAN: u64 = 1_000_000_000_000;
 
-/// A position in a store's history: seven random digits that tell stores apart, then twelve that count changes.
+/// A position in a store's history. A later one is greater.
 pub type Version = u64;
 
 /// Why a store cannot answer at a [`Version`].
@@ -26,7 +26,7 @@ pub enum VersionError {
 pub(crate) struct Clock(AtomicU64);
 
 impl Default for Clock {
-    /// The range keeps every version within an `int64`.
+    /// Seven random digits tell stores apart, and twelve count changes. The range keeps every version within an `int64`.
     fn default() -> Self {
         Self(AtomicU64::new(fastrand::u64(1_000_000..9_000_000) * SPAN))
     }

@@ -46,7 +46,7 @@ impl Worker for CacheWorker {
             self.0.collections().iter().for_each(Collection::seed_relabelled);
         }
         if member.state.lock().available {
-            announce(&self.0, SeedEvent::Updated(description));
+            announce(&self.0, SeedEvent::Updated { seed: description });
         }
     }
 
@@ -57,7 +57,8 @@ impl Worker for CacheWorker {
 
     async fn run(&self, context: Context) -> anyhow::Result<()> {
         let member = self.0.0.members.read().get(context.seed().name()).cloned().context("the seed is gone")?;
-        let filler = Filler { store: &self.0, context: &context, member, feeds: Vec::new(), listable: None, turn: 0 };
+        let filler =
+            Filler { store: &self.0, context: &context, member, feeds: Vec::new(), listable: BTreeSet::new(), turn: 0 };
         context.token().run_until_cancelled(filler.run()).await;
         Ok(())
     }
@@ -73,7 +74,7 @@ fn leave(store: &Store, member: &Member) {
     let objects = state.holdings.iter().flat_map(|holding| holding.collection.retain(member.handle.name(), |_| false));
     let objects: Arc<[Object]> = objects.collect();
     if state.available {
-        announce(store, SeedEvent::Unavailable(member.handle.description(), objects));
+        announce(store, SeedEvent::Unavailable { seed: member.handle.description(), objects });
     }
     store.0.progress.send_replace(());
 }
@@ -84,7 +85,7 @@ struct Filler<'a> {
     member: Arc<Member>,
     feeds: Vec<Feed>,
     /// The namespaces that can be listed, once some resource has been forbidden for the whole cluster.
-    listable: Option<BTreeSet<String>>,
+    listable: BTreeSet<String>,
     turn: usize,
 }
 
@@ -127,17 +128,19 @@ impl Filler<'_> {
         }
         let Some(news) = news else { return false };
         let forbidden = self.feeds[index].on_demand && news.as_ref().is_err_and(|failure| failure.code == Some(403));
-        if forbidden {
-            if self.listable.is_none() {
-                self.listable = Some(listable_namespaces(self.context).await);
-            }
-            (self.feeds[index].forbidden, self.feeds[index].changes) = (true, futures::stream::pending().boxed());
+        let differs = self.feeds[index].set_forbidden(forbidden);
+        let is_for_all = self.feeds[index].scope == Scope::Namespace(String::new());
+        if forbidden && is_for_all {
+            self.listable = listable_namespaces(self.context).await;
+        }
+        let must_rearrange = is_for_all && (forbidden || differs);
+        if must_rearrange {
             // Readers must not take this failure for the last word before the namespaces have been tried.
             self.member.state.lock().generation = None;
         }
         self.note(&self.feeds[index], news);
         self.report(catalog);
-        forbidden
+        must_rearrange
     }
 
     fn note(&self, feed: &Feed, news: Result<(), WatchFailure>) {
@@ -166,7 +169,7 @@ impl Filler<'_> {
             let is_forbidden = |feed: &Feed| feed.forbidden && feed.scope == Scope::Namespace(String::new());
             let must_narrow = resource.namespaced && self.feeds_of(&collection).any(is_forbidden);
             if let Some(demand) = demand.filter(|_| must_narrow) {
-                namespaces.extend(demand.namespaces.iter().chain(self.listable.iter().flatten()).cloned());
+                namespaces.extend(demand.namespaces.iter().chain(&self.listable).cloned());
                 namespaces.insert(self.context.client().default_namespace().into());
             }
             wanted.push(Wanted { collection, rule: rule.clone(), on_demand: demand.is_some(), namespaces });
@@ -187,6 +190,8 @@ impl Filler<'_> {
         }
         // A new connection knows nothing yet, and unknown is not "no longer served".
         if catalog.problem().is_some() && catalog.resources().next().is_none() {
+            let reason = catalog.problem().unwrap_or_default();
+            self.member.state.lock().holdings.iter_mut().for_each(|holding| holding.mark_stale(&reason));
             return self.report(catalog);
         }
         let (generation, wanted) = self.wanted(catalog);
@@ -226,10 +231,7 @@ impl Filler<'_> {
             let resource = old.collection.resource();
             let Some(new) = holdings.iter_mut().find(|new| Arc::ptr_eq(&new.collection.0, &old.collection.0)) else {
                 if catalog.find(&resource.group, Some(&resource.version), &resource.plural) == Served::Unknown {
-                    let failure = (Instant::now(), catalog.problem().unwrap_or_default());
-                    for part in old.parts.values_mut() {
-                        part.failure.get_or_insert(failure.clone());
-                    }
+                    old.mark_stale(&catalog.problem().unwrap_or_default());
                     holdings.push(old);
                 } else {
                     narrowed.push((old.collection, BTreeMap::new()));
@@ -249,7 +251,7 @@ impl Filler<'_> {
             collection.retain(self.context.seed().name(), |object| parts.contains_key(object.namespace()));
         }
         if joined {
-            announce(self.store, SeedEvent::Available(self.context.seed().description()));
+            announce(self.store, SeedEvent::Available { seed: self.context.seed().description() });
         }
     }
 

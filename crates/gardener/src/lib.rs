@@ -1,7 +1,8 @@
 //! The few Gardener API types that seedlet reads and writes, for v1.17 and for today's releases.
 //!
 //! Each type holds only the fields that we act on, and reads `null` as absent. What we write back is kept as plain
-//! JSON, so that fields we do not know survive. This crate does no I/O.
+//! JSON, so that fields we do not know survive. This crate does no I/O. The types that are hidden here serve
+//! seedlet's own workers, and may change.
 
 mod extension;
 mod garden;
@@ -9,7 +10,10 @@ mod seed;
 
 use std::collections::BTreeMap;
 
-pub use extension::{Cluster, Extension, ExtensionKind, ExtensionSpec, ExtensionStatus};
+pub use extension::ExtensionKind;
+#[doc(hidden)]
+pub use extension::{Cluster, Extension, ExtensionSpec, ExtensionStatus};
+#[doc(hidden)]
 pub use garden::{Installation, KindType, ManagedSeed, Registration, Shoot, ShootState};
 use kube::core::{ApiResource, GroupVersionKind};
 pub use seed::{Release, Seed};

@@ -32,6 +32,7 @@
 mod builder;
 
 pub use builder::{Seedlet, termination};
+pub use kube;
 pub use seedlet_client_map as client_map;
 pub use seedlet_coordination as coordination;
 pub use seedlet_fleet_api as fleet_api;

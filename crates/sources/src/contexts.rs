@@ -106,7 +106,8 @@ impl Reading {
         let read = || {
             let config = Kubeconfig::read_merged(paths)?;
             // An editor empties a file before it writes it.
-            ensure!(stamps.iter().flatten().any(|(_, size)| *size > 0), "{paths:?} is empty");
+            let names = Vec::from_iter(paths.iter().map(|path| path.display().to_string())).join(", ");
+            ensure!(stamps.iter().flatten().any(|(_, size)| *size > 0), "{names} is empty");
             Ok(config)
         };
         self.problem = read().map(|config| self.config = Some(config)).err().map(|error| describe(error.as_ref()));

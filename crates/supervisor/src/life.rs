@@ -130,7 +130,9 @@ impl Life {
             state.status.connections += 1;
             state.stage = (Phase::Running, String::new());
         });
-        self.connection = Some((connection, self.token.child_token()));
+        if let Some((previous, _)) = self.connection.replace((connection, self.token.child_token())) {
+            previous.close();
+        }
         self.readers = self.crew(false);
     }
 

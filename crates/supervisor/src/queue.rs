@@ -52,7 +52,7 @@ impl Supervisor {
         }
     }
 
-    /// Adds a source. Where two entries have one name, the one that is already running keeps it, or else the first.
+    /// Adds a source. Of two entries with one name, the earlier source's wins, and within a source the one that runs.
     pub fn source(mut self, source: impl Source) -> Self {
         let taken = Vec::from_iter(self.status.sources().into_iter().map(|other| other.name));
         let mut names = std::iter::once(source.name()).chain((2..).map(|number| format!("{}-{number}", source.name())));
@@ -180,12 +180,13 @@ impl Queue {
     /// Gives each name to one entry, and reports those that lose.
     fn choose(&self, inventories: &[Arc<Inventory>], lists: &[Option<Vec<Arc<Seed>>>]) -> BTreeMap<String, Listed> {
         let entries = inventories.iter().zip(lists).flat_map(|(source, list)| {
-            list.iter().flatten().map(|seed| Listed { seed: seed.clone(), source: source.clone() })
+            let entries = list.iter().flatten().map(|seed| Listed { seed: seed.clone(), source: source.clone() });
+            let (incumbents, others): (Vec<_>, Vec<_>) =
+                entries.partition(|entry| self.wanted.get(entry.seed.name()).is_some_and(|held| held.is(entry)));
+            incumbents.into_iter().chain(others)
         });
-        let (incumbents, others): (Vec<_>, Vec<_>) =
-            entries.partition(|entry| self.wanted.get(entry.seed.name()).is_some_and(|held| held.is(entry)));
         let (mut chosen, mut clashes) = (BTreeMap::<String, Listed>::new(), Vec::new());
-        for entry in incumbents.into_iter().chain(others) {
+        for entry in entries {
             match chosen.entry(entry.seed.name().into()) {
                 Entry::Vacant(vacant) => drop(vacant.insert(entry)),
                 Entry::Occupied(held) => {

@@ -173,3 +173,9 @@ impl PartialEq for SeedHandle {
         Arc::ptr_eq(&self.0, &other.0)
     }
 }
+
+impl std::fmt::Debug for Seed {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Seed").field("name", &self.name).field("uid", &self.uid).finish_non_exhaustive()
+    }
+}

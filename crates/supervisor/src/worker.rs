@@ -28,7 +28,7 @@ pub trait Worker: Send + Sync + 'static {
         true
     }
 
-    /// Whether to run on this seed. Asked once, when the seed appears.
+    /// Whether to run on this seed. Asked once, when the seed appears. Must not block or panic.
     fn applies_to(&self, _seed: &Seed) -> bool {
         true
     }
@@ -158,5 +158,11 @@ impl Context {
 
     pub(crate) fn update(&self, change: impl FnOnce(&mut WorkerStatus)) {
         self.0.seed.update(|state| change(&mut state.status.workers[self.0.index]));
+    }
+}
+
+impl std::fmt::Debug for Context {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("Context").field("seed", &self.seed().name()).finish_non_exhaustive()
     }
 }

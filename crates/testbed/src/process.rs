@@ -152,3 +152,19 @@ impl Usage {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::ExitStatusExt;
+
+    use super::*;
+
+    /// Closing our end of the pipe is all that the kernel does when we are killed.
+    #[tokio::test]
+    async fn a_child_is_killed_when_we_die() {
+        let folder = Scratch::new().unwrap();
+        let mut process = Process::spawn(Command::new("sleep").arg("600"), folder.join("log")).unwrap();
+        drop(process.undertaker.as_mut().unwrap().0.stdin.take());
+        assert_eq!(process.wait().await.unwrap().signal(), Some(9));
+    }
+}

@@ -4,7 +4,6 @@ use std::{num::NonZeroUsize, time::Duration};
 
 use seedlet_client_map::Selector;
 use seedlet_gardener::Seed;
-use seedlet_supervisor::status::Mode;
 use serde::{Deserialize, Serialize};
 
 const DEFAULT_CONCURRENCY: NonZeroUsize = NonZeroUsize::new(5).expect("five is not zero");
@@ -31,10 +30,9 @@ impl ModeSetting {
         matches!(self, Self::Auto | Self::Write)
     }
 
-    /// What it means on one Seed.
-    pub fn on(self, seed: &Seed) -> Mode {
-        let alone = seed.is_bootstrapped() && !seed.has_gardenlet();
-        if self == Self::Write || (self == Self::Auto && alone) { Mode::Write } else { Mode::Observe }
+    /// Whether it writes on this Seed.
+    pub fn writes_on(self, seed: &Seed) -> bool {
+        self == Self::Write || (self == Self::Auto && seed.is_bootstrapped() && !seed.has_gardenlet())
     }
 
     pub(crate) fn applies_to(self, seed: &seedlet_supervisor::Seed) -> bool {
@@ -117,13 +115,13 @@ mod tests {
 
     #[test]
     fn auto_writes_only_where_no_gardenlet_can_be_at_work() {
-        let mode = |conditions: &[(&str, &str)]| {
+        let writes = |conditions: &[(&str, &str)]| {
             let conditions: Vec<_> = conditions.iter().map(|(name, is)| json!({"type": name, "status": is})).collect();
-            ModeSetting::Auto.on(&serde_json::from_value(json!({"status": {"conditions": conditions}})).unwrap())
+            ModeSetting::Auto.writes_on(&serde_json::from_value(json!({"status": {"conditions": conditions}})).unwrap())
         };
-        assert_eq!(mode(&[("Bootstrapped", "True")]), Mode::Write);
-        assert_eq!(mode(&[("Bootstrapped", "True"), ("GardenletReady", "Unknown")]), Mode::Observe);
-        assert_eq!(mode(&[("Bootstrapped", "Progressing")]), Mode::Observe);
-        assert_eq!(mode(&[]), Mode::Observe);
+        assert!(writes(&[("Bootstrapped", "True")]));
+        assert!(!writes(&[("Bootstrapped", "True"), ("GardenletReady", "Unknown")]));
+        assert!(!writes(&[("Bootstrapped", "Progressing")]));
+        assert!(!writes(&[]));
     }
 }

@@ -26,12 +26,21 @@ async fn awaiting(
     passes: impl Fn(&Value) -> bool,
 ) -> anyhow::Result<impl Future<Output = anyhow::Result<()>>> {
     let list = api.get(&format!("{path}?limit=1")).await?;
-    let version = list["metadata"]["resourceVersion"].as_str().context("no version")?;
-    let (mut watch, mut passed) = (api.watch(&format!("{path}?resourceVersion={version}")).await?, HashSet::new());
+    let open = async move |version: &Value| {
+        api.watch(&format!("{path}?resourceVersion={}", version.as_str().context("no version")?)).await
+    };
+    let (mut version, mut passed) = (list["metadata"]["resourceVersion"].clone(), HashSet::new());
+    let mut watch = open(&version).await?;
     Ok(async move {
         while passed.len() < count {
-            let object = watch.event().await?["object"].take();
+            // The API server ends a watch that falls behind.
+            let Some(line) = watch.line().await? else {
+                watch = open(&version).await?;
+                continue;
+            };
+            let object = serde_json::from_slice::<Value>(&line)?["object"].take();
             anyhow::ensure!(object["kind"] != "Status", "{object}");
+            version = object["metadata"]["resourceVersion"].clone();
             passed.extend(passes(&object).then(|| object["metadata"]["uid"].to_string()));
         }
         Ok(())

@@ -7,6 +7,7 @@ use std::{
 
 use serde::Deserialize;
 use serde_json::Value;
+use serde_saphyr::Error;
 
 use super::{KubeconfigError, MAX_BYTES};
 
@@ -125,9 +126,15 @@ fn parse_yaml(text: &str) -> Result<Value, KubeconfigError> {
     };
     let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
         let place = error.location().map(|at| format!(" at line {}, column {}", at.line(), at.column()));
-        let what = match error {
-            serde_saphyr::Error::Budget { .. } => "the YAML expands too far or nests too deep",
-            _ => "invalid YAML, or aliases that expand too far,",
+        let mut cause = &error;
+        while let Error::AliasError { error, .. } = cause {
+            cause = error;
+        }
+        let what = match cause {
+            Error::Budget { .. }
+            | Error::AliasReplayLimitExceeded { .. }
+            | Error::AliasExpansionLimitExceeded { .. } => "the YAML expands too far or nests too deep",
+            _ => "invalid YAML",
         };
         KubeconfigError::Malformed(format!("{what}{}", place.unwrap_or_default()))
     })?;

@@ -49,8 +49,7 @@ impl Kubeconfig {
         document::parse(bytes).map(Self)
     }
 
-    /// Reads and parses a file, blocking. Relative paths in it start at its folder.
-    pub fn read(path: &Path) -> Result<Self, KubeconfigError> {
+    fn read_one(path: &Path) -> Result<Self, KubeconfigError> {
         let mut document = document::parse(&read_file(path)?)?;
         let path = std::path::absolute(path).map_err(|error| KubeconfigError::Read(path.into(), error))?;
         document.anchor_paths(path.parent().unwrap_or(&path));
@@ -58,12 +57,12 @@ impl Kubeconfig {
     }
 
     /// Reads several files as kubectl reads a `KUBECONFIG` list: the first to define a name wins, and missing files
-    /// are passed over unless all are missing.
+    /// are passed over unless all are missing. Relative paths in a file start at its folder. Blocks.
     pub fn read_merged(paths: &[PathBuf]) -> Result<Self, KubeconfigError> {
         let any_exists = paths.iter().any(|path| path.exists());
         let mut merged = Self::default();
         for path in paths.iter().filter(|path| !any_exists || path.exists()) {
-            let next = Self::read(path).map_err(|error| match error {
+            let next = Self::read_one(path).map_err(|error| match error {
                 KubeconfigError::Malformed(why) => KubeconfigError::Malformed(format!("{}: {why}", path.display())),
                 error => error,
             })?;

@@ -18,7 +18,9 @@ use kube::{Api, Resource, core::ApiResource};
 use parking_lot::Mutex;
 
 use super::Provider;
-use crate::{Credentials, Freshness, Kubeconfig, Link, Mirror, ObjectKey, Query, RawObject, Signal, Trust};
+use crate::{
+    Credentials, Freshness, Kubeconfig, Link, Mirror, ObjectKey, Query, RawObject, Signal, Trust, status_code,
+};
 
 /// The values of a Secret.
 #[derive(Default, PartialEq, Eq, serde::Deserialize)]
@@ -110,7 +112,7 @@ impl Reader {
         let mirror = self.versions.mirror.read();
         self.last.lock().clone().filter(|last| match &mirror.freshness {
             Freshness::Live => mirror.objects.get(secret).and_then(Option::as_ref) == last.version.as_ref(),
-            Freshness::Stale(failure) => failure.code != Some(403),
+            Freshness::Stale(failure) => failure.code.is_none(),
             Freshness::Listing => true,
         })
     }
@@ -144,7 +146,11 @@ impl SecretKubeconfig {
         let reader = self.reader();
         let reading = match reader.current(&self.secret) {
             Some(reading) => reading,
-            None => self.fetch().await.inspect(|reading| *reader.last.lock() = Some(reading.clone()))?,
+            None => match self.fetch().await {
+                Ok(reading) => reader.last.lock().insert(reading).clone(),
+                Err(error) if status_code(error.as_ref()) == Some(403) => return Err(error),
+                Err(error) => reader.last.lock().clone().ok_or(error)?,
+            },
         };
         reading.outcome.map_err(anyhow::Error::msg)
     }

@@ -31,6 +31,7 @@ pub struct Dialer {
     address: Uri,
     proxy: Option<Intercept>,
     tls: Option<(TlsConnector, ServerName<'static>)>,
+    has_authority: bool,
 }
 
 impl Dialer {
@@ -52,7 +53,7 @@ impl Dialer {
             None if is_loopback(bare_host(&address)) => None,
             None => Matcher::from_env().intercept(&address),
         };
-        Ok(Self { address, proxy, tls })
+        Ok(Self { address, proxy, tls, has_authority: access.authority_pem.is_some() || access.insecure })
     }
 
     pub fn address(&self) -> &str {
@@ -69,7 +70,12 @@ impl Dialer {
             None => tcp(self.address.clone()).await?,
         };
         let Some((connector, name)) = &self.tls else { return Ok((stream, false)) };
-        let stream = connector.connect(name.clone(), stream).await.context("TLS handshake")?;
+        let step = if self.has_authority {
+            "TLS handshake"
+        } else {
+            "TLS handshake, with no certificate-authority in the kubeconfig"
+        };
+        let stream = connector.connect(name.clone(), stream).await.context(step)?;
         let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
         Ok((Box::new(stream), is_http2))
     }

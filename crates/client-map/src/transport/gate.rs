@@ -21,12 +21,12 @@ enum State {
 
 impl WriteGate {
     /// A gate that lets writes through.
-    pub fn open() -> Self {
+    pub fn new_open() -> Self {
         Self(Arc::new(Mutex::new(State::Open)))
     }
 
     /// A gate that refuses writes.
-    pub fn closed() -> Self {
+    pub fn new_closed() -> Self {
         Self(Arc::new(Mutex::new(State::Closed)))
     }
 
@@ -78,7 +78,7 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn closes_by_the_clock_and_lets_only_leases_and_auth_through() {
-        let gate = WriteGate::closed();
+        let gate = WriteGate::new_closed();
         let policy = "/apis/networking.k8s.io/v1/namespaces/leases/networkpolicies/adminkubeconfig";
         gate.open_until(Instant::now() + Duration::from_secs(1));
         assert!(gate.admits(&Method::POST, policy));

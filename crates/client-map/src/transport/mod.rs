@@ -13,7 +13,10 @@ mod settings;
 mod throttle;
 mod tls;
 
-use std::{sync::Arc, time::Duration};
+use std::{
+    sync::{Arc, atomic::AtomicBool},
+    time::Duration,
+};
 
 use anyhow::{Context, anyhow, bail};
 use bytes::Bytes;
@@ -47,10 +50,11 @@ pub(crate) fn client(
     access: &Arc<Access>,
     settings: &Arc<ClientSettings>,
     closed: &CancellationToken,
+    has_dialed: Arc<AtomicBool>,
 ) -> anyhow::Result<kube::Client> {
     let certificate = Arc::new(tls::CurrentCertificate::new(access.certificate.as_ref())?);
     let transport = Arc::new(Transport {
-        pool: Pool::new(dial::Dialer::new(access, certificate.clone())?, settings.clone(), closed.clone()),
+        pool: Pool::new(dial::Dialer::new(access, certificate.clone())?, settings.clone(), closed.clone(), has_dialed),
         authenticator: Authenticator::new(certificate),
         throttle: Throttle::new(settings.qps, settings.burst),
         access: access.clone(),

@@ -7,7 +7,7 @@ use std::{
     pin::Pin,
     sync::{
         Arc, Weak,
-        atomic::{AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
 };
@@ -38,6 +38,7 @@ pub struct Pool {
     dialer: Dialer,
     settings: Arc<ClientSettings>,
     closed: CancellationToken,
+    has_dialed: Arc<AtomicBool>,
     sockets: Arc<Mutex<Sockets>>,
     stream_limit: Arc<AtomicUsize>,
     /// Held while dialing, so that all who wait share one attempt. Keeps the last failure for them.
@@ -73,9 +74,14 @@ enum Socket {
 }
 
 impl Pool {
-    pub fn new(dialer: Dialer, settings: Arc<ClientSettings>, closed: CancellationToken) -> Self {
+    pub fn new(
+        dialer: Dialer,
+        settings: Arc<ClientSettings>,
+        closed: CancellationToken,
+        has_dialed: Arc<AtomicBool>,
+    ) -> Self {
         let stream_limit = Arc::new(USUAL_STREAM_LIMIT.into());
-        Self { dialer, settings, closed, sockets: Arc::default(), stream_limit, last_failure: None.into() }
+        Self { dialer, settings, closed, has_dialed, sockets: Arc::default(), stream_limit, last_failure: None.into() }
     }
 
     /// Sockets that were opened with an earlier client certificate get no new requests.
@@ -128,6 +134,7 @@ impl Pool {
     async fn handshake(&self) -> anyhow::Result<Socket> {
         let certificate_generation = self.sockets.lock().certificate_generation;
         let (stream, is_http2) = self.dialer.dial().await?;
+        self.has_dialed.store(true, Relaxed);
         let tasks = SocketTasks(self.closed.child_token());
         let guard = tasks.0.clone().drop_guard();
         self.sockets.lock().http1_only = !is_http2;

@@ -39,7 +39,7 @@ impl Default for ClientSettings {
             plugin_timeout: Duration::from_secs(30),
             recheck_interval: Duration::from_secs(5),
             interactive: false,
-            write_gate: WriteGate::open(),
+            write_gate: WriteGate::new_open(),
         }
     }
 }

@@ -149,3 +149,21 @@ async fn an_endless_answer_or_event_is_cut_off() -> Result<()> {
     seedlet.await_log("larger than 16 MiB").await?;
     seedlet.await_phase("expired", "Unreachable", "they expired at").await.map(drop)
 }
+
+#[tokio::test]
+async fn plugins_that_may_prompt_run_one_at_a_time() -> Result<()> {
+    use seedlet::client_map::{ClientSettings, Connection, Kubeconfig, Trust};
+    let (cluster, folder) = (Cluster::start().await?, seedlet_testbed::Scratch::new()?);
+    // The pause stands for a person who types.
+    let script =
+        format!(r#"mkdir "$0" && sleep 0.2 && rmdir "$0" && echo '{}'"#, json!({"status": {"token": Cluster::TOKEN}}));
+    let exec = json!({"apiVersion": "client.authentication.k8s.io/v1", "command": "sh", "args": ["-c", script, folder.join("terminal")]});
+    let kubeconfig =
+        Kubeconfig::parse(with_user(cluster.kubeconfig("unused")?, json!({"exec": exec})).to_string().as_bytes())?;
+    let (credentials, mut settings) = (kubeconfig.credentials(None, &Trust::everything())?, ClientSettings::default());
+    settings.interactive = true;
+    let connections =
+        futures::future::try_join_all((0..4).map(|_| Connection::open(credentials.clone(), &settings))).await?;
+    assert_eq!(connections.len(), 4);
+    Ok(())
+}

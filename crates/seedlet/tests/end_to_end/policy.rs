@@ -190,3 +190,24 @@ async fn nothing_is_written_when_read_only_or_to_the_wrong_cluster_or_after_a_re
     assert_eq!(garden.cluster.writes("seedlet")?.len(), 5);
     Ok(())
 }
+
+#[tokio::test]
+async fn what_may_be_someone_elses_is_left_alone() -> Result<()> {
+    let garden = garden_with_seed(&[]).await?;
+    garden.patch(&format!("{CORE}/seeds/a/status"), json!({"status": {"gardener": null}})).await?;
+    let policy =
+        |name: &str| object("networking.k8s.io/v1", "NetworkPolicy", name, json!({"spec": {"podSelector": {}}}));
+    garden.apply_all([namespace("istio-system", ""), namespace("shoot-1", "shoot")]).await?;
+    garden
+        .apply_all(["istio-system/allow-to-seed-apiserver", "default/deny-all", "garden/deny-all"].map(policy))
+        .await?;
+    // Without a version, the Seed may be of a release that wants that policy.
+    Seedlet::on(&garden, "").await?.await_settled("a").await?;
+    let seedlet = Seedlet::on(&garden, "workers.network_policy.name = 'deny-all'").await?;
+    seedlet.await_phase("a", "Degraded", "garden/deny-all is someone else's").await?;
+    seedlet
+        .await_worker("a", "network_policy", |worker| worker["settled"] == true && worker["reconciles"] == 1)
+        .await?;
+    assert!(garden.cluster.writes("seedlet")?.iter().all(|write| write.verb == "create"));
+    Ok(())
+}

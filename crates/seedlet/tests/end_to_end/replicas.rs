@@ -23,6 +23,7 @@ fn await_holding(seedlet: &Seedlet, holding: bool) -> impl Future<Output = Resul
 #[tokio::test]
 async fn one_replica_writes_through_stops_kills_pauses_and_a_frozen_link() -> Result<()> {
     let garden = garden_with_seed(&[]).await?;
+    garden.apply(object("coordination.k8s.io/v1", "Lease", "garden/seedlet-0", json!({}))).await?;
     let mut number = 1;
     let mut change = async || {
         number += 1;

@@ -88,3 +88,23 @@ async fn nothing_is_concluded_from_a_gap() -> Result<()> {
     assert!(condition(&garden, "future-a").await?.is_null() && !seedlet.log().contains("hunter2"));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_seed_whose_name_has_passed_on_writes_no_false() -> Result<()> {
+    let garden = garden_with_seed(&["Worker"]).await?;
+    let front = Front::start(&garden.cluster, true).await?;
+    let is_seed_watch = |head: &http::request::Parts| {
+        head.uri.path().ends_with("/seeds") && head.uri.to_string().contains("watch=true")
+    };
+    front.intercept(move |head, _| is_seed_watch(head).then(|| seedlet_testbed::streamed(futures::stream::pending())));
+    let seedlet =
+        Seedlet::with_garden(&garden.cluster.kubeconfig_through(front.address(), "seedlet")?, "")?.started().await?;
+    seedlet.await_settled("a").await?;
+    garden.remove_seed("a").await?;
+    garden
+        .apply_all([seed("a", Era::Old), registration("aws", &[("Worker", "aws")]), installation("aws", "a")])
+        .await?;
+    seedlet.await_problem("a", "installation_required", "our view of the Seed is out of date").await?;
+    assert!(condition(&garden, "aws-a").await?.is_null());
+    Ok(())
+}

@@ -67,11 +67,8 @@ impl Pen {
 
     pub fn mode(&self) -> Mode {
         let seed = self.seed();
-        if self.setting == ModeSetting::Auto && !(self.auto_allowed)(&seed) {
-            Mode::Observe
-        } else {
-            self.setting.on(&seed)
-        }
+        let is_allowed = self.setting != ModeSetting::Auto || (self.auto_allowed)(&seed);
+        if is_allowed && self.setting.writes_on(&seed) { Mode::Write } else { Mode::Observe }
     }
 
     pub fn stale(of: &'static str) -> anyhow::Error {

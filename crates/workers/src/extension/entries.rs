@@ -130,14 +130,11 @@ fn text<'a>(value: &'a Value, field: &str) -> &'a str {
 
 /// Leaves an entry alone if it differs only in fields that are null or empty lists, as servers render absent ones.
 fn upsert(list: &mut Vec<Value>, is_same: impl Fn(&Value) -> bool, entry: Value) {
-    let set = |(_, value): &(&String, &Value)| !value.is_null() && **value != json!([]);
+    fn set_fields(entry: &Value) -> BTreeMap<&String, &Value> {
+        entry.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null() && **value != json!([])).collect()
+    }
     match list.iter_mut().find(|other| is_same(other)) {
-        Some(old)
-            if old.as_object().into_iter().flatten().filter(set).eq(entry
-                .as_object()
-                .into_iter()
-                .flatten()
-                .filter(set)) => {}
+        Some(old) if set_fields(old) == set_fields(&entry) => {}
         Some(old) => *old = entry,
         None => list.push(entry),
     }

@@ -8,13 +8,12 @@ use std::{
 
 use kube::Client;
 use parking_lot::Mutex;
-use seedlet_client_map::{Link, Mirror, MirrorState, ObjectKey, Query, Signal};
+use seedlet_client_map::{Link, Mirror, MirrorState, ObjectKey, Query, RawObject, Signal};
 use seedlet_gardener::{Installation, Registration};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::objects::SharedWatches;
-use crate::engine::Plan;
 
 /// Sorting installations by seed looks at all of them, so a burst of changes is sorted once.
 const SHORTEST_TURN: Duration = Duration::from_millis(20);
@@ -43,8 +42,17 @@ pub(super) struct Installations {
 }
 
 impl Garden {
-    /// Reaches the garden through `link`. With `only_seed`, it asks only for that Seed's installations.
-    pub fn new(link: Link, only_seed: Option<String>) -> Self {
+    /// Reaches the garden through `link`.
+    pub fn new(link: Link) -> Self {
+        Self::with(link, None)
+    }
+
+    /// For a supervisor that has only this Seed: it asks for no other Seed's installations.
+    pub fn for_seed(link: Link, seed: impl Into<String>) -> Self {
+        Self::with(link, Some(seed.into()))
+    }
+
+    fn with(link: Link, only_seed: Option<String>) -> Self {
         let (seed_watches, subscribers, changed, task) = Default::default();
         Self(Arc::new(Shared { link, only_seed, seed_watches, subscribers, changed, task }))
     }
@@ -73,15 +81,19 @@ impl Garden {
 }
 
 async fn distribute(client: Client, mut only_seed: Option<String>, changed: Signal, subscribers: Subscribers) {
+    // Such an installation belongs to no seed that we could tell.
+    let decode = |object: &RawObject| {
+        object.decode().inspect_err(|error| tracing::warn!(%error, "a ControllerInstallation is left alone"))
+    };
     let mut wake = changed.subscribe();
     let all = Query::new(Installation::resource());
     let fields = only_seed.as_ref().map(|seed| format!("spec.seedRef.name={seed}")).unwrap_or_default();
-    let mut installations = Mirror::start(&client, all.clone().fields(fields), &changed);
+    let mut installations = Mirror::start_with(&client, all.clone().fields(fields), &changed, decode);
     let registrations = Mirror::start(&client, Query::new(Registration::resource()), &changed);
     while wake.changed().await.is_ok() {
         let selector_refused = installations.read().failure().is_some_and(|failure| failure.code == Some(400));
         if selector_refused && only_seed.take().is_some() {
-            installations = Mirror::start(&client, all.clone(), &changed);
+            installations = Mirror::start_with(&client, all.clone(), &changed, decode);
         }
         publish(&installations.read(), &registrations.read(), &mut subscribers.lock());
         tokio::time::sleep(SHORTEST_TURN).await;
@@ -93,20 +105,26 @@ fn publish(
     registrations: &MirrorState<Arc<Registration>>,
     subscribers: &mut HashMap<String, watch::Sender<Installations>>,
 ) {
-    let mut health = Plan::<()>::default();
-    let live = health.rely_on(installations) & health.rely_on(registrations);
-    let mut by_seed = HashMap::<&str, BTreeMap<_, _>>::new();
+    let live = installations.is_live() && registrations.is_live();
+    let failures = [installations.failure(), registrations.failure()];
+    let failures = Vec::from_iter(failures.into_iter().flatten().map(|failure| format!("garden: {failure}")));
+    let common = || Installations {
+        by_name: BTreeMap::new(),
+        problems: failures.clone(),
+        waiting: !live && failures.is_empty(),
+    };
+    let mut by_seed = HashMap::<&str, Installations>::new();
     for (key, installation) in installations.objects.iter().filter(|_| live) {
-        let registration = registrations.objects.get(&ObjectKey::new("", installation.registration()));
-        if let (Some(seed), Some(registration)) = (installation.seed(), registration) {
-            by_seed.entry(seed).or_default().insert(key.clone(), (installation.clone(), registration.clone()));
-        }
+        let Some(seed) = installation.seed() else { continue };
+        let (own, name) = (by_seed.entry(seed).or_insert_with(common), ObjectKey::new("", installation.registration()));
+        own.by_name
+            .extend(registrations.objects.get(&name).map(|found| (key.clone(), (installation.clone(), found.clone()))));
+        own.problems
+            .extend(registrations.undecodable.get(&name).map(|error| format!("the ControllerRegistration {error}")));
     }
     subscribers.retain(|_, sender| !sender.is_closed());
     for (seed, sender) in subscribers {
-        let by_name = by_seed.remove(seed.as_str()).unwrap_or_default();
-        let problems = health.problems.iter().map(|problem| format!("garden: {problem}")).collect();
-        let next = Installations { by_name, problems, waiting: health.waiting };
+        let next = by_seed.remove(seed.as_str()).unwrap_or_else(common);
         if *sender.borrow() != next {
             sender.send_replace(next);
         }

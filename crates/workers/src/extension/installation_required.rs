@@ -1,7 +1,7 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use anyhow::Context as _;
-use futures::stream;
+use futures::{TryFutureExt, stream};
 use jiff::Timestamp;
 use kube::{
     Api,
@@ -11,6 +11,7 @@ use seedlet_client_map::{ObjectKey, RawObject, discovery::Catalog};
 use seedlet_gardener::{Extension, ExtensionKind, Installation, Registration};
 use seedlet_supervisor::{Context, Seed, Worker, status::Difference};
 use serde_json::json;
+use tokio::sync::watch;
 
 use super::{
     Garden,
@@ -51,13 +52,19 @@ impl Worker for InstallationRequired {
         let mut objects = self.garden.seed_watches().join(&context);
         let changes = stream::select(objects.changes(), wakes(installations.clone()));
         let pace = Pace { concurrency: self.settings.concurrency, repeat_after: Duration::from_secs(30) };
-        let plan = |_: &_, catalog: Option<&Catalog>| plan(&installations.borrow(), &mut objects, catalog);
-        engine::run(&pen, pace, changes, plan, |key, job| self.execute(&pen, key, job)).await;
+        let in_use = watch::Sender::default();
+        let plan = |_: &_, catalog: Option<&Catalog>| plan(&installations.borrow(), &mut objects, catalog, &in_use);
+        engine::run(&pen, pace, changes, plan, |key, job| self.execute(&pen, in_use.subscribe(), key, job)).await;
         Ok(())
     }
 }
 
-fn plan(installations: &Installations, objects: &mut Objects, catalog: Option<&Catalog>) -> Plan<Job> {
+fn plan(
+    installations: &Installations,
+    objects: &mut Objects,
+    catalog: Option<&Catalog>,
+    latest: &watch::Sender<TypesInUse>,
+) -> Plan<Job> {
     let waiting = installations.waiting || catalog.is_none();
     let mut plan = Plan { problems: installations.problems.clone(), waiting, ..Plan::default() };
     let Some(catalog) = catalog else { return plan };
@@ -87,6 +94,7 @@ fn plan(installations: &Installations, objects: &mut Objects, catalog: Option<&C
             }
         }
     }
+    latest.send_replace(in_use);
     plan
 }
 
@@ -101,7 +109,13 @@ impl InstallationRequired {
     }
 
     /// On a conflict the watch brings the newer installation, and with it a new job.
-    async fn execute(&self, pen: &Pen, key: ObjectKey, job: Job) -> anyhow::Result<Outcome> {
+    async fn execute(
+        &self,
+        pen: &Pen,
+        mut in_use: watch::Receiver<TypesInUse>,
+        key: ObjectKey,
+        job: Job,
+    ) -> anyhow::Result<Outcome> {
         let Job { installation, registration, verdict } = job;
         let conditions = verdict.state_in(installation.conditions(), Timestamp::now());
         let object = format!("ControllerInstallation {key}");
@@ -113,7 +127,16 @@ impl InstallationRequired {
             let version = installation.resource_version();
             let patch = json!({"metadata": {"resourceVersion": version}, "status": {"conditions": conditions}});
             let api = Api::<RawObject>::all_with(self.garden.link().client().clone(), &Installation::resource());
-            match api.patch_status(&key.name, &PatchParams::default(), &Patch::Merge(patch)).await {
+            let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
+            let is_used =
+                |types: &TypesInUse| Verdict::reach(&registration, types).is_some_and(|now| !now.matches.is_empty());
+            // The request can wait long for the garden's rate limit, and an object may appear meanwhile.
+            let patched = tokio::select! {
+                biased;
+                Ok(()) = in_use.wait_for(is_used).map_ok(drop), if verdict.matches.is_empty() => return Err(Pen::stale("the extension objects")),
+                patched = api.patch_status(&key.name, &params, &patch) => patched,
+            };
+            match patched {
                 Err(kube::Error::Api(status)) if status.code == 404 => Err(Pen::stale("the installation")),
                 patched => patched.map(drop).context("writing Required"),
             }
@@ -123,6 +146,7 @@ impl InstallationRequired {
 
     /// A wrong `False` removes an extension that still has work to do, so no watch is believed.
     async fn confirm_unused(&self, pen: &Pen, name: &str, registration: &Registration) -> anyhow::Result<()> {
+        self.confirm_seed(pen).await?;
         let registrations = Api::<RawObject>::all_with(self.garden.link().client().clone(), &Registration::resource());
         if registrations.get(name).await?.decode::<Registration>()? != *registration {
             return Err(Pen::stale("the registration"));
@@ -137,6 +161,19 @@ impl InstallationRequired {
             return Err(Pen::stale("the extension objects"));
         }
         pen.confirm_identity().await
+    }
+
+    /// Installations name their Seed, and the name may by now be another cluster's.
+    async fn confirm_seed(&self, pen: &Pen) -> anyhow::Result<()> {
+        let (known, resource) = (pen.seed(), seedlet_gardener::Seed::resource());
+        let by_name = ListParams::default().fields(&format!("metadata.name={}", known.metadata.name));
+        let listed = Api::<RawObject>::all_with(self.garden.link().client().clone(), &resource).list(&by_name).await?;
+        let live = listed.items.first().map(RawObject::decode::<seedlet_gardener::Seed>).transpose()?;
+        let is_as_known = live.is_some_and(|live| {
+            (&live.metadata.uid, live.cluster_identity()) == (&known.metadata.uid, known.cluster_identity())
+                && self.settings.mode.writes_on(&live)
+        });
+        if is_as_known { Ok(()) } else { Err(Pen::stale("the Seed")) }
     }
 }
 

@@ -45,6 +45,8 @@ struct NamespaceOutline {
 struct Existing {
     resource_version: Option<String>,
     described: bool,
+    /// Whether it selects our Pods or has our description. Under a name of our own, any other is left alone.
+    looks_like_ours: bool,
     /// In canonical form.
     spec: Arc<str>,
 }
@@ -131,7 +133,8 @@ impl ApiServerPolicy {
         for variant in variants {
             let policies = watches.policies.entry(variant.name.clone()).or_insert_with_key(|name| {
                 let query = Query::of::<NetworkPolicy>().fields(format!("metadata.name={name}"));
-                Mirror::start_with(&watches.client, query, &watches.changed, existing)
+                let variant = variant.clone();
+                Mirror::start_with(&watches.client, query, &watches.changed, move |policy| existing(policy, &variant))
             });
             let policies = policies.read();
             if !(plan.rely_on(&policies) && namespaces_live) {
@@ -149,8 +152,18 @@ impl ApiServerPolicy {
                 let key = ObjectKey::new(&namespace.name, &variant.name);
                 let existing = policies.objects.get(&key);
                 let belongs = variant.belongs_in(&namespace.name, &namespace.labels, &self.settings);
+                if !variant.has_gardeners_name() && existing.is_some_and(|policy| !policy.looks_like_ours) {
+                    plan.problems.extend(
+                        belongs.then(|| format!("the NetworkPolicy {key} is someone else's; choose another name")),
+                    );
+                    continue;
+                }
                 let differs = match &wanted {
-                    _ if !belongs => existing.is_some() && variant.may_delete_on(seed),
+                    _ if !belongs => {
+                        existing.is_some()
+                            && variant.may_delete_on(seed)
+                            && !variant.may_belong_in(&namespace.name, &namespace.labels, &self.settings)
+                    }
                     Some(wanted) => existing.is_none_or(|policy| !policy.described || *policy.spec != wanted.canonical),
                     None => false,
                 };
@@ -196,9 +209,7 @@ impl ApiServerPolicy {
                 "spec": policy::merge_patch(&current, &wanted.spec),
             });
             if !described {
-                let text =
-                    format!("Lets Pods labelled {}=allowed reach this cluster's API server.", variant.pod_label());
-                body["metadata"]["annotations"] = json!({DESCRIPTION: text});
+                body["metadata"]["annotations"] = json!({DESCRIPTION: variant.description()});
             }
             if resource_version.is_some() {
                 policies.patch(&key.name, &PatchParams::default(), &Patch::Merge(body)).await?;
@@ -216,7 +227,7 @@ impl ApiServerPolicy {
     async fn confirm_unwanted(&self, client: &Client, variant: &Variant, namespace: &str) -> anyhow::Result<()> {
         let live = Api::<Namespace>::all(client.clone()).get_metadata(namespace).await?.metadata;
         if live.deletion_timestamp.is_some()
-            || variant.belongs_in(namespace, &live.labels.unwrap_or_default(), &self.settings)
+            || variant.may_belong_in(namespace, &live.labels.unwrap_or_default(), &self.settings)
         {
             return Err(Pen::stale("the namespace"));
         }
@@ -224,11 +235,13 @@ impl ApiServerPolicy {
     }
 }
 
-fn existing(object: &RawObject) -> Result<Existing, DecodeError> {
+fn existing(object: &RawObject, variant: &Variant) -> Result<Existing, DecodeError> {
     let policy: Value = object.decode()?;
     Ok(Existing {
         resource_version: object.meta().resource_version.clone(),
         described: !policy["metadata"]["annotations"][DESCRIPTION].is_null(),
+        looks_like_ours: policy["metadata"]["annotations"][DESCRIPTION] == variant.description()
+            || policy["spec"]["podSelector"]["matchLabels"][variant.pod_label()] == "allowed",
         spec: policy::canonical(&policy["spec"]).into(),
     })
 }

@@ -1,6 +1,9 @@
 //! What the policy's spec should be, and how to get there.
 
-use std::{collections::BTreeSet, net::IpAddr};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+};
 
 use k8s_openapi::api::core::v1::Endpoints;
 use seedlet_client_map::{DecodeError, RawObject};
@@ -46,7 +49,9 @@ pub fn canonical(spec: &Value) -> String {
             format!("[{}]", Vec::from_iter(BTreeSet::from_iter(items.iter().map(canonical))).join(","))
         }
         Value::Object(fields) => {
-            let set = fields.iter().filter(|(_, value)| !value.is_null() && **value != json!([]));
+            // Sorted here, since any crate in a program can make serde_json keep the order of keys.
+            let set =
+                BTreeMap::from_iter(fields).into_iter().filter(|(_, value)| !value.is_null() && **value != json!([]));
             format!(
                 "{{{}}}",
                 Vec::from_iter(set.map(|(name, value)| format!("{}:{}", json!(name), canonical(value)))).join(",")

@@ -15,6 +15,7 @@ pub struct Variant {
     pub name: String,
     is_old: bool,
     release: Release,
+    is_guess: bool,
 }
 
 impl Variant {
@@ -22,7 +23,8 @@ impl Variant {
     pub fn all(seed: &Seed, settings: &PolicySettings) -> Vec<Self> {
         let guess = if seed.has_bootstrapped_condition() { Release(1, 17) } else { Release(u32::MAX, 0) };
         let release = seed.release().unwrap_or(guess);
-        let variant = |name: &str, is_old| Self { name: name.into(), is_old, release };
+        let variant =
+            |name: &str, is_old| Self { name: name.into(), is_old, release, is_guess: seed.release().is_none() };
         let (has_old, has_new) = (release < Release(1, 74), release >= Release(1, 64));
         if let Some(name) = settings.name.as_deref() {
             return vec![variant(name, name == OLD_NAME || (name != NEW_NAME && !has_new))];
@@ -39,9 +41,23 @@ impl Variant {
         }
     }
 
+    pub fn has_gardeners_name(&self) -> bool {
+        [OLD_NAME, NEW_NAME].contains(&self.name.as_str())
+    }
+
     /// A gardenlet may want its policy in namespaces that we do not know of.
     pub fn may_delete_on(&self, seed: &Seed) -> bool {
-        !(seed.has_gardenlet() && [OLD_NAME, NEW_NAME].contains(&self.name.as_str()))
+        !(seed.has_gardenlet() && self.has_gardeners_name())
+    }
+
+    /// Where the release is a guess, a policy stays wherever some release has it.
+    pub fn may_belong_in(&self, namespace: &str, labels: &BTreeMap<String, String>, settings: &PolicySettings) -> bool {
+        let release = if self.is_guess { Release(u32::MAX, 0) } else { self.release };
+        Self { release, ..self.clone() }.belongs_in(namespace, labels, settings)
+    }
+
+    pub fn description(&self) -> String {
+        format!("Lets Pods labelled {}=allowed reach this cluster's API server.", self.pod_label())
     }
 
     pub fn belongs_in(&self, namespace: &str, labels: &BTreeMap<String, String>, settings: &PolicySettings) -> bool {

@@ -36,7 +36,7 @@ impl<'a> Wiring<'a> {
         settings.plugin_timeout = client.plugin_timeout;
         settings.recheck_interval = client.recheck_interval;
         settings.interactive = interactive;
-        settings.write_gate = if config.read_only { WriteGate::closed() } else { WriteGate::open() };
+        settings.write_gate = if config.read_only { WriteGate::new_closed() } else { WriteGate::new_open() };
 
         let garden = config.needs_garden().then(|| {
             let mut settings = settings.clone();
@@ -84,8 +84,9 @@ impl<'a> Wiring<'a> {
 
     pub fn add_workers(&self, seedlet: Seedlet) -> Seedlet {
         let Some(link) = self.garden.clone().filter(|_| self.config.has_gardener()) else { return seedlet };
-        let only_seed = if let [only] = &self.config.seeds.names[..] { Some(only.clone()) } else { None };
-        let (garden, workers) = (Garden::new(link, only_seed), self.config.effective_workers());
+        let garden =
+            if let [only] = &self.config.seeds.names[..] { Garden::for_seed(link, only) } else { Garden::new(link) };
+        let workers = self.config.effective_workers();
         seedlet
             .worker(InstallationRequired::new(garden.clone(), workers.installation_required))
             .worker(ShootStateSync::new(garden, workers.shoot_state))

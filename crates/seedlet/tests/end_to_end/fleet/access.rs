@@ -83,3 +83,16 @@ async fn the_garden_decides_about_other_tokens() -> Result<()> {
     assert!(fleet.seedlet.log().contains(user) && !fleet.seedlet.log().contains(text(&token)));
     Ok(())
 }
+
+#[tokio::test]
+async fn the_kubeconfig_keeps_the_chosen_context_and_replaces_no_other_file() -> Result<()> {
+    let (mut fleet, _) = Fleet::start("chosen", "").await?;
+    fleet.kubectl("config use-context seeds/b").await?;
+    fleet.serve().await?;
+    assert_eq!(fleet.kubectl("config current-context").await?, "seeds/b\n");
+    fleet.seedlet.stop().await?;
+    let path = fleet.seedlet.folder.write("fleet.yaml", "users: [ {")?;
+    fleet.seedlet.says(&["run"], 1).await?;
+    assert_eq!(std::fs::read_to_string(path)?, "users: [ {");
+    Ok(())
+}

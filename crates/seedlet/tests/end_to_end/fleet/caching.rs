@@ -18,18 +18,6 @@ async fn rules_choose_seeds_objects_and_fields_and_a_reload_changes_them() -> Re
     assert!(hidden["data"] == json!({"password": ""}) && !hidden.to_string().contains("hunter2"));
 
     let mut watch = api.watch(&fleet.path(&format!("pods?resourceVersion={}", version(&list)))).await?;
-    let lists_of_pods = || {
-        Result::<_>::Ok(
-            fleet
-                .a
-                .cluster
-                .requests("seedlet")?
-                .iter()
-                .filter(|r| r.verb == "list" && r.uri.contains("/rules/pods"))
-                .count(),
-        )
-    };
-    assert_eq!(lists_of_pods()?, 1);
     fleet.configure(&format!("resources = [{pods}, {{ name = 'secrets', namespaces = [NS], secret_values = true }}, {{ name = 'ns', field_selector = 'metadata.name=rules' }}]"))?;
     fleet.seedlet.process()?.signal(Signal::HUP)?;
     eventually(async || {
@@ -40,6 +28,15 @@ async fn rules_choose_seeds_objects_and_fields_and_a_reload_changes_them() -> Re
         (names(&api.get("/api/v1/namespaces").await?) == ["rules@a", "rules@b"]).then_some(()).context("differs")
     })
     .await?;
+
+    assert_has(&warnings(&api.ask("/api/v1/namespaces/default/pods").await?), &["not cached"]);
+
+    // Values go at once, even those of a seed that cannot be listed again.
+    fleet.configure(&format!(
+        "resources = [{pods}, {{ name = 'Secrets.V1', namespaces = [NS], field_selector = 'refused=1' }}]"
+    ))?;
+    fleet.seedlet.process()?.signal(Signal::HUP)?;
+    fleet.await_list(&api, "secrets", &[]).await?;
 
     fleet.configure("resources = 7")?;
     fleet.seedlet.process()?.signal(Signal::HUP)?;
@@ -122,5 +119,16 @@ async fn kinds_are_cached_on_demand_within_a_budget_and_dropped_when_unused() ->
     assert_eq!(names(&api.get(&fleet.path("pods")).await?), ALL);
     eventually(async || (!cached().await?).then_some(()).context("still cached")).await?;
     assert_eq!(names(&api.get(&fleet.path("pods")).await?), ALL);
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_rule_does_not_hide_another_groups_kind_of_the_same_name() -> Result<()> {
+    let mut fleet =
+        Fleet::prepare("shadow", "resources = ['limitranges']\non_demand = true\non_demand_wait = '80s'").await?;
+    crds::install(&fleet.a.api, vec![crds::crd("shadow.example.com/v1", "LimitRange", true)]).await?;
+    let path = fleet.a.api.apply(object("shadow.example.com/v1", "LimitRange", "shadow/x", json!({}))).await?;
+    let api = fleet.serve().await?;
+    assert_eq!(name(&eventually(async || api.get(&path).await).await?), "x@a");
     Ok(())
 }

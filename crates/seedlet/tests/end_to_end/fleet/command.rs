@@ -65,10 +65,12 @@ async fn logs_come_from_the_pods_own_seed_in_every_view() -> Result<()> {
         assert_eq!(fleet.kubectl(line).await?, wanted);
     }
     assert_has(&fleet.kubectl("logs both").await?, &["exists on 2 seeds"]);
-    let following = fleet.spawn_kubectl("follow", "logs only -c main -f")?;
+    let mut following = fleet.spawn_kubectl("follow", "logs only -c main -f")?;
     until(|| following.log().contains("current 3")).await?;
     of_b.say("just now");
     until(|| following.log().contains("just now")).await?;
+    fleet.b.relay.cut();
+    assert!(!following.wait().await?.success(), "a log that is cut short is a failure");
     assert_has(&fleet.kubectl("exec only -c main -- id").await?, &["read-only"]);
     Ok(())
 }

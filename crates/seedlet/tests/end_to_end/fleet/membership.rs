@@ -141,6 +141,20 @@ async fn inventory_labels_select_seeds_and_an_unready_one_leaves_only_on_request
     lists(&drops, "", &["p@a"]).await?;
     keeps.await_settled("b").await?;
     lists(&keeps, "", &["p@a", "p@b"]).await?;
+    let late = Seedlet::on(&garden, config).await?;
+    assert_has(&warnings(&late.fleet_api("fleet").await?.ask("/api/v1/pods").await?), &["seed b is missing"]);
+
+    // An informer that lists again at its old version must not get a list that it cannot watch from.
+    let (api, query) = (keeps.fleet_api("fleet").await?, "/api/v1/pods?limit=1&labelSelector=!seed.seedlet.dev/paused");
+    let before = api.get(query).await?;
+    garden.patch(&format!("{CORE}/seeds/b"), json!({"metadata": {"labels": {"env": "dev"}}})).await?;
+    lists(&keeps, "labelSelector=seed.seedlet.dev/env=prod", &[]).await?;
+    eventually(async || {
+        (api.ask(&format!("{query}&resourceVersion={}", version(&before))).await?.status() == 410)
+            .then_some(())
+            .context("served")
+    })
+    .await?;
     garden.apply(seed("b", Era::Old)).await?;
     lists(&drops, "", &["p@a", "p@b"]).await
 }

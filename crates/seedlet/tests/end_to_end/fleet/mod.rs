@@ -8,6 +8,7 @@ mod clients;
 mod command;
 mod membership;
 mod protocol;
+mod store;
 
 use tokio::sync::OnceCell;
 

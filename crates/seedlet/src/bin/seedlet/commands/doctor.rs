@@ -40,9 +40,7 @@ enum Finding {
 
 pub async fn run(args: &SurveyArgs) -> anyhow::Result<()> {
     let config = args.config.load()?;
-    let mut harmless = Config { read_only: true, ..config.clone() };
-    // Ask for the credentials that the daemon would ask for.
-    harmless.seeds.shoot_access = config.shoot_access().into();
+    let harmless = config.without_writes();
     let wiring = Wiring::new(&harmless, false);
     let checkup = Checkup { config: config.clone(), findings: Arc::default() };
     let (findings, mut sections) = (checkup.findings.clone(), Vec::new());

@@ -18,7 +18,7 @@ use crate::cli::{Cli, Command};
 pub async fn dispatch(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Run(file) => run::run(&file).await,
-        Command::Fleet(args) => fleet::run(args).await,
+        Command::Fleet(args) => Box::pin(fleet::run(args)).await,
         Command::Doctor(args) => Box::pin(doctor::run(&args)).await,
         Command::Plan(args) => plan::run(&args).await,
         Command::Status(args) => status::run(&args).await,

@@ -5,7 +5,7 @@ use std::io::Write;
 use anyhow::ensure;
 use seedlet::{
     gardener::Seed,
-    supervisor::status::{Difference, Mode, Phase, SeedStatus},
+    supervisor::status::{Difference, Phase, SeedStatus},
     workers::ModeSetting,
 };
 use similar::ChangeTag;
@@ -17,9 +17,9 @@ use super::{
 use crate::{cli::SurveyArgs, wiring::Wiring};
 
 pub async fn run(args: &SurveyArgs) -> anyhow::Result<()> {
-    let mut config = args.config.load()?;
-    let was_read_only = std::mem::replace(&mut config.read_only, true);
-    let wiring = Wiring::new(&config, false);
+    let config = args.config.load()?;
+    let harmless = config.without_writes();
+    let wiring = Wiring::new(&harmless, false);
     let survey = survey::take(wiring.add_workers(wiring.with_sources()), args.timeout).await;
 
     let (mut out, mut changes, mut unseen) = (anstream::stdout(), 0, Vec::new());
@@ -38,9 +38,9 @@ pub async fn run(args: &SurveyArgs) -> anyhow::Result<()> {
                 "shoot_state" => config.workers.shoot_state.mode,
                 _ => config.workers.network_policy.mode,
             };
-            let observes = description.payload::<Seed>().is_some_and(|seed| setting.on(seed) == Mode::Observe);
+            let observes = description.payload::<Seed>().is_some_and(|seed| !setting.writes_on(seed));
             let note = match setting {
-                _ if was_read_only => " (only reported while read_only is set)",
+                _ if config.read_only => " (only reported while read_only is set)",
                 ModeSetting::Auto if observes => {
                     " (only reported in mode auto, since a gardenlet may be doing this work)"
                 }

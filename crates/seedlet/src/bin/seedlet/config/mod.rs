@@ -178,12 +178,6 @@ pub enum ShootAccessSetting {
     Viewer,
 }
 
-impl From<ShootAccess> for ShootAccessSetting {
-    fn from(access: ShootAccess) -> Self {
-        if access == ShootAccess::Viewer { Self::Viewer } else { Self::Admin }
-    }
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Authentication {
@@ -271,6 +265,15 @@ impl Config {
             }
         }
         workers
+    }
+
+    /// Read-only, but with the credentials that this config would use.
+    pub fn without_writes(&self) -> Self {
+        let mut config = Self { read_only: true, ..self.clone() };
+        if self.shoot_access() == ShootAccess::Admin {
+            config.seeds.shoot_access = ShootAccessSetting::Admin;
+        }
+        config
     }
 
     /// A viewer can neither write nor read Secrets.
