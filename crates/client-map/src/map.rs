@@ -35,6 +35,7 @@ pub struct ClientMap<K, F> {
     factory: F,
     settings: Arc<ClientSettings>,
     started: AtomicBool,
+    created: Instant,
 }
 
 #[derive(Default)]
@@ -62,7 +63,13 @@ struct Minted {
 impl<K: Clone + Eq + Hash, F: Factory<K>> ClientMap<K, F> {
     /// An empty map, not yet [started](Self::start).
     pub fn new(factory: F, settings: ClientSettings) -> Self {
-        Self { entries: DashMap::new(), factory, settings: Arc::new(settings), started: false.into() }
+        Self {
+            entries: DashMap::new(),
+            factory,
+            settings: Arc::new(settings),
+            started: false.into(),
+            created: Instant::now(),
+        }
     }
 
     /// The factory.
@@ -89,8 +96,9 @@ impl<K: Clone + Eq + Hash, F: Factory<K>> ClientMap<K, F> {
         lookup.unwrap_or(Err(ConnectError::Invalidated))
     }
 
-    /// Looks `key` up for ever: every `interval` while it is connected, with backoff while it is not, and at once
-    /// when `changes` says that the credentials may have changed. Such news also cuts short a lookup that hangs.
+    /// Looks `key` up for ever: after `interval` and up to an eighth more while it is connected, with backoff while it
+    /// is not, and at once when `changes` says that the credentials may have changed. Such news also cuts short a
+    /// lookup that hangs.
     pub fn follow<'a>(
         &'a self,
         key: K,
@@ -116,7 +124,7 @@ impl<K: Clone + Eq + Hash, F: Factory<K>> ClientMap<K, F> {
             pause = match &outcome {
                 Ok(connection) if connection.trouble().server.is_none() => {
                     backoff.working();
-                    interval.mul_f64(1.0 + fastrand::f64() / 10.0)
+                    self.until_a_tick_after(interval)
                 }
                 _ => backoff.next_delay(),
             };
@@ -137,6 +145,13 @@ impl<K: Clone + Eq + Hash, F: Factory<K>> ClientMap<K, F> {
             entry.invalidated.cancel();
         }
         self.factory.forget(key);
+    }
+
+    /// Waking up costs more than a check does, so the keys that are due at about the same time share one tick.
+    fn until_a_tick_after(&self, interval: Duration) -> Duration {
+        let tick = interval / 8;
+        let into_tick = self.created.elapsed().as_nanos().checked_rem(tick.as_nanos()).unwrap_or(0);
+        interval.saturating_add(tick).saturating_sub(Duration::from_nanos_u128(into_tick))
     }
 
     async fn look_up(&self, key: &K, entry: &Entry) -> Result<Connection, ConnectError> {

@@ -94,7 +94,8 @@ impl Supervisor {
     pub async fn run(self, shutdown: CancellationToken) {
         let Self { settings, stop_timeout, ownership, owns, sources, workers, changed, status } = self;
         // Providers announce changes themselves, so lookups mostly serve to check the server.
-        let lookup_interval = settings.recheck_interval * 2;
+        // With the defaults a check then comes just before a ping is due, and spares it.
+        let lookup_interval = settings.recheck_interval * 8 / 5;
         let clients = ClientMap::new(Providers::default(), settings);
         clients.start();
         let shared = Arc::new(Shared { clients, ownership, lookup_interval, stop_timeout });

@@ -1,6 +1,7 @@
 //! A Kubernetes API by paths and plain JSON, which is what tests want to see.
 
 use anyhow::{Context, ensure};
+use bytes::{Bytes, BytesMut};
 use http::{Method, Response, StatusCode, header};
 use http_body_util::BodyExt;
 use kube::{
@@ -18,7 +19,7 @@ pub struct Api(Connection);
 /// The lines of a watch.
 pub struct Lines {
     body: Body,
-    buffer: Vec<u8>,
+    buffer: BytesMut,
 }
 
 impl Api {
@@ -122,16 +123,16 @@ impl Api {
         let path = format!("{path}{}watch=true", if path.contains('?') { '&' } else { '?' });
         let response = self.send(http::Request::get(&path), []).await?;
         ensure!(response.status().is_success(), "GET {path}: {}", response.status());
-        Ok(Lines { body: response.into_body(), buffer: Vec::new() })
+        Ok(Lines { body: response.into_body(), buffer: BytesMut::new() })
     }
 }
 
 impl Lines {
     /// The next line, or none at the end of the stream.
-    pub async fn line(&mut self) -> anyhow::Result<Option<Vec<u8>>> {
+    pub async fn line(&mut self) -> anyhow::Result<Option<Bytes>> {
         loop {
             if let Some(end) = memchr::memchr(b'\n', &self.buffer) {
-                return Ok(Some(self.buffer.drain(..=end).collect()));
+                return Ok(Some(self.buffer.split_to(end + 1).freeze()));
             }
             let frame = tokio::time::timeout(std::time::Duration::from_secs(90), self.body.frame()).await;
             let Some(frame) = frame.context("the watch is silent")? else { return Ok(None) };

@@ -16,26 +16,39 @@ use super::{list_seeds, load, row};
 const CONTEXTS: usize = 20;
 const PODS: usize = 500;
 
+/// A label selector, and the rows that it gives in all.
+type Question = (&'static str, usize);
+const ALL: Question = ("", CONTEXTS * PODS);
+const ONE_APP: Question = ("app=app-1", CONTEXTS * PODS / 100);
+
 /// Runs `get pods -A` with each command at once.
-async fn time(commands: impl IntoIterator<Item = anyhow::Result<Command>>) -> anyhow::Result<Duration> {
+async fn time(
+    commands: impl IntoIterator<Item = anyhow::Result<Command>>,
+    (selector, expected): Question,
+) -> anyhow::Result<Duration> {
     let (commands, started) = (commands.into_iter().collect::<Result<Vec<_>, _>>()?, Instant::now());
-    let runs = commands
-        .into_iter()
-        .map(|command| tokio::process::Command::from(command).args(["get", "pods", "-A", "--no-headers"]).output());
+    let runs = commands.into_iter().map(|command| {
+        tokio::process::Command::from(command).args(["get", "pods", "-A", "--no-headers", "-l", selector]).output()
+    });
     let outputs = futures::future::try_join_all(runs).await?;
     let (took, rows) = (
         started.elapsed(),
         outputs.iter().map(|output| memchr::memchr_iter(b'\n', &output.stdout).count()).sum::<usize>(),
     );
-    ensure!(rows == CONTEXTS * PODS, "{rows} rows: {}", String::from_utf8_lossy(&outputs[0].stderr));
+    ensure!(rows == expected, "{rows} rows: {}", String::from_utf8_lossy(&outputs[0].stderr));
     Ok(took)
 }
 
-async fn first_and_repeated(who: &str, mut run: impl AsyncFnMut() -> anyhow::Result<Duration>) -> anyhow::Result<()> {
-    let first = run().await?;
-    let mut repeats = [run().await?, run().await?, run().await?, run().await?, run().await?];
-    repeats.sort();
-    row(who, format!("first {first:.2?}, repeated {:.2?}", repeats[2]));
+async fn compare(who: &str, mut run: impl AsyncFnMut(Question) -> anyhow::Result<Duration>) -> anyhow::Result<()> {
+    row(format!("{who}: first"), format!("{:.2?}", run(ALL).await?));
+    for (name, question) in [("repeated", ALL), ("one app in a hundred", ONE_APP)] {
+        let mut times = Vec::new();
+        for _ in 0..5 {
+            times.push(run(question).await?);
+        }
+        times.sort();
+        row(format!("{who}: {name}"), format!("{:.2?}", times[2]));
+    }
     Ok(())
 }
 
@@ -51,11 +64,15 @@ pub async fn run(binary: &Path) -> anyhow::Result<()> {
         kubectl.env("KUBECONFIG", daemon.folder.join(format!("seeds/seed-{number}")));
         Ok(kubectl)
     };
-    first_and_repeated("20 kubectl in parallel, 500 Pods each", async || time((0..CONTEXTS).map(of_one)).await).await?;
+    compare("20 kubectl in parallel", async |question| time((0..CONTEXTS).map(of_one), question).await).await?;
 
     let (listen, started) = (daemon.fleet.address.to_string(), Instant::now());
     daemon.spawn(&["fleet", "--kubeconfig", "seeds", "--output", "fleet.yaml", "--listen", &listen])?;
     eventually(async || daemon.log().contains("20 of 20").then_some(()).context("still connecting")).await?;
     row("seedlet fleet: start to all connected", format!("{:.2?}", started.elapsed()));
-    first_and_repeated("one kubectl through seedlet fleet", async || time([daemon.kubectl()]).await).await
+    compare("one kubectl through seedlet fleet", async |question| time([daemon.kubectl()], question).await).await?;
+    let before = daemon.process()?.usage()?.cpu_seconds;
+    time([daemon.kubectl()], ALL).await?;
+    row("seedlet's part in a repeated one", format!("{:.2} CPU s", daemon.process()?.usage()?.cpu_seconds - before));
+    Ok(())
 }

@@ -5,8 +5,8 @@ use seedlet_testbed::{Generator, pods::Mix};
 use super::{REST, await_pods, mib, reads, real, row, serve_pods};
 
 const PER_SEED: usize = 5000;
-/// The objects of a seed that left stay in the change log for up to 80 s.
-const LOG_AGE: Duration = Duration::from_secs(85);
+/// The objects of a seed that left stay in the change log, and in the snapshots behind our pages, for less than this.
+const HISTORY: Duration = Duration::from_secs(135);
 
 pub async fn run(binary: &Path, sizes: &[usize]) -> anyhow::Result<()> {
     let generator = Generator::start(Mix::Varied, PER_SEED as u64).await?;
@@ -31,9 +31,9 @@ pub async fn run(binary: &Path, sizes: &[usize]) -> anyhow::Result<()> {
             (3..*seeds)
                 .try_for_each(|number| std::fs::remove_file(daemon.folder.join(format!("seeds/seed-{number}"))))?;
             await_pods(&daemon, 3 * PER_SEED).await?;
-            tokio::time::sleep(LOG_AGE).await;
+            tokio::time::sleep(HISTORY).await;
             row(
-                format!("{who}: RSS {LOG_AGE:?} after all but 3 seeds left"),
+                format!("{who}: RSS {HISTORY:?} after all but 3 seeds left"),
                 mib(daemon.process()?.usage()?.resident_mib),
             );
         }

@@ -16,7 +16,10 @@ use serde_json::Value;
 
 use super::{REST, load, mib, row};
 
-const IDLE: Duration = Duration::from_secs(60);
+/// Past the first refresh of discovery, which comes early.
+const SETTLING: Duration = Duration::from_secs(70);
+/// Long enough for every watch to be renewed and for discovery to be refreshed.
+const IDLE: Duration = Duration::from_secs(300);
 
 /// Opens a watch, so that waiting costs the API server no lists. The result resolves once `count` objects pass.
 async fn awaiting(
@@ -85,16 +88,18 @@ pub async fn many_seeds(binary: &Path) -> anyhow::Result<()> {
         if count == 3 {
             continue;
         }
-        let before = garden.cluster.requests("seedlet")?;
+        let watches = garden.cluster.requests("seedlet")?.iter().filter(|r| r.verb == "watch").count();
+        tokio::time::sleep(SETTLING).await;
+        let (before, usage) = (garden.cluster.requests("seedlet")?.len(), daemon.process()?.usage()?);
         tokio::time::sleep(IDLE).await;
         let share = (daemon.process()?.usage()?.cpu_seconds - usage.cpu_seconds) / IDLE.as_secs_f64();
-        let (watches, requests) = (
-            before.iter().filter(|r| r.verb == "watch").count(),
-            garden.cluster.requests("seedlet")?.len() - before.len(),
-        );
+        let requests = garden.cluster.requests("seedlet")?.len() - before;
         row(
-            format!("{count} seeds: the next {IDLE:?}"),
-            format!("{:.1}% of a core; {watches} garden watches, {requests} garden requests", share * 100.0),
+            format!("{count} seeds: {IDLE:?} at rest"),
+            format!(
+                "{:.1}% of a core; {watches} garden watches opened at the start, {requests} garden requests",
+                share * 100.0
+            ),
         );
     }
     Ok(())

@@ -173,3 +173,14 @@ async fn caches_begin_at_start_and_a_timer_serves_where_watching_is_forbidden() 
     pass(100).await;
     assert_eq!(world.requests("/customresourcedefinitions"), attempts);
 }
+
+#[tokio::test(start_paused = true)]
+async fn keys_that_are_due_within_one_tick_are_checked_together() {
+    let ((_world, map), start) = (world(), Instant::now());
+    let second_lookup = async |key, delay| {
+        tokio::time::sleep(Duration::from_millis(delay)).await;
+        map.follow(key, Duration::from_secs(8), futures::stream::pending()).take(2).count().await;
+        start.elapsed().as_millis() / 100
+    };
+    assert_eq!(tokio::join!(second_lookup("a", 100), second_lookup("b", 700), second_lookup("c", 1200)), (90, 90, 100));
+}
