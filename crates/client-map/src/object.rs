@@ -3,7 +3,10 @@
 use std::{borrow::Cow, fmt};
 
 use kube::core::{ApiResource, DynamicResourceScope, ObjectMeta, Resource};
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de::DeserializeOwned};
+use serde::{
+    Deserialize, Deserializer, Serialize, Serializer,
+    de::{DeserializeOwned, DeserializeSeed, IgnoredAny, MapAccess, Visitor},
+};
 use serde_json::value::RawValue;
 
 /// Any Kubernetes object, as the JSON that the server sent. Use it as `Api<RawObject>`.
@@ -81,33 +84,67 @@ impl Serialize for RawObject {
 
 impl<'de> Deserialize<'de> for RawObject {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        #[derive(Default, Deserialize)]
-        struct Outline<'a> {
-            #[serde(borrow)]
-            metadata: Identity<'a>,
-        }
-        /// Each field on its own, since losing the resource version to an odd neighbour would force a relist.
-        #[derive(Default, Deserialize)]
-        #[serde(rename_all = "camelCase")]
-        struct Identity<'a> {
-            #[serde(borrow)]
-            name: Option<&'a RawValue>,
-            namespace: Option<&'a RawValue>,
-            uid: Option<&'a RawValue>,
-            resource_version: Option<&'a RawValue>,
-        }
-
-        let json = Box::<RawValue>::deserialize(deserializer)?;
-        let identity = serde_json::from_str::<Outline>(json.get()).unwrap_or_default().metadata;
-        let text = |raw: Option<&RawValue>| serde_json::from_str(raw?.get()).ok();
-        let meta = ObjectMeta {
-            name: text(identity.name),
-            namespace: text(identity.namespace),
-            uid: text(identity.uid),
-            resource_version: text(identity.resource_version),
-            ..ObjectMeta::default()
-        };
+        let (json, mut meta) = (Box::<RawValue>::deserialize(deserializer)?, ObjectMeta::default());
+        // Stopping early counts as an error, and an object of the wrong shape keeps what was found.
+        let _ = Identity { meta: &mut meta, in_metadata: false }
+            .deserialize(&mut serde_json::Deserializer::from_str(json.get()));
         Ok(Self { meta, json })
+    }
+}
+
+/// Reads an object's identity, and stops there. That is usually within the first twentieth of its bytes.
+struct Identity<'a> {
+    meta: &'a mut ObjectMeta,
+    in_metadata: bool,
+}
+
+#[derive(Deserialize)]
+#[serde(field_identifier, rename_all = "camelCase")]
+enum Field {
+    Metadata,
+    Name,
+    Namespace,
+    Uid,
+    ResourceVersion,
+    #[serde(other)]
+    Other,
+}
+
+impl<'de> DeserializeSeed<'de> for Identity<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_map(self)
+    }
+}
+
+impl<'de> Visitor<'de> for Identity<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<(), A::Error> {
+        let Self { meta, in_metadata } = self;
+        while [&meta.name, &meta.namespace, &meta.uid, &meta.resource_version].contains(&&None)
+            && let Some(field) = map.next_key()?
+        {
+            let place = match (in_metadata, field) {
+                (false, Field::Metadata) => return map.next_value_seed(Self { meta, in_metadata: true }),
+                (true, Field::Name) => &mut meta.name,
+                (true, Field::Namespace) => &mut meta.namespace,
+                (true, Field::Uid) => &mut meta.uid,
+                (true, Field::ResourceVersion) => &mut meta.resource_version,
+                _ => {
+                    map.next_value::<IgnoredAny>()?;
+                    continue;
+                }
+            };
+            // Each field on its own, since losing the resource version to an odd neighbour would force a relist.
+            *place = serde_json::from_str(map.next_value::<&RawValue>()?.get()).ok();
+        }
+        Ok(())
     }
 }
 
@@ -165,5 +202,31 @@ mod tests {
         assert_eq!(object.meta.resource_version.as_deref(), Some("5"));
         assert_eq!(object.json(), json);
         assert_eq!(object.decode::<Secret>().unwrap_err().to_string(), "a does not decode at metadata.uid");
+    }
+
+    #[test]
+    fn the_identity_comes_from_the_metadata_alone_in_any_order() {
+        for (json, key, version) in [
+            (
+                r#"{"metadata":{"name":"a","namespace":"n","uid":"u","resourceVersion":"5","x":1},"spec":{}}"#,
+                "n/a",
+                Some("5"),
+            ),
+            (
+                r#"{"data":{"metadata":{"name":"x"}},"name":"y","metadata":{"resourceVersion":"5","n\u0061me":"a"}}"#,
+                "a",
+                Some("5"),
+            ),
+            (r#"{"metadata":{"labels":{"name":"x"},"metadata":{"name":"y"},"name":"a"},"namespace":"z"}"#, "a", None),
+            (r#"{"metadata":null}"#, "", None),
+            ("[]", "", None),
+        ] {
+            let object: RawObject = serde_json::from_str(json).unwrap();
+            assert_eq!(
+                (object.key().to_string().as_str(), object.meta.resource_version.as_deref()),
+                (key, version),
+                "{json}"
+            );
+        }
     }
 }
