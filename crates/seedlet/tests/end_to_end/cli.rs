@@ -64,3 +64,18 @@ async fn systemd_hears_of_readiness_progress_and_the_stop() -> Result<()> {
     seedlet.stop().await?;
     await_message("STOPPING=1").await
 }
+
+#[tokio::test]
+async fn a_systemd_that_does_not_listen_holds_up_nothing() -> Result<()> {
+    let seedlet = Seedlet::new("")?;
+    let path = seedlet.folder.join("notify");
+    let _socket = UnixDatagram::bind(&path)?;
+    let fill = || {
+        let sender = UnixDatagram::unbound()?;
+        sender.set_nonblocking(true)?;
+        sender.send_to(b"x", &path)
+    };
+    let full = std::iter::repeat_with(fill).find_map(Result::err).context("never full")?;
+    assert_eq!(full.kind(), std::io::ErrorKind::WouldBlock);
+    seedlet.with_variable("NOTIFY_SOCKET", &path.display().to_string()).started().await?.stop().await
+}

@@ -3,7 +3,6 @@
 use std::{convert::Infallible, sync::Arc};
 
 use anyhow::Context;
-use sd_notify::NotifyState;
 use seedlet::fleet_store::Store;
 use tokio::{
     net::TcpListener,
@@ -54,18 +53,16 @@ pub async fn run(file: &ConfigFile) -> anyhow::Result<()> {
         fleet,
     });
     services.spawn(admin::serve(listener, daemon.clone()));
-    services.spawn(systemd::feed_watchdog(seedlet.status()));
+    services.spawn(systemd::report_running(seedlet.status()));
     services.spawn(reload_on(hangups, file.clone(), config.clone(), daemon));
 
-    // An unreachable garden must not fail the unit's start, so this does not wait for `/readyz`.
-    systemd::notify(NotifyState::Ready);
     let stop = async {
         let outcome = tokio::select! {
             outcome = termination => outcome,
             Some(Err(panic)) = services.join_next() => Err(panic.into()),
         };
         tracing::info!("stopping");
-        systemd::notify(NotifyState::Stopping);
+        systemd::report_stopping().await;
         // Readers must not see the seeds stop, which would look like the deletion of every object.
         services.shutdown().await;
         outcome
