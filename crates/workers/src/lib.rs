@@ -11,6 +11,7 @@
 
 mod engine;
 mod extension;
+mod fields;
 mod namespace;
 mod settings;
 

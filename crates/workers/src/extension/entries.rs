@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use seedlet_gardener::{Extension, ShootState};
 use serde_json::{Map, Value, json};
 
+use crate::fields::set_fields;
+
 const SERVER_SET_METADATA: &[&str] = &[
     "ownerReferences",
     "uid",
@@ -128,11 +130,8 @@ fn text<'a>(value: &'a Value, field: &str) -> &'a str {
     value[field].as_str().unwrap_or_default()
 }
 
-/// Leaves an entry alone if it differs only in fields that are null or empty lists, as servers render absent ones.
+/// Leaves an entry alone if it differs only in fields that are not set.
 fn upsert(list: &mut Vec<Value>, is_same: impl Fn(&Value) -> bool, entry: Value) {
-    fn set_fields(entry: &Value) -> BTreeMap<&String, &Value> {
-        entry.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null() && **value != json!([])).collect()
-    }
     match list.iter_mut().find(|other| is_same(other)) {
         Some(old) if set_fields(old) == set_fields(&entry) => {}
         Some(old) => *old = entry,

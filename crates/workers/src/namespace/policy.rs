@@ -1,13 +1,12 @@
 //! What the policy's spec should be, and how to get there.
 
-use std::{
-    collections::{BTreeMap, BTreeSet},
-    net::IpAddr,
-};
+use std::{collections::BTreeSet, net::IpAddr};
 
 use k8s_openapi::api::core::v1::Endpoints;
 use seedlet_client_map::{DecodeError, RawObject};
 use serde_json::{Map, Value, json};
+
+use crate::fields::set_fields;
 
 pub const DESCRIPTION: &str = "gardener.cloud/description";
 
@@ -48,10 +47,8 @@ pub fn canonical(spec: &Value) -> String {
         Value::Array(items) => {
             format!("[{}]", Vec::from_iter(BTreeSet::from_iter(items.iter().map(canonical))).join(","))
         }
-        Value::Object(fields) => {
-            // Sorted here, since any crate in a program can make serde_json keep the order of keys.
-            let set =
-                BTreeMap::from_iter(fields).into_iter().filter(|(_, value)| !value.is_null() && **value != json!([]));
+        Value::Object(_) => {
+            let set = set_fields(spec).into_iter();
             format!(
                 "{{{}}}",
                 Vec::from_iter(set.map(|(name, value)| format!("{}:{}", json!(name), canonical(value)))).join(",")
