@@ -10,7 +10,7 @@ async fn rules_choose_seeds_objects_and_fields_and_a_reload_changes_them() -> Re
     let copy = json!({"metadata": {"annotations": {"kubectl.kubernetes.io/last-applied-configuration": "hunter2"}}});
     fleet.a.api.apply(with(secret("rules/s", "password", "hunter2"), copy)).await?;
     let api = fleet.serve().await?;
-    let list = fleet.await_list(&api, "pods", &["one@a"]).await?;
+    let list = await_list(&api, &fleet.path("pods"), &["one@a"]).await?;
     let one = &list["items"][0];
     assert!(one["metadata"]["managedFields"].is_null() && one["spec"]["containers"][0]["image"].is_null());
     assert_eq!(one["spec"]["containers"][0]["name"], "main");
@@ -24,10 +24,7 @@ async fn rules_choose_seeds_objects_and_fields_and_a_reload_changes_them() -> Re
         (api.get(&fleet.path("secrets/s")).await?["data"]["password"] == "aHVudGVyMg==").then_some(()).context("hidden")
     })
     .await?;
-    eventually(async || {
-        (names(&api.get("/api/v1/namespaces").await?) == ["rules@a", "rules@b"]).then_some(()).context("differs")
-    })
-    .await?;
+    await_list(&api, "/api/v1/namespaces", &["rules@a", "rules@b"]).await?;
 
     assert_has(&warnings(&api.ask("/api/v1/namespaces/default/pods").await?), &["not cached"]);
 
@@ -36,7 +33,7 @@ async fn rules_choose_seeds_objects_and_fields_and_a_reload_changes_them() -> Re
         "resources = [{pods}, {{ name = 'Secrets.V1', namespaces = [NS], field_selector = 'refused=1' }}]"
     ))?;
     fleet.seedlet.process()?.signal(Signal::HUP)?;
-    fleet.await_list(&api, "secrets", &[]).await?;
+    await_list(&api, &fleet.path("secrets"), &[]).await?;
 
     fleet.configure("resources = 7")?;
     fleet.seedlet.process()?.signal(Signal::HUP)?;
@@ -74,19 +71,13 @@ async fn a_crd_that_is_late_or_at_another_version_affects_only_its_seed() -> Res
         json!([{"name": "Colour", "type": "string", "jsonPath": ".spec.colour"}]);
     crds::install(&fleet.a.api, vec![definition]).await?;
     fleet.a.api.apply(object("example.com/v1", "Widget", "late/w", json!({"spec": {"colour": "teal"}}))).await?;
-    eventually(async || {
-        (names(&api.get("/apis/example.com/v1/widgets").await?) == ["w@a"]).then_some(()).context("differs")
-    })
-    .await?;
+    await_list(&api, "/apis/example.com/v1/widgets", &["w@a"]).await?;
     fleet.seedlet.await_phase("b", "Degraded", "widgets.example.com is not served here").await?;
     assert_eq!(fleet.kubectl("get widgets").await?, "NAME SEED COLOUR\nw a teal\n");
 
     crds::install(&fleet.b.api, vec![crds::crd("example.com/v2", "Widget", true)]).await?;
     fleet.b.api.apply(object("example.com/v2", "Widget", "late/w", json!({}))).await?;
-    eventually(async || {
-        (names(&api.get("/apis/example.com/v2/widgets").await?) == ["w@b"]).then_some(()).context("differs")
-    })
-    .await?;
+    await_list(&api, "/apis/example.com/v2/widgets", &["w@b"]).await?;
     assert_has(&warnings(&api.ask("/apis/example.com/v1/widgets").await?), &["seed b", "at version v2"]);
     Ok(())
 }

@@ -52,7 +52,7 @@ async fn pages_show_one_snapshot_and_a_watch_from_it_misses_nothing() -> Result<
     let (fleet, api) = Fleet::start("paging", "").await?;
     let first = api.get(&fleet.path("pods?limit=1")).await?;
     fleet.list_seeds(&[("0", &fleet.a.kubeconfig), ("a", &fleet.a.kubeconfig)])?;
-    fleet.await_list(&api, "pods", &["one@0", "one@a", "twin@0", "twin@a"]).await?;
+    await_list(&api, &fleet.path("pods"), &["one@0", "one@a", "twin@0", "twin@a"]).await?;
     let rest = api.get(&fleet.path(&format!("pods?limit=9&continue={}", text(&first["metadata"]["continue"])))).await?;
     assert_eq!(
         ([names(&first), names(&rest)].concat(), version(&rest)),
@@ -129,11 +129,7 @@ async fn inventory_labels_select_seeds_and_an_unready_one_leaves_only_on_request
         Seedlet::on(&garden, &format!("{config}fleet.drop_unready = true")).await?,
     );
     let lists = async |seedlet: &Seedlet, query: &str, wanted: &[&str]| {
-        let api = seedlet.fleet_api("fleet").await?;
-        eventually(async || {
-            (names(&api.get(&format!("/api/v1/pods?{query}")).await?) == wanted).then_some(()).context("differs")
-        })
-        .await
+        await_list(&seedlet.fleet_api("fleet").await?, &format!("/api/v1/pods?{query}"), wanted).await.map(drop)
     };
     lists(&drops, "", &["p@a", "p@b"]).await?;
     lists(&keeps, "labelSelector=seed.seedlet.dev/env=prod", &["p@b"]).await?;

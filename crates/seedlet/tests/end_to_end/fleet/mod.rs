@@ -91,16 +91,6 @@ impl Fleet {
         pod(&format!("{}/{name}", self.namespace), app, "nginx:1.27")
     }
 
-    /// Waits until a list has exactly these objects.
-    #[track_caller]
-    fn await_list(&self, api: &Api, rest: &str, wanted: &[&str]) -> impl Future<Output = Result<Value>> {
-        eventually(async move || {
-            let list = api.get(&self.path(rest)).await?;
-            ensure!(names(&list) == wanted, "{:?}", names(&list));
-            Ok(list)
-        })
-    }
-
     /// All that kubectl prints, with runs of spaces made one.
     async fn kubectl(&self, line: &str) -> Result<String> {
         let mut command = tokio::process::Command::from(self.seedlet.kubectl()?);
@@ -117,6 +107,16 @@ impl Fleet {
             self.seedlet.folder.join(log),
         )
     }
+}
+
+/// Waits until a list has exactly these objects.
+#[track_caller]
+fn await_list(api: &Api, path: &str, wanted: &[&str]) -> impl Future<Output = Result<Value>> {
+    eventually(async move || {
+        let list = api.get(path).await?;
+        ensure!(names(&list) == wanted, "{:?}", names(&list));
+        Ok(list)
+    })
 }
 
 /// `NAME@SEED`.

@@ -91,7 +91,7 @@ async fn three_views_selectors_and_forms() -> Result<()> {
         .api
         .apply(with(fleet.pod("large", "x"), json!({"metadata": {"annotations": {"a": "b".repeat(200_000)}}})))
         .await?;
-    let plain = fleet.await_list(&api, "pods", &[&["large@a"], ALL].concat()).await?;
+    let plain = await_list(&api, &fleet.path("pods"), &[&["large@a"], ALL].concat()).await?;
     let zipped = api.send(http::Request::get(fleet.path("pods")).header("accept-encoding", "gzip"), []).await?;
     let (zipped, mut unzipped) = (zipped.into_body().collect_bytes().await?, String::new());
     flate2::read::GzDecoder::new(&zipped[..]).read_to_string(&mut unzipped)?;
@@ -131,7 +131,7 @@ async fn watches_start_resume_select_and_end_as_kubernetes_does() -> Result<()> 
     fleet.b.api.apply(fleet.pod("two", "dropped")).await?;
     fleet.b.api.delete(&fleet.path("pods/twin")).await?;
     assert_eq!(events(&mut streamed, 2).await?, ["MODIFIED two@b", "MODIFIED two@b"]);
-    fleet.await_list(&api, "pods", &["one@a", "twin@a", "two@b"]).await?;
+    await_list(&api, &fleet.path("pods"), &["one@a", "twin@a", "two@b"]).await?;
     let query = format!(
         "pods?resourceVersion={start}&labelSelector=app=chosen&fieldSelector=spec.nodeName=node-1&timeoutSeconds=1&allowWatchBookmarks=true"
     );
