@@ -20,7 +20,7 @@ enum Task {
     },
     /// Run every test
     Test {
-        /// Fail if helm, promtool, chromium or systemd-analyze is missing, instead of leaving their tests out
+        /// Fail if helm, nginx, promtool, chromium or systemd-analyze is missing, instead of leaving their tests out
         #[arg(long)]
         require_tools: bool,
         /// Run only the tests with this in their name

@@ -4,7 +4,7 @@ use anyhow::ensure;
 use seedlet_testbed::Binaries;
 
 /// Each has tests named `with_TOOL_…`.
-const TOOLS: [&str; 4] = ["helm", "promtool", "chromium", "systemd-analyze"];
+const TOOLS: [&str; 5] = ["helm", "nginx", "promtool", "chromium", "systemd-analyze"];
 
 pub fn run(require_tools: bool, filter: Option<String>) -> anyhow::Result<()> {
     Binaries::find()?;

@@ -2,7 +2,8 @@
 
 use anyhow::{Context, ensure};
 use bytes::{Bytes, BytesMut};
-use http::{Method, Response, StatusCode, header};
+use futures::{StreamExt, TryStreamExt};
+use http::{HeaderValue, Method, Response, StatusCode, header};
 use http_body_util::BodyExt;
 use kube::{
     Client,
@@ -36,13 +37,15 @@ impl Api {
         self.0.client().clone()
     }
 
-    /// Sends any request.
+    /// Sends any request. The answer is not compressed unless the request asks for that.
     pub async fn send(
         &self,
         request: http::request::Builder,
         body: impl Into<Vec<u8>>,
     ) -> anyhow::Result<Response<Body>> {
-        Ok(self.0.client().send(request.body(body.into().into())?).await?)
+        let mut request = request.body(body.into().into())?;
+        request.headers_mut().entry(header::ACCEPT_ENCODING).or_insert(HeaderValue::from_static("identity"));
+        Ok(self.0.client().send(request).await?)
     }
 
     /// The answer to a request, whatever its status.
@@ -116,6 +119,12 @@ impl Api {
             self.apply(object).await?;
         }
         Ok(())
+    }
+
+    /// Applies objects many at a time.
+    pub async fn load(&self, objects: impl IntoIterator<Item = Value>) -> anyhow::Result<()> {
+        let applied = futures::stream::iter(objects).map(|object| self.apply(object));
+        applied.buffer_unordered(16).try_for_each(async |_| Ok(())).await
     }
 
     /// Opens a watch.

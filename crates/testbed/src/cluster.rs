@@ -17,6 +17,7 @@ pub struct Cluster {
     /// For the API server, etcd's clients and etcd's peers.
     ports: [Port; 3],
     folder: Scratch,
+    flags: Vec<String>,
     /// Signs for the server and its users.
     pub authority: Arc<Authority>,
 }
@@ -48,8 +49,16 @@ impl Cluster {
     /// A bearer token that may do everything.
     pub const TOKEN: &str = "test-bed-token-0123456789";
 
+    /// Another, for the user `second-token-user`.
+    pub const SECOND_TOKEN: &str = "test-bed-token-9876543210";
+
     /// Starts one, and waits until it is ready.
     pub async fn start() -> anyhow::Result<Self> {
+        Self::start_with(&[]).await
+    }
+
+    /// The same, with further flags for the API server.
+    pub async fn start_with(flags: &[&str]) -> anyhow::Result<Self> {
         let (folder, authority) = (Scratch::new()?, Arc::new(Authority::new()?));
         let (server, signer) = (authority.server()?, rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?);
         let rules = json!([{"level": "None", "users": ["system:apiserver", "admin"]}, {"level": "Metadata"}]);
@@ -59,10 +68,15 @@ impl Cluster {
         folder.write("server.key", server.key)?;
         folder.write("signer.key", signer.serialize_pem())?;
         folder.write("signer.pub", signer.public_key_pem())?;
-        folder.write("tokens.csv", format!("{},token-user,token-user,system:masters\n", Self::TOKEN))?;
+        let tokens = [(Self::TOKEN, "token-user"), (Self::SECOND_TOKEN, "second-token-user")];
+        folder.write(
+            "tokens.csv",
+            tokens.map(|(token, user)| format!("{token},{user},{user},system:masters\n")).concat(),
+        )?;
         folder.write("audit.json", audit.to_string())?;
         let ports = [Port::reserve()?, Port::reserve()?, Port::reserve()?];
-        let cluster = Self { processes: Mutex::default(), ports, folder, authority };
+        let flags = flags.iter().map(ToString::to_string).collect();
+        let cluster = Self { processes: Mutex::default(), ports, folder, flags, authority };
         cluster.resume().await?;
         Ok(cluster)
     }
@@ -203,6 +217,7 @@ impl Cluster {
             // No controller makes the service accounts that Pods would need.
             "--disable-admission-plugins=ServiceAccount",
         ]);
+        command.args(&self.flags);
         command
     }
 }

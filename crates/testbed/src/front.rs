@@ -113,7 +113,7 @@ impl Shared {
         }
         let target = head.uri.path_and_query().and_then(|path| path.as_str().strip_prefix(*self.prefix.lock()));
         let mut onward = Request::builder().method(&head.method).uri(target.context("outside the prefix")?);
-        for name in [header::ACCEPT, header::CONTENT_TYPE] {
+        for name in [header::ACCEPT, header::ACCEPT_ENCODING, header::CONTENT_TYPE] {
             onward = head.headers.get(&name).into_iter().fold(onward, |onward, value| onward.header(&name, value));
         }
         let mut answer = self.upstream.send(onward, body).await?.map(BodyExt::boxed_unsync);

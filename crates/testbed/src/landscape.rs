@@ -21,7 +21,11 @@ impl Landscape {
 
     /// Starts a cluster with these CRDs, the Endpoints, and the namespaces of Gardener and of a project.
     pub async fn start(crds: Vec<Value>) -> anyhow::Result<Self> {
-        let cluster = Cluster::start().await?;
+        Self::on(Cluster::start().await?, crds).await
+    }
+
+    /// The same, on a cluster that runs already.
+    pub async fn on(cluster: Cluster, crds: Vec<Value>) -> anyhow::Result<Self> {
         let api = cluster.api().await?;
         let namespaces = ["garden", fixtures::PROJECT].map(|name| fixtures::namespace(name, ""));
         api.apply_all(namespaces.into_iter().chain([fixtures::endpoints(&["10.0.0.1"])])).await?;

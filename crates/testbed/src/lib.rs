@@ -14,11 +14,14 @@ mod front;
 mod generator;
 mod kubelet;
 mod landscape;
+mod nginx;
 pub mod pods;
 mod port;
 mod process;
 mod relay;
 mod server;
+#[cfg(target_os = "linux")]
+mod terminal;
 mod wait;
 
 pub use api::{Api, Lines};
@@ -30,10 +33,13 @@ pub use front::Front;
 pub use generator::Generator;
 pub use kubelet::Kubelet;
 pub use landscape::Landscape;
+pub use nginx::Nginx;
 pub use port::Port;
 pub use process::{Process, Scratch, Usage};
 pub use rcgen::KeyPair;
 pub use relay::{Fault, Relay};
 pub use rustix::process::Signal;
 pub use server::{Reply, Server, failure, reply, streamed};
+#[cfg(target_os = "linux")]
+pub use terminal::Terminal;
 pub use wait::{eventually, eventually_within};

@@ -68,8 +68,13 @@ impl Process {
     /// Starts `command`, appending all its output to `log`.
     pub fn spawn(command: &mut Command, log: PathBuf) -> anyhow::Result<Self> {
         let file = std::fs::File::options().create(true).append(true).open(&log)?;
-        let child = command.process_group(0).stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file).spawn();
-        let child = child.with_context(|| format!("cannot start {}", command.get_program().display()))?;
+        command.process_group(0).stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file);
+        Self::spawn_as_is(command, log)
+    }
+
+    /// Starts `command` with the streams that it has. Someone else writes `log`.
+    pub fn spawn_as_is(command: &mut Command, log: PathBuf) -> anyhow::Result<Self> {
+        let child = command.spawn().with_context(|| format!("cannot start {}", command.get_program().display()))?;
         let mut process = Self { child, log, undertaker: None };
         process.undertaker = Some(Undertaker::hire(r#"kill -9 "$1""#, process.id().to_string())?);
         Ok(process)

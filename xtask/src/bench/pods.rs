@@ -2,12 +2,12 @@ use std::path::Path;
 
 use anyhow::{Context, ensure};
 use seedlet_testbed::{
-    Cluster, Relay, eventually,
+    Cluster, Signal, eventually,
     fixtures::namespace,
     pods::{Mix, pod},
 };
 
-use super::{REST, load, mib, reads, row, serve_pods};
+use super::{REST, mib, reads, row, serve_pods};
 
 const PER_SEED: u64 = 5000;
 
@@ -16,11 +16,11 @@ pub async fn run(binary: &Path) -> anyhow::Result<()> {
     for seed in 0..3 {
         let cluster = Cluster::start().await?;
         let api = cluster.api().await?;
-        load(&api, (0..20).map(|number| namespace(&format!("ns-{number}"), ""))).await?;
-        load(&api, (0..PER_SEED).map(|number| pod(Mix::Uniform, seed, number))).await?;
-        seeds.push((Relay::start(cluster.address()).await?, cluster));
+        api.load((0..20).map(|number| namespace(&format!("ns-{number}"), ""))).await?;
+        api.load((0..PER_SEED).map(|number| pod(Mix::Uniform, seed, number))).await?;
+        seeds.push(cluster);
     }
-    let kubeconfigs = seeds.iter().map(|(relay, cluster)| cluster.kubeconfig_through(relay.address, "seedlet"));
+    let kubeconfigs = seeds.iter().map(|cluster| cluster.kubeconfig("seedlet"));
     let started = std::time::Instant::now();
     let mut daemon = serve_pods(binary, kubeconfigs.collect::<Result<_, _>>()?, 15_000).await?;
     row("start to synced", format!("{:.1?}, {:.2} CPU s", started.elapsed(), daemon.process()?.usage()?.cpu_seconds));
@@ -33,7 +33,7 @@ pub async fn run(binary: &Path) -> anyhow::Result<()> {
 
     let api = daemon.fleet_api("fleet").await?;
     let ours = reads::measure("seedlet", &api, daemon.process()?.id(), true).await?;
-    let server = &seeds[0].1;
+    let server = &seeds[0];
     let theirs = reads::measure(
         "kube-apiserver, 5,000 Pods",
         &server.api().await?,
@@ -43,12 +43,13 @@ pub async fn run(binary: &Path) -> anyhow::Result<()> {
     .await?;
     row("CPU per listed Pod, kube-apiserver to seedlet", format!("{:.1} to 1", theirs * 3.0 / ours));
 
-    for (relay, _) in &seeds {
-        relay.cut();
-    }
+    // A rule that selects the same Pods in other words makes every seed list again.
+    let config = std::fs::read_to_string(daemon.folder.join("seedlet.toml"))?;
+    daemon.folder.write("seedlet.toml", config.replace("'pods'", "{ name = 'pods', selector = '!absent' }"))?;
+    daemon.process()?.signal(Signal::HUP)?;
     let relisted = || {
         eventually(async || {
-            for (_, cluster) in &seeds {
+            for cluster in &seeds {
                 let watches =
                     cluster.requests("seedlet")?.into_iter().filter(|r| r.verb == "watch" && r.uri.contains("/pods"));
                 ensure!(watches.count() > 1, "still listing");

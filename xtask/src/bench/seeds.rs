@@ -14,7 +14,7 @@ use seedlet_testbed::{
 };
 use serde_json::Value;
 
-use super::{REST, load, mib, row};
+use super::{REST, mib, row};
 
 /// Past the first refresh of discovery, which comes early.
 const SETTLING: Duration = Duration::from_secs(70);
@@ -65,11 +65,13 @@ pub async fn many_seeds(binary: &Path) -> anyhow::Result<()> {
             .apply(registration("aws", &["ControlPlane", "Infrastructure", "Worker"].map(|kind| (kind, "aws"))))
             .await?;
         let names = (0..count).map(|number| format!("seed-{number}"));
-        load(
-            &garden,
-            names.flat_map(|name| [seed_secret(&name, &kubeconfig), seed(&name, Era::Old), installation("aws", &name)]),
-        )
-        .await?;
+        garden
+            .load(
+                names.flat_map(|name| {
+                    [seed_secret(&name, &kubeconfig), seed(&name, Era::Old), installation("aws", &name)]
+                }),
+            )
+            .await?;
         let path = format!("{CORE}/controllerinstallations");
         let converged = awaiting(&garden, &path, count, |installation| !required(installation).is_null()).await?;
         let (mut daemon, started) = (daemon(binary, &garden)?, Instant::now());
@@ -111,7 +113,7 @@ pub async fn many_namespaces(binary: &Path) -> anyhow::Result<()> {
     let mut daemon = daemon(binary, &garden)?;
     daemon.start().await?;
     for (round, count) in [3, 100, 1000].into_iter().enumerate() {
-        load(&garden, (1..count).map(|number| namespace(&format!("shoot-{number}"), "shoot"))).await?;
+        garden.load((1..count).map(|number| namespace(&format!("shoot-{number}"), "shoot"))).await?;
         // This also refills the client's burst.
         tokio::time::sleep(REST).await;
         daemon.await_settled("a").await?;
