@@ -1,22 +1,29 @@
 //! One client for one set of credentials, known to have worked.
 
-use std::sync::{
-    Arc, OnceLock,
-    atomic::{AtomicBool, Ordering::Relaxed},
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
 };
 
 use http::Uri;
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, Client, Resource, core::ApiResource};
-use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio_util::sync::CancellationToken;
-use tracing::Instrument;
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use crate::{
-    ClientSettings, Credentials, RawObject, credentials::Route, describe, discovery::Discovery, status_code, transport,
+    ClientSettings, Credentials, RawObject,
+    credentials::Route,
+    describe,
+    discovery::Discovery,
+    status_code,
+    succession::Succession,
+    transport::{self, Handle, Identity},
 };
+
+/// How long the requests on a replaced connection get to finish.
+const DRAINING: Duration = Duration::from_secs(3);
 
 /// A client with its server's version and discovery cache. Clones share them.
 ///
@@ -27,20 +34,18 @@ pub struct Connection(Arc<Shared>);
 struct Shared {
     client: Client,
     credentials: Credentials,
-    discovery: Discovery,
     cluster_uid: Option<String>,
-    seen: Mutex<Seen>,
-    caches_synced: OnceLock<watch::Receiver<bool>>,
+    succession: Arc<Succession>,
     retired: CancellationToken,
-    closed: CancellationToken,
-    /// Set whenever the transport opens a socket.
-    has_dialed: Arc<AtomicBool>,
+    transport: Handle,
 }
 
-struct Seen {
-    version: String,
-    last_contact: Timestamp,
-    trouble: Trouble,
+/// Where a connection is opened: an entry of a map.
+#[derive(Default)]
+pub(crate) struct Home {
+    pub identity: Arc<Identity>,
+    /// Closes every connection that was opened here.
+    pub invalidated: CancellationToken,
 }
 
 /// What the last recheck of a [`Connection`] found wrong.
@@ -85,43 +90,69 @@ impl ConnectError {
 impl Connection {
     /// Connects once, outside any map. Discovery is then refreshed only when you invalidate it.
     pub async fn open(credentials: Credentials, settings: &ClientSettings) -> Result<Self, ConnectError> {
-        Self::open_under(credentials, Arc::new(settings.clone()), &CancellationToken::new()).await
+        Self::open_at(&Home::default(), credentials, Arc::new(settings.clone()), None).await
     }
 
-    pub(crate) async fn open_under(
+    /// Takes over from `previous` if it certainly leads to the same cluster.
+    pub(crate) async fn open_at(
+        home: &Home,
         credentials: Credentials,
         settings: Arc<ClientSettings>,
-        parent: &CancellationToken,
+        previous: Option<&Self>,
     ) -> Result<Self, ConnectError> {
-        let closed = parent.child_token();
-        let unless_opened = closed.clone().drop_guard();
-        let has_dialed = Arc::<AtomicBool>::default();
-        let client = match credentials.route.clone() {
-            Route::Given(client) => client,
-            Route::Network(access) => {
-                let (closed, has_dialed) = (closed.clone(), has_dialed.clone());
-                let built =
-                    tokio::task::spawn_blocking(move || transport::client(&access, &settings, &closed, has_dialed))
-                        .await;
-                let built = built.unwrap_or_else(|panic| Err(panic.into()));
-                built.map_err(|error| ConnectError::Credentials(describe(error.as_ref())))?
-            }
-        };
+        let transport = new_handle(&home.invalidated);
+        let unless_opened = transport.closed.clone().drop_guard();
+        let client = build_client(&credentials, settings, home, &transport).await?;
         let probe = async { Ok((version(&client).await?, cluster_uid(&client).await?)) };
         let (version, cluster_uid) = probe.await.map_err(|error| ConnectError::from_probe(&error, &credentials))?;
         unless_opened.disarm();
-        has_dialed.store(false, Relaxed);
-        Ok(Self(Arc::new(Shared {
-            discovery: Discovery::new(client.clone()),
-            seen: Mutex::new(Seen { version, last_contact: Timestamp::now(), trouble: Trouble::default() }),
-            caches_synced: OnceLock::new(),
-            retired: closed.child_token(),
-            client,
-            credentials,
-            cluster_uid,
-            closed,
-            has_dialed,
-        })))
+        transport.has_dialed.store(false, Relaxed);
+        let succession = match previous {
+            Some(previous) if previous.can_hand_over_to(&credentials, cluster_uid.as_ref()) => {
+                previous.0.succession.switch_to(&client, version);
+                previous.0.succession.clone()
+            }
+            _ => Arc::new(Succession::new(&client, version, home.invalidated.child_token())),
+        };
+        let retired = transport.closed.child_token();
+        Ok(Self(Arc::new(Shared { client, credentials, cluster_uid, succession, retired, transport })))
+    }
+
+    /// Where the uid cannot be read, it takes the same address and authority. A rebuilt cluster has a new authority.
+    fn can_hand_over_to(&self, next: &Credentials, next_uid: Option<&String>) -> bool {
+        if self.0.succession.ended.is_cancelled() {
+            return false;
+        }
+        if let Some((ours, theirs)) = self.0.cluster_uid.as_ref().zip(next_uid) {
+            return ours == theirs;
+        }
+        let both = self.0.credentials.access().zip(next.access());
+        both.is_some_and(|(ours, theirs)| ours.server == theirs.server && ours.authority_pem == theirs.authority_pem)
+    }
+
+    /// A connection that goes on working when the credentials are replaced by others for the same cluster.
+    ///
+    /// Its client always uses the newest ones, and it is [retired](Self::retired) only when none take over. Its
+    /// [`credentials`](Self::credentials) and [`server`](Self::server) stay those of `self`.
+    pub fn lasting(&self) -> Self {
+        let succession = self.0.succession.clone();
+        Self(Arc::new(Shared {
+            client: succession.client.clone(),
+            credentials: self.0.credentials.clone(),
+            cluster_uid: self.0.cluster_uid.clone(),
+            retired: succession.ended.child_token(),
+            transport: new_handle(&succession.ended),
+            succession,
+        }))
+    }
+
+    /// Whether the [lasting](Self::lasting) connection of `earlier` now goes through this one.
+    pub fn continues(&self, earlier: &Self) -> bool {
+        self.succession_id() == earlier.succession_id()
+    }
+
+    pub(crate) fn succession_id(&self) -> u64 {
+        self.0.succession.id
     }
 
     /// The client.
@@ -131,22 +162,22 @@ impl Connection {
 
     /// The discovery cache.
     pub fn discovery(&self) -> &Discovery {
-        &self.0.discovery
+        &self.0.succession.discovery
     }
 
     /// The server's `gitVersion`, as last seen.
     pub fn version(&self) -> String {
-        self.0.seen.lock().version.clone()
+        self.0.succession.seen.lock().version.clone()
     }
 
     /// When the server last answered a check.
     pub fn last_contact(&self) -> Timestamp {
-        self.0.seen.lock().last_contact
+        self.0.succession.seen.lock().last_contact
     }
 
     /// What the last recheck found wrong.
     pub fn trouble(&self) -> Trouble {
-        self.0.seen.lock().trouble.clone()
+        self.0.succession.seen.lock().trouble.clone()
     }
 
     /// The credentials in use.
@@ -179,26 +210,38 @@ impl Connection {
 
     /// Closes its sockets now, for all clones. Call it on a retired connection once you are done with it.
     pub fn close(&self) {
-        self.0.closed.cancel();
+        if !self.0.retired.is_cancelled() {
+            self.0.succession.ended.cancel();
+        }
+        self.0.transport.closed.cancel();
     }
 
-    pub(crate) fn retire(&self) {
+    /// Resolves once the requests in flight have ended, but for watches and logs, or else after 3 seconds.
+    pub async fn idle(&self) {
+        let Handle { closed, in_flight, .. } = &self.0.transport;
+        in_flight.close();
+        // Either way it is time.
+        let _ = tokio::time::timeout(DRAINING, closed.run_until_cancelled(in_flight.wait())).await;
+    }
+
+    pub(crate) fn retirement(&self) -> CancellationToken {
+        self.0.retired.clone()
+    }
+
+    pub(crate) fn retire_for(&self, next: &Self) {
         self.0.retired.cancel();
+        if !next.continues(self) {
+            self.0.succession.ended.cancel();
+        }
     }
 
     /// Starts the caches if they are not running, and returns whether they have synced.
     pub(crate) fn start_caches(&self) -> watch::Receiver<bool> {
-        let start = || {
-            let (sender, receiver) = watch::channel(false);
-            let task = self.0.discovery.clone().keep_current(sender).in_current_span();
-            tokio::spawn(self.0.retired.clone().run_until_cancelled_owned(Box::pin(task)));
-            receiver
-        };
-        self.0.caches_synced.get_or_init(start).clone()
+        self.0.succession.start_caches()
     }
 
     pub(crate) fn report_credentials(&self, problem: Option<String>) {
-        self.0.seen.lock().trouble.credentials = problem;
+        self.0.succession.seen.lock().trouble.credentials = problem;
     }
 
     /// Checks the server, and returns whether it is still the same cluster.
@@ -206,20 +249,18 @@ impl Connection {
         let probe = async {
             let version = version(self.client()).await?;
             // Another cluster can answer only on another socket.
-            let may_be_another = self.0.has_dialed.swap(false, Relaxed) || self.trouble().server.is_some();
+            let may_be_another = self.0.transport.has_dialed.swap(false, Relaxed) || self.trouble().server.is_some();
             let uid = if may_be_another { cluster_uid(self.client()).await? } else { None };
             Ok((version, uid.zip(self.0.cluster_uid.as_ref()).is_none_or(|(now, before)| now == *before)))
         };
         let outcome = probe.await.map_err(|error| ConnectError::from_probe(&error, self.credentials()));
-        let mut seen = self.0.seen.lock();
-        let (version, same) = outcome.inspect_err(|error| seen.trouble.server = Some(error.to_string()))?;
-        if same {
-            if seen.version != version {
-                self.0.discovery.invalidate();
-            }
-            (seen.version, seen.last_contact, seen.trouble.server) = (version, Timestamp::now(), None);
+        let succession = &self.0.succession;
+        let (version, is_same) =
+            outcome.inspect_err(|error| succession.seen.lock().trouble.server = Some(error.to_string()))?;
+        if is_same {
+            succession.note_contact(version);
         }
-        Ok(same)
+        Ok(is_same)
     }
 }
 
@@ -231,8 +272,29 @@ impl PartialEq for Connection {
 
 impl Drop for Shared {
     fn drop(&mut self) {
-        self.closed.cancel();
+        self.transport.closed.cancel();
     }
+}
+
+fn new_handle(parent: &CancellationToken) -> Handle {
+    Handle { closed: parent.child_token(), has_dialed: Arc::default(), in_flight: TaskTracker::new() }
+}
+
+async fn build_client(
+    credentials: &Credentials,
+    settings: Arc<ClientSettings>,
+    home: &Home,
+    transport: &Handle,
+) -> Result<Client, ConnectError> {
+    let access = match &credentials.route {
+        Route::Given(client) => return Ok(client.clone()),
+        Route::Network(access) => access.clone(),
+    };
+    let identity = home.identity.clone();
+    let transport = transport.clone();
+    let built = tokio::task::spawn_blocking(move || transport::client(&access, &settings, &identity, &transport)).await;
+    let built = built.unwrap_or_else(|panic| Err(panic.into()));
+    built.map_err(|error| ConnectError::Credentials(describe(error.as_ref())))
 }
 
 async fn version(client: &Client) -> kube::Result<String> {

@@ -34,6 +34,8 @@ pub(crate) struct Access {
     pub authority_pem: Option<Vec<u8>>,
     pub tls_server_name: Option<String>,
     pub insecure: bool,
+    /// Whether to ask for gzip.
+    pub compression: bool,
     pub certificate: Option<ClientCertificate>,
     pub login: Login,
     pub impersonation: Vec<(HeaderName, HeaderValue)>,
@@ -51,11 +53,15 @@ pub(crate) struct ClientCertificate {
 pub(crate) enum Login {
     None,
     Header(HeaderValue),
-    TokenFile(PathBuf),
-    Plugin(Plugin),
+    /// The fallback serves while the file cannot be read.
+    TokenFile {
+        path: PathBuf,
+        fallback: Option<HeaderValue>,
+    },
+    Plugin(Arc<Plugin>),
 }
 
-#[derive(Hash)]
+#[derive(PartialEq, Eq, Hash)]
 pub(crate) struct Plugin {
     pub command: PathBuf,
     pub args: Vec<String>,
@@ -134,6 +140,7 @@ fn token_expiry(header: &HeaderValue) -> Option<Timestamp> {
 }
 
 fn certificate_expiry(pem: &[u8]) -> Option<Timestamp> {
-    let (_, pem) = x509_parser::pem::parse_x509_pem(pem).ok()?;
-    Timestamp::from_second(pem.parse_x509().ok()?.validity().not_after.timestamp()).ok()
+    let first = crate::transport::certificates(pem, "").ok()?.swap_remove(0);
+    let (_, certificate) = x509_parser::parse_x509_certificate(&first).ok()?;
+    Timestamp::from_second(certificate.validity().not_after.timestamp()).ok()
 }

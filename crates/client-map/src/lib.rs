@@ -1,7 +1,7 @@
 //! From credentials to a live connection with a Kubernetes cluster.
 //!
 //! ```text
-//! Kubeconfig ─▶ Credentials ─▶ ClientMap ─▶ Connection ─┬─▶ kube::Client ─▶ watch ─▶ Mirror
+//! Kubeconfig ─▶ Credentials ─▶ ClientMap ─▶ Connection ─┬─▶ kube::Client ─▶ ListWatch ─▶ Mirror
 //!   (vetted)    (from a Provider)                       └─▶ Discovery
 //! ```
 //!
@@ -19,6 +19,7 @@ mod mirror;
 mod object;
 pub mod provider;
 mod selector;
+mod succession;
 mod text;
 mod transport;
 mod watch;
@@ -26,6 +27,8 @@ mod watch;
 pub use backoff::Backoff;
 pub use connection::{ConnectError, Connection, Trouble};
 pub use credentials::Credentials;
+#[doc(hidden)]
+pub use kubeconfig::KubeconfigReader;
 pub use kubeconfig::{AllowedPlugin, Kubeconfig, KubeconfigError, Trust};
 pub use link::Link;
 pub use map::{ClientMap, Factory};
@@ -36,4 +39,4 @@ pub use selector::{Selector, SelectorError};
 pub use text::stable_hash;
 pub use text::{describe, printable, status_code};
 pub use transport::{ClientSettings, WriteGate};
-pub use watch::{Change, Query, WatchFailure, watch};
+pub use watch::{Change, ListWatch, Query, Step, TableColumn, WatchFailure, watch};

@@ -3,14 +3,16 @@
 use std::{sync::Arc, time::Duration};
 
 use futures::StreamExt;
-use kube::Client;
+use http::{Request, Response};
+use kube::{Client, client::Body};
 use tokio::sync::watch;
-use tokio_util::task::AbortOnDropHandle;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::Instrument;
 
 use crate::{
     ClientMap, ClientSettings, ConnectError, Connection, Credentials, Factory,
     provider::{DynProvider, Provider},
+    transport::Exchange,
 };
 
 type Outcome = Option<Result<Connection, ConnectError>>;
@@ -19,8 +21,14 @@ type Outcome = Option<Result<Connection, ConnectError>>;
 #[derive(Clone)]
 pub struct Link {
     client: Client,
-    state: watch::Receiver<Outcome>,
+    route: Route,
     recheck_interval: Duration,
+}
+
+#[derive(Clone)]
+struct Route {
+    state: watch::Receiver<Outcome>,
+    /// Keeps the state current for as long as the link or a clone of its client lives.
     _task: Arc<AbortOnDropHandle<()>>,
 }
 
@@ -29,6 +37,10 @@ struct Only(DynProvider);
 impl Factory<()> for Only {
     async fn credentials(&self, (): &()) -> anyhow::Result<Credentials> {
         self.0.credentials().await
+    }
+
+    fn name(&self, (): &()) -> Option<String> {
+        Some(self.0.origin())
     }
 }
 
@@ -39,16 +51,10 @@ impl Link {
         let recheck_interval = settings.recheck_interval;
         let task = maintain(ClientMap::new(Only(DynProvider::new(provider)), settings), recheck_interval, sender);
         let task = Arc::new(AbortOnDropHandle::new(tokio::spawn(task.in_current_span())));
-        let (shared, keep_running) = (state.clone(), task.clone());
-        let service = tower::service_fn(move |request| {
-            let (state, _) = (shared.clone(), &keep_running);
-            async move {
-                // Only the client is held, so that a replaced connection closes and ends its watches.
-                let client = current(state).await?.client().clone();
-                Ok::<_, tower::BoxError>(client.send(request).await?)
-            }
-        });
-        Self { client: Client::new(service, "default"), state, recheck_interval, _task: task }
+        let route = Route { state, _task: task };
+        let for_requests = route.clone();
+        let service = tower::service_fn(move |request| for_requests.clone().forward(request));
+        Self { client: Client::new(service, "default"), route, recheck_interval }
     }
 
     /// A client that always uses the current connection.
@@ -58,12 +64,12 @@ impl Link {
 
     /// The current connection, once the first attempt has ended.
     pub async fn connection(&self) -> Result<Connection, ConnectError> {
-        current(self.state.clone()).await
+        self.route.clone().connection().await
     }
 
     /// Why the cluster cannot be used, or its credentials cannot be renewed.
     pub fn problem(&self) -> Option<String> {
-        match &*self.state.borrow() {
+        match &*self.route.state.borrow() {
             None => Some("connecting".into()),
             Some(Err(error)) => Some(error.to_string()),
             Some(Ok(connection)) => {
@@ -78,16 +84,46 @@ impl Link {
     }
 }
 
-async fn current(mut state: watch::Receiver<Outcome>) -> Result<Connection, ConnectError> {
-    let outcome = state.wait_for(Option::is_some).await.ok().and_then(|outcome| outcome.clone());
-    outcome.unwrap_or(Err(ConnectError::Invalidated))
+impl Route {
+    async fn connection(&mut self) -> Result<Connection, ConnectError> {
+        let outcome = self.state.wait_for(Option::is_some).await.ok().and_then(|outcome| outcome.clone());
+        outcome.unwrap_or(Err(ConnectError::Invalidated))
+    }
+
+    async fn forward(mut self, request: Request<Body>) -> Result<Response<Body>, tower::BoxError> {
+        let connection = self.connection().await;
+        if let Some(exchange) = Exchange::of(request.extensions()) {
+            if let Ok(connection) = &connection {
+                exchange.note_cluster(connection.succession_id());
+            }
+            exchange.note_route(replaced(self.state.clone(), connection.as_ref().ok().map(Connection::retirement)));
+        }
+        // Only the client is held, so that a replaced connection closes and ends its watches.
+        let client = connection.map(|connection| connection.client().clone())?;
+        Ok(client.send(request).await?)
+    }
+}
+
+/// Resolves once the connection that was used, if there was one, has given way to a new one.
+async fn replaced(mut state: watch::Receiver<Outcome>, retirement: Option<CancellationToken>) {
+    if let Some(retirement) = retirement {
+        retirement.cancelled().await;
+    }
+    let is_new = |outcome: &Outcome| matches!(outcome, Some(Ok(current)) if !current.retirement().is_cancelled());
+    if state.wait_for(is_new).await.is_err() {
+        std::future::pending::<()>().await;
+    }
 }
 
 async fn maintain(map: ClientMap<(), Only>, interval: Duration, state: watch::Sender<Outcome>) {
     map.start();
     let mut lookups = map.follow((), interval, map.factory().0.changes());
     while let Some(outcome) = lookups.next().await {
-        state.send_replace(Some(outcome));
+        if let Some(Ok(previous)) = state.send_replace(Some(outcome.clone()))
+            && outcome.is_ok_and(|next| next != previous && next.continues(&previous))
+        {
+            tokio::spawn(async move { previous.idle().await });
+        }
     }
 }
 

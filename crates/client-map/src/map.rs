@@ -13,9 +13,10 @@ use dashmap::DashMap;
 use futures::{Stream, StreamExt};
 use jiff::Timestamp;
 use tokio::time::{Instant, timeout};
-use tokio_util::sync::CancellationToken;
 
-use crate::{Backoff, ClientSettings, ConnectError, Connection, Credentials, describe};
+use crate::{
+    Backoff, ClientSettings, ConnectError, Connection, Credentials, connection::Home, describe, transport::Identity,
+};
 
 /// Rejected credentials that were minted are minted again, but no sooner than this after the last time.
 const REMINT_PAUSE: Duration = Duration::from_secs(30);
@@ -24,6 +25,11 @@ const REMINT_PAUSE: Duration = Duration::from_secs(30);
 pub trait Factory<K>: Send + Sync + 'static {
     /// Reads the current credentials. Their hash and expiry come from this one read.
     fn credentials(&self, key: &K) -> impl Future<Output = anyhow::Result<Credentials>> + Send;
+
+    /// What people call the key. It is shown before the messages of its exec plugin, in place of the server's host.
+    fn name(&self, _key: &K) -> Option<String> {
+        None
+    }
 
     /// Called when the key's entry is invalidated.
     fn forget(&self, _key: &K) {}
@@ -44,7 +50,7 @@ struct Entry {
     state: tokio::sync::Mutex<State>,
     current: parking_lot::Mutex<Option<Connection>>,
     credentials_changed: AtomicBool,
-    invalidated: CancellationToken,
+    home: Home,
 }
 
 #[derive(Default)]
@@ -91,8 +97,12 @@ impl<K: Clone + Eq + Hash, F: Factory<K>> ClientMap<K, F> {
     /// New credentials that work give a new connection and [retire](Connection::retired) the old one. Any failure
     /// keeps the old one and shows in its [`trouble`](Connection::trouble).
     pub async fn get(&self, key: &K) -> Result<Connection, ConnectError> {
-        let entry = self.entries.entry(key.clone()).or_default().clone();
-        let lookup = entry.invalidated.run_until_cancelled(Box::pin(self.look_up(key, &entry))).await;
+        let new_entry = || {
+            let home = Home { identity: Arc::new(Identity::named(self.factory.name(key))), ..Home::default() };
+            Arc::new(Entry { home, ..Entry::default() })
+        };
+        let entry = self.entries.entry(key.clone()).or_insert_with(new_entry).clone();
+        let lookup = entry.home.invalidated.run_until_cancelled(Box::pin(self.look_up(key, &entry))).await;
         lookup.unwrap_or(Err(ConnectError::Invalidated))
     }
 
@@ -142,7 +152,7 @@ impl<K: Clone + Eq + Hash, F: Factory<K>> ClientMap<K, F> {
     /// Stops the entry's caches, closes its sockets, fails its pending lookups and tells the factory.
     pub fn invalidate(&self, key: &K) {
         if let Some((_, entry)) = self.entries.remove(key) {
-            entry.invalidated.cancel();
+            entry.home.invalidated.cancel();
         }
         self.factory.forget(key);
     }
@@ -219,14 +229,19 @@ impl<K: Clone + Eq + Hash, F: Factory<K>> ClientMap<K, F> {
         state: &mut State,
         credentials: Credentials,
     ) -> Result<Connection, ConnectError> {
-        let opened = Connection::open_under(credentials, self.settings.clone(), &entry.invalidated).await;
+        let previous = entry.current.lock().clone();
+        let opened = Connection::open_at(&entry.home, credentials, self.settings.clone(), previous.as_ref()).await;
         let connection = opened.inspect_err(|error| state.note(error))?;
-        if self.started.load(SeqCst) {
+        // One that has taken over is in use already, so nothing may wait, or be cancelled, before it is stored.
+        let has_taken_over = previous.as_ref().is_some_and(|previous| connection.continues(previous));
+        if self.started.load(SeqCst) && !has_taken_over {
             // Discovery has its timer to fall back on, so a slow sync is no failure.
             let _ = timeout(self.settings.connect_timeout, connection.start_caches().wait_for(|synced| *synced)).await;
         }
-        let previous = entry.current.lock().replace(connection.clone());
-        previous.inspect(Connection::retire);
+        *entry.current.lock() = Some(connection.clone());
+        if let Some(previous) = previous {
+            previous.retire_for(&connection);
+        }
         // `start` may have run meanwhile, and not seen this connection.
         if self.started.load(SeqCst) {
             connection.start_caches();

@@ -10,14 +10,14 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::Instrument;
 
-use crate::{Change, DecodeError, ObjectKey, Query, RawObject, WatchFailure};
+use crate::{DecodeError, ListWatch, ObjectKey, Query, RawObject, Step, WatchFailure};
 
 /// Wakes its subscribers when any of the mirrors that share it changes.
 pub type Signal = watch::Sender<()>;
 
 /// The objects of a [`Query`], each reduced to a `T`, kept current until this is dropped.
 ///
-/// Keep in `T` only what you act on: a change that leaves it equal wakes nobody.
+/// Keep in `T` only what you act on: a change that leaves it equal wakes nobody. A list shows only once it is whole.
 pub struct Mirror<T> {
     state: Arc<RwLock<MirrorState<T>>>,
     _task: AbortOnDropHandle<()>,
@@ -62,13 +62,14 @@ impl<T: PartialEq + Send + Sync + 'static> Mirror<T> {
         changed: &Signal,
         reduce: impl Fn(&RawObject) -> Result<T, DecodeError> + Send + 'static,
     ) -> Self {
-        let empty =
-            MirrorState { objects: BTreeMap::new(), undecodable: BTreeMap::new(), freshness: Freshness::Listing };
-        let state = Arc::new(RwLock::new(empty));
-        let (mut changes, shared, changed) = (crate::watch(client.clone(), query), state.clone(), changed.clone());
+        let state = Arc::new(RwLock::new(MirrorState::empty()));
+        let mut steps = ListWatch::new(client.clone(), query);
+        let shared = state.clone();
+        let changed = changed.clone();
         let task = async move {
-            while let Some(change) = changes.next().await {
-                if shared.write().apply(change, &reduce) {
+            let mut listed = MirrorState::empty();
+            while let Some(step) = steps.next().await {
+                if shared.write().take_in(step, &mut listed, &reduce) {
                     changed.send_replace(());
                 }
             }
@@ -100,37 +101,60 @@ impl<T> MirrorState<T> {
         self.failure().map(ToString::to_string).or_else(|| self.undecodable.values().next().map(ToString::to_string))
     }
 
-    /// Returns whether readers should look again. They sleep through a list, and wake at its end.
-    fn apply(&mut self, change: Change, reduce: impl Fn(&RawObject) -> Result<T, DecodeError>) -> bool
-    where
-        T: PartialEq,
-    {
-        let changed = match change {
-            Change::Applied(object) => match (object.key(), reduce(&object)) {
-                (key, Ok(value)) if self.objects.get(&key) == Some(&value) => false,
-                (key, Ok(value)) => {
-                    self.undecodable.remove(&key);
-                    self.objects.insert(key, value);
-                    true
-                }
-                (key, Err(error)) => {
-                    self.objects.remove(&key);
-                    self.undecodable.insert(key, error);
-                    true
-                }
-            },
-            Change::Deleted(key) => self.objects.remove(&key).is_some() | self.undecodable.remove(&key).is_some(),
-            Change::Listed(present) => {
-                self.objects.retain(|key, _| present.contains(key));
-                self.undecodable.retain(|key, _| present.contains(key));
-                self.freshness = Freshness::Live;
-                true
+    fn empty() -> Self {
+        Self { objects: BTreeMap::new(), undecodable: BTreeMap::new(), freshness: Freshness::Listing }
+    }
+}
+
+impl<T: PartialEq> MirrorState<T> {
+    /// Returns whether readers should look again. `listed` gathers the list in progress.
+    fn take_in(
+        &mut self,
+        step: Step,
+        listed: &mut Self,
+        reduce: impl Fn(&RawObject) -> Result<T, DecodeError>,
+    ) -> bool {
+        match step {
+            Step::ListBegan => {
+                *listed = Self::empty();
+                false
             }
-            Change::Failed(failure) => {
-                let stale = Freshness::Stale(failure);
-                return std::mem::replace(&mut self.freshness, stale.clone()) != stale;
+            Step::Item(object) => {
+                listed.insert(object.key(), reduce(&object));
+                false
             }
-        };
-        changed && self.is_live()
+            Step::ListEnded => {
+                *self = std::mem::replace(listed, Self::empty());
+                self.set_freshness(Freshness::Live)
+            }
+            Step::Applied(object) => self.insert(object.key(), reduce(&object)) && self.is_live(),
+            Step::Deleted(key) => self.remove(&key) && self.is_live(),
+            Step::Stale(failure) => self.set_freshness(Freshness::Stale(failure)),
+            Step::Resumed => self.set_freshness(Freshness::Live),
+            Step::Columns(_) => false,
+        }
+    }
+
+    /// Returns whether that is a change.
+    fn insert(&mut self, key: ObjectKey, reduced: Result<T, DecodeError>) -> bool {
+        if reduced.as_ref().is_ok_and(|value| self.objects.get(&key) == Some(value)) {
+            return false;
+        }
+        self.remove(&key);
+        match reduced {
+            Ok(value) => drop(self.objects.insert(key, value)),
+            Err(error) => drop(self.undecodable.insert(key, error)),
+        }
+        true
+    }
+
+    fn remove(&mut self, key: &ObjectKey) -> bool {
+        self.objects.remove(key).is_some() || self.undecodable.remove(key).is_some()
+    }
+
+    fn set_freshness(&mut self, freshness: Freshness) -> bool {
+        let differs = self.freshness != freshness;
+        self.freshness = freshness;
+        differs
     }
 }

@@ -17,6 +17,7 @@ use serde_json::value::RawValue;
 pub struct RawObject {
     meta: ObjectMeta,
     json: Box<RawValue>,
+    cells: Option<Box<RawValue>>,
 }
 
 /// An object's namespace and name.
@@ -38,6 +39,23 @@ pub struct DecodeError {
 }
 
 impl RawObject {
+    pub(crate) fn new(json: Box<RawValue>) -> Self {
+        let mut meta = ObjectMeta::default();
+        let identity = Identity { meta: &mut meta, in_metadata: false };
+        // Stopping early counts as an error, and an object of the wrong shape keeps what was found.
+        let _ = identity.deserialize(&mut serde_json::Deserializer::from_str(json.get()));
+        Self { meta, json, cells: None }
+    }
+
+    pub(crate) fn with_cells(self, cells: Option<Box<RawValue>>) -> Self {
+        Self { cells, ..self }
+    }
+
+    /// Its row in the server's Table, as a JSON array, if it came from [`Query::tables`](crate::Query::tables).
+    pub fn cells(&self) -> Option<&str> {
+        self.cells.as_deref().map(RawValue::get)
+    }
+
     /// The object as it was sent. Items of a list may lack `kind` and `apiVersion`.
     pub fn json(&self) -> &str {
         self.json.get()
@@ -84,11 +102,7 @@ impl Serialize for RawObject {
 
 impl<'de> Deserialize<'de> for RawObject {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let (json, mut meta) = (Box::<RawValue>::deserialize(deserializer)?, ObjectMeta::default());
-        // Stopping early counts as an error, and an object of the wrong shape keeps what was found.
-        let _ = Identity { meta: &mut meta, in_metadata: false }
-            .deserialize(&mut serde_json::Deserializer::from_str(json.get()));
-        Ok(Self { meta, json })
+        Box::<RawValue>::deserialize(deserializer).map(Self::new)
     }
 }
 
@@ -148,44 +162,34 @@ impl<'de> Visitor<'de> for Identity<'_> {
     }
 }
 
-/// A [`RawObject`] for which kube asks only for the metadata.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(transparent)]
-pub(crate) struct RawMetadata(pub RawObject);
+impl Resource for RawObject {
+    type DynamicType = ApiResource;
+    type Scope = DynamicResourceScope;
 
-macro_rules! dynamic_resource {
-    ($type:ty, metadata_api: $metadata_api:literal, meta: $($meta:tt)+) => {
-        impl Resource for $type {
-            type DynamicType = ApiResource;
-            type Scope = DynamicResourceScope;
+    fn kind(resource: &ApiResource) -> Cow<'_, str> {
+        resource.kind.as_str().into()
+    }
 
-            fn kind(resource: &ApiResource) -> Cow<'_, str> {
-                resource.kind.as_str().into()
-            }
-            fn group(resource: &ApiResource) -> Cow<'_, str> {
-                resource.group.as_str().into()
-            }
-            fn version(resource: &ApiResource) -> Cow<'_, str> {
-                resource.version.as_str().into()
-            }
-            fn plural(resource: &ApiResource) -> Cow<'_, str> {
-                resource.plural.as_str().into()
-            }
-            fn metadata_api() -> bool {
-                $metadata_api
-            }
-            fn meta(&self) -> &ObjectMeta {
-                &self.$($meta)+
-            }
-            fn meta_mut(&mut self) -> &mut ObjectMeta {
-                &mut self.$($meta)+
-            }
-        }
-    };
+    fn group(resource: &ApiResource) -> Cow<'_, str> {
+        resource.group.as_str().into()
+    }
+
+    fn version(resource: &ApiResource) -> Cow<'_, str> {
+        resource.version.as_str().into()
+    }
+
+    fn plural(resource: &ApiResource) -> Cow<'_, str> {
+        resource.plural.as_str().into()
+    }
+
+    fn meta(&self) -> &ObjectMeta {
+        &self.meta
+    }
+
+    fn meta_mut(&mut self) -> &mut ObjectMeta {
+        &mut self.meta
+    }
 }
-
-dynamic_resource!(RawObject, metadata_api: false, meta: meta);
-dynamic_resource!(RawMetadata, metadata_api: true, meta: 0.meta);
 
 #[cfg(test)]
 mod tests {

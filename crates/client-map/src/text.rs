@@ -6,13 +6,17 @@ const LONGEST: usize = 600;
 
 /// Outside text as one line of at most 600 characters, with control and direction characters made spaces.
 pub fn printable(text: &str) -> String {
-    let hazardous = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    let mut chars = text.trim().chars().map(|c| if hazardous(c) { ' ' } else { c });
+    let mut chars = without_controls(text.trim());
     let mut line: String = chars.by_ref().take(LONGEST).collect();
     if chars.next().is_some() {
         line.push('…');
     }
     line
+}
+
+pub(crate) fn without_controls(text: &str) -> impl Iterator<Item = char> {
+    let hazardous = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    text.chars().map(move |c| if hazardous(c) { ' ' } else { c })
 }
 
 /// A hash that is the same in every process and release (FNV-1a, then mixed), for names and shards.

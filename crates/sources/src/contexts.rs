@@ -1,12 +1,8 @@
-use std::{
-    collections::BTreeMap,
-    path::{Path, PathBuf},
-    time::{Duration, SystemTime},
-};
+use std::{collections::BTreeMap, path::PathBuf, time::Duration};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
 use seedlet_client_map::{
-    Kubeconfig, Trust, describe,
+    KubeconfigReader, Trust, describe,
     provider::{Known, KubeconfigFile},
 };
 use seedlet_supervisor::{Inventory, Seed, Source};
@@ -28,14 +24,7 @@ enum Place {
 }
 
 /// What was last read, by the files that were read together.
-type Readings = BTreeMap<Vec<PathBuf>, Reading>;
-
-#[derive(Default)]
-struct Reading {
-    stamps: Vec<Option<(SystemTime, u64)>>,
-    config: Option<Kubeconfig>,
-    problem: Option<String>,
-}
+type Readings = BTreeMap<Vec<PathBuf>, KubeconfigReader>;
 
 impl Contexts {
     /// One file, or each file in a folder whose name does not start with a dot.
@@ -78,10 +67,10 @@ impl Contexts {
         let groups = self.groups()?;
         readings.retain(|paths, _| groups.contains(paths));
         for paths in groups {
-            readings.entry(paths.clone()).or_default().refresh(&paths);
+            readings.entry(paths).or_insert_with_key(|paths| KubeconfigReader::new(paths)).refresh();
         }
         let mut seeds = Vec::new();
-        for (paths, config) in readings.iter().filter_map(|(paths, reading)| Some((paths, reading.config.as_ref()?))) {
+        for (paths, config) in readings.iter().filter_map(|(paths, reading)| Some((paths, reading.kubeconfig()?))) {
             let selected = |name: &&str| self.patterns.is_empty() || self.patterns.iter().any(|p| p.matches(name));
             for name in config.contexts().into_iter().filter(selected) {
                 let file = if let [only] = &paths[..] { format!(" of {}", only.display()) } else { String::new() };
@@ -91,33 +80,8 @@ impl Contexts {
                 seeds.push(Seed::new(name, origin.clone(), Known::new(origin, credentials)));
             }
         }
-        Ok((readings.is_empty() || readings.values().any(|reading| reading.config.is_some())).then_some(seeds))
+        Ok((readings.is_empty() || readings.values().any(|reading| reading.kubeconfig().is_some())).then_some(seeds))
     }
-}
-
-impl Reading {
-    fn refresh(&mut self, paths: &[PathBuf]) {
-        let stamps: Vec<_> = paths.iter().map(|path| stamp(path)).collect();
-        // Two writes can share a timestamp, so a young file is read again.
-        let young = stamps.iter().flatten().any(|(at, _)| at.elapsed().is_ok_and(|age| age < POLL_INTERVAL * 3));
-        if stamps == self.stamps && !young && self.problem.is_none() {
-            return;
-        }
-        let read = || {
-            let config = Kubeconfig::read_merged(paths)?;
-            // An editor empties a file before it writes it.
-            let names = Vec::from_iter(paths.iter().map(|path| path.display().to_string())).join(", ");
-            ensure!(stamps.iter().flatten().any(|(_, size)| *size > 0), "{names} is empty");
-            Ok(config)
-        };
-        self.problem = read().map(|config| self.config = Some(config)).err().map(|error| describe(error.as_ref()));
-        self.stamps = stamps;
-    }
-}
-
-fn stamp(path: &Path) -> Option<(SystemTime, u64)> {
-    let metadata = path.metadata().ok()?;
-    Some((metadata.modified().ok()?, metadata.len()))
 }
 
 impl Source for Contexts {
@@ -132,7 +96,7 @@ impl Source for Contexts {
             let scanned;
             (scanned, readings) = tokio::task::spawn_blocking(move || (this.scan(&mut readings), readings)).await?;
             let unreadable = scanned.as_ref().err().map(|error| describe(error.as_ref()));
-            inventory.report(unreadable.into_iter().chain(readings.values().filter_map(|r| r.problem.clone())));
+            inventory.report(unreadable.into_iter().chain(readings.values().flat_map(KubeconfigReader::problems)));
             if let Some(seeds) = scanned.ok().flatten().filter(|seeds| published.as_ref() != Some(seeds)) {
                 inventory.publish(published.insert(seeds).iter().cloned());
             }

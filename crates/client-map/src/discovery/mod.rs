@@ -17,7 +17,7 @@ use tokio::{
     time::{Instant, sleep, sleep_until},
 };
 
-use crate::{Backoff, Change, Query};
+use crate::{Backoff, ListWatch, Query, Step};
 
 const FIRST_REFRESH: Duration = Duration::from_secs(60);
 const LATER_REFRESHES: Duration = Duration::from_secs(300);
@@ -100,32 +100,35 @@ impl Discovery {
     /// Invalidates the cache whenever it may be out of date. Sets `synced` once both watches have listed or failed.
     pub(crate) async fn keep_current(self, synced: watch::Sender<bool>) {
         let queries = [Query::of::<CustomResourceDefinition>(), Query::of::<APIService>()];
-        let mut changes = stream::select_all(queries.into_iter().enumerate().map(|(index, query)| {
-            crate::watch(self.0.client.clone(), query.metadata_only()).map(move |change| (index, change))
+        let mut steps = stream::select_all(queries.into_iter().enumerate().map(|(index, query)| {
+            ListWatch::new(self.0.client.clone(), query.metadata_only()).map(move |step| (index, step))
         }));
-        let mut live = [None; 2];
+        let mut has_answered = [false; 2];
         let mut due = Instant::now() + FIRST_REFRESH;
         loop {
-            let Ok(Some((index, change))) = tokio::time::timeout_at(due, changes.next()).await else {
+            let Ok(Some((index, step))) = tokio::time::timeout_at(due, steps.next()).await else {
                 self.invalidate();
                 due = Instant::now() + LATER_REFRESHES;
                 continue;
             };
-            match change {
-                Change::Listed(_) => live[index] = Some(true),
-                Change::Failed(_) => live[index] = Some(false),
-                _ => {}
-            }
-            let starting = !*synced.borrow();
-            if live[index] == Some(true) {
+            let is_starting = !*synced.borrow();
+            has_answered[index] |= matches!(step, Step::ListEnded | Step::Stale(_));
+            if matches!(step, Step::ListEnded | Step::Applied(_) | Step::Deleted(_)) {
                 self.invalidate();
-                if !starting {
+                if !is_starting {
                     due = due.min(Instant::now() + SETTLING);
                 }
             }
-            if starting && live.iter().all(Option::is_some) {
+            if is_starting && has_answered == [true; 2] {
                 synced.send_replace(true);
             }
+        }
+    }
+
+    /// Refreshes a catalog that has failed in part at once, rather than after its backoff.
+    pub(crate) fn retry_now(&self) {
+        if self.0.held.try_lock().is_ok_and(|held| held.as_ref().is_some_and(|held| held.retry_at.is_some())) {
+            self.invalidate();
         }
     }
 }

@@ -5,30 +5,44 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use serde::Deserialize;
+use serde::{Deserialize, Deserializer, de};
 use serde_json::Value;
 use serde_saphyr::Error;
 
 use super::{KubeconfigError, MAX_BYTES};
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 pub struct Document {
     pub current_context: Option<String>,
-    pub contexts: Vec<Named<Context>>,
-    pub clusters: Vec<Named<Cluster>>,
-    pub users: Vec<Named<User>>,
+    pub contexts: Vec<NamedContext>,
+    pub clusters: Vec<NamedCluster>,
+    pub users: Vec<NamedUser>,
+    /// Whether the text had nothing but white space and comments.
+    #[serde(skip)]
+    pub is_blank: bool,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default)]
-pub struct Named<T> {
-    pub name: String,
-    #[serde(alias = "context", alias = "cluster", alias = "user", alias = "extension")]
-    pub value: T,
+/// An entry of a list: a name, and a value under the key that this list uses.
+macro_rules! named {
+    ($entry:ident, $key:literal, $value:ty) => {
+        #[derive(Clone, Default, Deserialize)]
+        #[serde(default)]
+        pub struct $entry {
+            pub name: String,
+            #[serde(rename = $key)]
+            pub value: $value,
+        }
+    };
 }
 
-#[derive(Default, Deserialize)]
+named!(NamedContext, "context", Context);
+named!(NamedCluster, "cluster", Cluster);
+named!(NamedUser, "user", User);
+named!(NamedExtension, "extension", Value);
+named!(Variable, "value", String);
+
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct Context {
     pub cluster: String,
@@ -36,19 +50,22 @@ pub struct Context {
     pub namespace: Option<String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 pub struct Cluster {
     pub server: String,
     pub tls_server_name: Option<String>,
+    #[serde(deserialize_with = "flag")]
     pub insecure_skip_tls_verify: bool,
+    #[serde(deserialize_with = "flag")]
+    pub disable_compression: bool,
     pub certificate_authority: Option<PathBuf>,
     pub certificate_authority_data: Option<String>,
     pub proxy_url: Option<String>,
-    pub extensions: Vec<Named<Value>>,
+    pub extensions: Vec<NamedExtension>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "kebab-case")]
 pub struct User {
     pub client_certificate: Option<PathBuf>,
@@ -69,35 +86,54 @@ pub struct User {
     pub exec: Option<Exec>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default)]
 pub struct AuthProvider {
     pub name: String,
     pub config: BTreeMap<String, String>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Clone, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 pub struct Exec {
     pub command: PathBuf,
     pub args: Vec<String>,
-    pub env: Vec<Named<String>>,
+    pub env: Vec<Variable>,
     pub api_version: Option<String>,
     pub install_hint: Option<String>,
+    #[serde(deserialize_with = "flag")]
     pub provide_cluster_info: bool,
     pub interactive_mode: Option<String>,
 }
 
-pub fn parse(bytes: &[u8]) -> Result<Document, KubeconfigError> {
-    let malformed = |why: &str| KubeconfigError::Malformed(why.into());
+/// A boolean as YAML 1.1 spells it. Elsewhere these words stay text, so a context may be called `no`.
+fn flag<'de, D: Deserializer<'de>>(deserializer: D) -> Result<bool, D::Error> {
+    match Value::deserialize(deserializer)? {
+        Value::Bool(flag) => Ok(flag),
+        Value::String(word) if ["y", "yes", "on", "true"].contains(&&*word.to_lowercase()) => Ok(true),
+        Value::String(word) if ["n", "no", "off", "false"].contains(&&*word.to_lowercase()) => Ok(false),
+        _ => Err(de::Error::custom("not a boolean")),
+    }
+}
+
+fn malformed(why: &str) -> KubeconfigError {
+    KubeconfigError::Malformed(why.into())
+}
+
+/// Reads YAML or JSON. No error quotes it.
+pub fn parse_tree(bytes: &[u8]) -> Result<Value, KubeconfigError> {
     if bytes.len() > MAX_BYTES {
         return Err(malformed("it is larger than 16 MiB"));
     }
     let text = decode_text(bytes).ok_or_else(|| malformed("it is neither UTF-8 nor UTF-16 text"))?;
-    let mut tree = serde_json::from_str(&text).or_else(|_| parse_yaml(&text))?;
+    serde_json::from_str(&text).or_else(|_| parse_yaml(&text))
+}
+
+pub fn parse(bytes: &[u8]) -> Result<Document, KubeconfigError> {
+    let mut tree = parse_tree(bytes)?;
     drop_unset(&mut tree);
     match tree {
-        Value::Null => Ok(Document::default()),
+        Value::Null => Ok(Document { is_blank: true, ..Document::default() }),
         // Only the path is reported: serde's message would quote the value.
         Value::Object(_) => serde_path_to_error::deserialize(tree)
             .map_err(|error| malformed(&format!("{} has the wrong type", crate::printable(&error.path().to_string())))),
@@ -156,10 +192,25 @@ fn drop_unset(tree: &mut Value) {
     }
 }
 
+impl Cluster {
+    /// Whether it is reached without TLS. An address without a scheme is, if it is on this machine and nothing asks
+    /// for TLS, as with `kubectl proxy`.
+    pub fn is_plain(&self) -> bool {
+        let server = self.server.trim().to_ascii_lowercase();
+        if server.contains("://") {
+            return server.starts_with("http:");
+        }
+        let has_authority = self.certificate_authority.is_some() || self.certificate_authority_data.is_some();
+        let address = format!("http://{server}").parse::<http::Uri>().unwrap_or_default();
+        let is_local = crate::transport::is_loopback(address.host().unwrap_or_default().trim_matches(['[', ']']));
+        is_local && !has_authority && !self.insecure_skip_tls_verify && self.tls_server_name.is_none()
+    }
+}
+
 impl Document {
     pub fn anchor_paths(&mut self, folder: &Path) {
         let authorities = self.clusters.iter_mut().map(|cluster| cluster.value.certificate_authority.as_mut());
-        let others = self.users.iter_mut().flat_map(|Named { value: user, .. }| {
+        let others = self.users.iter_mut().flat_map(|NamedUser { value: user, .. }| {
             // A bare command is looked up in PATH.
             let command = user.exec.as_mut().map(|exec| &mut exec.command).filter(|c| c.components().count() > 1);
             [user.client_certificate.as_mut(), user.client_key.as_mut(), user.token_file.as_mut(), command]

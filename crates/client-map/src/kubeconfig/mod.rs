@@ -4,6 +4,7 @@
 //! errors, and panics on some tokens and addresses.
 
 mod document;
+mod reader;
 mod resolve;
 #[cfg(test)]
 mod tests;
@@ -14,6 +15,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
+pub(crate) use document::parse_tree;
+pub use reader::KubeconfigReader;
 pub use trust::{AllowedPlugin, Trust};
 
 use crate::Credentials;
@@ -50,7 +53,10 @@ impl Kubeconfig {
     }
 
     fn read_one(path: &Path) -> Result<Self, KubeconfigError> {
-        let mut document = document::parse(&read_file(path)?)?;
+        let mut document = document::parse(&read_file(path)?).map_err(|error| match error {
+            KubeconfigError::Malformed(why) => KubeconfigError::Malformed(format!("{}: {why}", path.display())),
+            error => error,
+        })?;
         let path = std::path::absolute(path).map_err(|error| KubeconfigError::Read(path.into(), error))?;
         document.anchor_paths(path.parent().unwrap_or(&path));
         Ok(Self(document))
@@ -62,11 +68,7 @@ impl Kubeconfig {
         let any_exists = paths.iter().any(|path| path.exists());
         let mut merged = Self::default();
         for path in paths.iter().filter(|path| !any_exists || path.exists()) {
-            let next = Self::read_one(path).map_err(|error| match error {
-                KubeconfigError::Malformed(why) => KubeconfigError::Malformed(format!("{}: {why}", path.display())),
-                error => error,
-            })?;
-            merged.0.append(next.0);
+            merged.0.append(Self::read_one(path)?.0);
         }
         Ok(merged)
     }

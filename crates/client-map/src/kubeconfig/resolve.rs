@@ -1,6 +1,6 @@
 //! From one context of a vetted kubeconfig to its [`Access`].
 
-use std::{fmt::Write, path::PathBuf};
+use std::{fmt::Write, path::PathBuf, sync::Arc};
 
 use base64::{Engine, prelude::BASE64_STANDARD, prelude::BASE64_STANDARD_NO_PAD};
 use http::{HeaderName, HeaderValue, Uri};
@@ -8,7 +8,7 @@ use serde_json::json;
 
 use super::{
     KubeconfigError,
-    document::{Cluster, Document, Exec, Named, User},
+    document::{Cluster, Document, Exec, User},
     read_file,
 };
 use crate::{
@@ -24,56 +24,74 @@ fn invalid(why: impl Into<String>) -> KubeconfigError {
 
 pub fn access(document: &Document, context: Option<&str>) -> Result<Access> {
     let context = match (context.or(document.current_context.as_deref()), document.contexts.as_slice()) {
-        (Some(name), contexts) => find("context", contexts, name)?,
-        (None, [only]) => &only.value,
+        (Some(name), contexts) => {
+            contexts.iter().find(|entry| entry.name == name).ok_or_else(|| missing("context", name))?
+        }
+        (None, [only]) => only,
         (None, []) => return Err(invalid("the kubeconfig has no context")),
         (None, _) => return Err(invalid("the kubeconfig has several contexts and no current-context")),
     };
-    let cluster = find("cluster", &document.clusters, &context.cluster)?;
+    let context = &context.value;
+    let cluster = document.clusters.iter().find(|entry| entry.name == context.cluster);
+    let cluster = &cluster.ok_or_else(|| missing("cluster", &context.cluster))?.value;
     let anonymous = User::default();
-    let user = context.user.as_ref().map_or(Ok(&anonymous), |name| find("user", &document.users, name))?;
+    let entry = document.users.iter().find(|entry| Some(&entry.name) == context.user.as_ref());
+    let user = match (entry, &context.user) {
+        (Some(entry), _) => &entry.value,
+        (None, Some(name)) if !cluster.is_plain() => return Err(missing("user", name)),
+        (None, _) => &anonymous,
+    };
 
-    let authority_pem = pem(
-        "certificate-authority",
-        cluster.certificate_authority_data.as_ref(),
-        cluster.certificate_authority.as_ref(),
-    )?;
-    if authority_pem.is_some() && cluster.insecure_skip_tls_verify {
-        return Err(invalid("insecure-skip-tls-verify contradicts the certificate-authority"));
-    }
-    Ok(Access {
-        server: server(&cluster.server)?,
+    let mut access = Access {
+        server: server(cluster)?,
         proxy: cluster.proxy_url.as_deref().map(proxy).transpose()?,
-        tls_server_name: cluster.tls_server_name.clone(),
-        insecure: cluster.insecure_skip_tls_verify,
-        certificate: certificate(user)?,
-        login: login(user, cluster, authority_pem.as_deref())?,
+        compression: !cluster.disable_compression,
         impersonation: impersonation(user).ok_or_else(|| invalid("an as-* field has a control character"))?,
         namespace: context.namespace.clone().unwrap_or_else(|| "default".into()),
-        authority_pem,
+        tls_server_name: None,
+        insecure: false,
+        authority_pem: None,
+        certificate: None,
+        login: Login::None,
         in_cluster: false,
-    })
+    };
+    // Like kubectl, sends no credentials in clear, and runs no plugin for them.
+    if !cluster.is_plain() {
+        access.tls_server_name.clone_from(&cluster.tls_server_name);
+        access.insecure = cluster.insecure_skip_tls_verify;
+        access.authority_pem = authority(cluster)?;
+        access.certificate = certificate(user)?;
+        access.login = login(user, cluster, &access)?;
+    }
+    Ok(access)
 }
 
-fn find<'a, T>(what: &str, entries: &'a [Named<T>], name: &str) -> Result<&'a T> {
-    let entry = entries.iter().find(|entry| entry.name == name);
-    entry
-        .map(|entry| &entry.value)
-        .ok_or_else(|| invalid(format!("the kubeconfig has no {what} {:?}", printable(name))))
+fn missing(what: &str, name: &str) -> KubeconfigError {
+    invalid(format!("the kubeconfig has no {what} {:?}", printable(name)))
 }
 
-fn server(text: &str) -> Result<Uri> {
-    let text = text.trim().trim_end_matches('/');
-    let text = if text.contains("://") { text.to_owned() } else { format!("https://{text}") };
+fn server(cluster: &Cluster) -> Result<Uri> {
+    // kubectl ignores a query and a fragment.
+    let text = cluster.server.trim().split(['?', '#']).next().unwrap_or_default().trim_end_matches('/');
+    let scheme = if cluster.is_plain() { "http" } else { "https" };
+    let text = if text.contains("://") { text.to_owned() } else { format!("{scheme}://{text}") };
     let uri = text.parse::<Uri>().ok().filter(|uri| {
         let has_port = uri.authority().is_some_and(|a| a.as_str().len() > a.host().len());
-        matches!(uri.scheme_str(), Some("https" | "http"))
+        uri.scheme_str() == Some(scheme)
             && uri.host().is_some_and(|host| !host.is_empty())
             && uri.authority().is_some_and(|authority| !authority.as_str().contains('@'))
             && has_port == uri.port().is_some()
-            && uri.query().is_none()
     });
     uri.ok_or_else(|| invalid("the cluster's server is missing, or not of the form https://HOST[:PORT][/PATH]"))
+}
+
+fn authority(cluster: &Cluster) -> Result<Option<Vec<u8>>> {
+    let data = cluster.certificate_authority_data.as_ref();
+    let authority = pem("certificate-authority", data, cluster.certificate_authority.as_ref())?;
+    if authority.is_some() && cluster.insecure_skip_tls_verify {
+        return Err(invalid("insecure-skip-tls-verify contradicts the certificate-authority"));
+    }
+    Ok(authority)
 }
 
 fn proxy(text: &str) -> Result<Uri> {
@@ -99,23 +117,28 @@ fn certificate(user: &User) -> Result<Option<ClientCertificate>> {
     }
 }
 
-fn login(user: &User, cluster: &Cluster, authority_pem: Option<&[u8]>) -> Result<Login> {
+/// `access` has the authority and the client certificate already.
+fn login(user: &User, cluster: &Cluster, access: &Access) -> Result<Login> {
     let header = |scheme, secret: &str| {
-        let header = authorization(scheme, secret).map(Login::Header);
-        header.ok_or_else(|| invalid("the token has a line break or another control character"))
+        authorization(scheme, secret).ok_or_else(|| invalid("the token has a line break or another control character"))
     };
+    let token = user.token.as_ref().map(|token| header("Bearer", token)).transpose()?;
     if let Some(path) = &user.token_file {
-        Ok(Login::TokenFile(path.clone()))
-    } else if let Some(token) = &user.token {
-        header("Bearer", token)
+        Ok(Login::TokenFile { path: path.clone(), fallback: token })
+    } else if let Some(token) = token {
+        Ok(Login::Header(token))
     } else if let Some(name) = &user.username {
-        header("Basic", &BASE64_STANDARD.encode(format!("{name}:{}", user.password.as_deref().unwrap_or_default())))
-    } else if let Some(exec) = &user.exec {
-        plugin(exec, cluster, authority_pem).map(Login::Plugin)
+        let pair = format!("{name}:{}", user.password.as_deref().unwrap_or_default());
+        header("Basic", &BASE64_STANDARD.encode(pair)).map(Login::Header)
+    } else if let Some(exec) = &user.exec
+        && access.certificate.is_none()
+    {
+        Ok(Login::Plugin(Arc::new(plugin(exec, cluster, access.authority_pem.as_deref())?)))
     } else if let Some(provider) = &user.auth_provider {
         let token = provider.config.get("id-token").filter(|_| provider.name == "oidc");
         let name = printable(&provider.name);
-        header("Bearer", token.ok_or_else(|| invalid(format!("auth-provider {name:?} needs an exec plugin instead")))?)
+        let token = token.ok_or_else(|| invalid(format!("auth-provider {name:?} needs an exec plugin instead")))?;
+        header("Bearer", token).map(Login::Header)
     } else {
         Ok(Login::None)
     }
@@ -133,6 +156,7 @@ fn plugin(exec: &Exec, cluster: &Cluster, authority_pem: Option<&[u8]>) -> Resul
             "insecure-skip-tls-verify": cluster.insecure_skip_tls_verify,
             "certificate-authority-data": authority_pem.map(|pem| BASE64_STANDARD.encode(pem)),
             "proxy-url": cluster.proxy_url,
+            "disable-compression": cluster.disable_compression,
             "config": config.map(|entry| &entry.value),
         })
         .to_string()

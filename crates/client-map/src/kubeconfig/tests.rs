@@ -129,6 +129,27 @@ fn files_merge_in_order_and_a_referenced_file_is_part_of_the_hash() {
     assert_ne!(before, after);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_file_that_is_being_rewritten_keeps_its_content_and_one_that_is_deleted_loses_it() {
+    let folder = tempfile::tempdir().unwrap();
+    let paths = ["first", "second", "never"].map(|name| folder.path().join(name));
+    let second = sample("", "").replace("name: c", "name: d");
+    std::fs::write(&paths[0], sample("", "")).unwrap();
+    let mut reader = KubeconfigReader::new(&paths);
+    let mut read = || {
+        reader.refresh();
+        (reader.kubeconfig().unwrap().contexts().join(","), reader.problems().count())
+    };
+    for (text, problems) in [(&*second, 0), ("", 1), ("# soon\n", 1), ("a: [", 1), (&second, 0)] {
+        std::fs::write(&paths[1], text).unwrap();
+        assert_eq!(read(), ("c,d".into(), problems), "{text}");
+    }
+    std::fs::remove_file(&paths[1]).unwrap();
+    assert_eq!(read(), ("c,d".into(), 1));
+    tokio::time::advance(std::time::Duration::from_secs(10)).await;
+    assert_eq!(read(), ("c".into(), 0));
+}
+
 proptest! {
     #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 500, ..Default::default() })]
     #[test]

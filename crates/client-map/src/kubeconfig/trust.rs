@@ -66,11 +66,10 @@ impl Trust {
         let impersonation = "which is refused unless allow.impersonation is set";
         for entry in &document.clusters {
             let cluster = &entry.value;
-            let plain = cluster.server.trim().to_ascii_lowercase().starts_with("http:");
             let checks = [
                 (!self.files && cluster.certificate_authority.is_some(), "certificate-authority", files),
                 (!self.insecure && cluster.insecure_skip_tls_verify, "insecure-skip-tls-verify", insecure),
-                (!self.insecure && plain, "a server without TLS", insecure),
+                (!self.insecure && cluster.is_plain(), "a server without TLS", insecure),
             ];
             refuse("cluster", &entry.name, &checks)?;
         }

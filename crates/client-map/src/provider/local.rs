@@ -3,6 +3,7 @@
 use std::{
     env,
     path::{Path, PathBuf},
+    sync::Arc,
     time::Duration,
 };
 
@@ -11,10 +12,11 @@ use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
+use parking_lot::Mutex;
 
 use super::{DynProvider, Provider};
 use crate::{
-    Credentials, Kubeconfig, Trust,
+    Credentials, KubeconfigReader, Trust,
     credentials::{Access, Login},
     kubeconfig::read_file,
 };
@@ -23,13 +25,20 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 const SERVICE_ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 
 /// The current context of a kubeconfig on this machine.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct KubeconfigFile(Vec<PathBuf>);
+#[derive(Clone)]
+pub struct KubeconfigFile {
+    paths: Vec<PathBuf>,
+    reader: Arc<Mutex<KubeconfigReader>>,
+}
 
 impl KubeconfigFile {
     /// One file.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self(vec![path.into()])
+        Self::merged(vec![path.into()])
+    }
+
+    fn merged(paths: Vec<PathBuf>) -> Self {
+        Self { reader: Arc::new(Mutex::new(KubeconfigReader::new(&paths))), paths }
     }
 
     /// The files that kubectl would read: those in `KUBECONFIG`, or else `~/.kube/config` if it exists.
@@ -37,14 +46,37 @@ impl KubeconfigFile {
         let listed = env::var_os("KUBECONFIG").unwrap_or_default();
         let listed: Vec<_> = env::split_paths(&listed).filter(|path| !path.as_os_str().is_empty()).collect();
         if !listed.is_empty() {
-            return Some(Self(listed));
+            return Some(Self::merged(listed));
         }
         env::home_dir().map(|home| home.join(".kube/config")).filter(|path| path.exists()).map(Self::new)
     }
 
     /// The files, in order of precedence.
     pub fn paths(&self) -> &[PathBuf] {
-        &self.0
+        &self.paths
+    }
+
+    fn read(&self) -> anyhow::Result<Credentials> {
+        let mut reader = self.reader.lock();
+        reader.refresh();
+        if !reader.is_current() {
+            anyhow::bail!(Vec::from_iter(reader.problems()).join("; "));
+        }
+        Ok(reader.kubeconfig().context("there is no kubeconfig")?.credentials(None, &Trust::everything())?)
+    }
+}
+
+impl PartialEq for KubeconfigFile {
+    fn eq(&self, other: &Self) -> bool {
+        self.paths == other.paths
+    }
+}
+
+impl Eq for KubeconfigFile {}
+
+impl std::fmt::Debug for KubeconfigFile {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_tuple("KubeconfigFile").field(&self.paths).finish()
     }
 }
 
@@ -57,13 +89,12 @@ impl DynProvider {
 
 impl Provider for KubeconfigFile {
     fn origin(&self) -> String {
-        format!("file {}", self.0.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", "))
+        format!("file {}", self.paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", "))
     }
 
     async fn credentials(&self) -> anyhow::Result<Credentials> {
-        let paths = self.0.clone();
-        let read = move || Kubeconfig::read_merged(&paths)?.credentials(None, &Trust::everything());
-        Ok(tokio::task::spawn_blocking(read).await??)
+        let file = self.clone();
+        tokio::task::spawn_blocking(move || file.read()).await?
     }
 
     /// Polls, since no file notification survives both editors and the kubelet's swapping of symbolic links.
@@ -99,12 +130,13 @@ fn service_account(folder: &Path, host: &str, port: &str) -> anyhow::Result<Cred
     Ok(Credentials::new(Access {
         server: format!("https://{host}:{port}").parse().context("KUBERNETES_SERVICE_HOST is no host")?,
         authority_pem: Some(read_file(&folder.join("ca.crt"))?),
-        login: Login::TokenFile(folder.join("token")),
+        login: Login::TokenFile { path: folder.join("token"), fallback: None },
         namespace: String::from_utf8_lossy(&read_file(&folder.join("namespace"))?).trim().into(),
         in_cluster: true,
         proxy: None,
         tls_server_name: None,
         insecure: false,
+        compression: true,
         certificate: None,
         impersonation: Vec::new(),
     }))
@@ -122,6 +154,6 @@ mod tests {
         let credentials = service_account(folder.path(), "fd00::1", "443").unwrap();
         let access = credentials.access().unwrap();
         assert_eq!((access.server.to_string().as_str(), &*access.namespace), ("https://[fd00::1]:443/", "garden"));
-        assert!(matches!(&access.login, Login::TokenFile(path) if path.ends_with("token")));
+        assert!(matches!(&access.login, Login::TokenFile { path, .. } if path.ends_with("token")));
     }
 }

@@ -1,98 +1,153 @@
-//! Bounds on the size and duration of an answer.
+//! An answer's body: unpacked, and bounded in size and in how long it may stall.
 
 use std::{
+    io,
     pin::Pin,
     task::{Context, Poll, ready},
     time::Duration,
 };
 
-use anyhow::{anyhow, ensure};
+use async_compression::tokio::bufread::GzipDecoder;
 use bytes::Bytes;
+use futures::{Stream, StreamExt, TryStreamExt, stream::BoxStream};
 use http_body::{Body, Frame};
+use http_body_util::StreamBody;
 use hyper::body::Incoming;
 use tokio::time::{Instant, Sleep};
+use tokio_util::{
+    io::{ReaderStream, StreamReader},
+    task::task_tracker::TaskTrackerToken,
+};
 
 use super::pool::Channel;
 
-/// A page of 500 objects of half a megabyte each.
-const MAX_DOCUMENT: usize = 256 << 20;
+const LARGEST_DOCUMENT: usize = 256 << 20;
 /// Ten times what etcd stores by default.
-const MAX_EVENT: usize = 16 << 20;
+const LARGEST_EVENT: usize = 16 << 20;
 /// A watch that ends sooner with nothing in it would be reopened in a tight loop.
-const SHORTEST_WATCH: Duration = Duration::from_millis(500);
+pub const SHORTEST_WATCH: Duration = Duration::from_millis(500);
+/// Less than this does not count as progress, or a trickle could hold a request for ever.
+const PROGRESS: usize = 1 << 10;
+const UNPACKED_CHUNK: usize = 64 << 10;
 
-#[derive(Clone, Copy)]
-pub enum Bounds {
-    Document { within: Duration },
-    Watch { silence: Option<Duration> },
+pub type AnswerBody = StreamBody<BoxStream<'static, io::Result<Frame<Bytes>>>>;
+
+/// What an answer is, which decides its bounds.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Shape {
+    /// Read whole.
+    Document,
+    /// Read an object at a time, by a reader with a limit of its own.
+    Page,
+    Watch,
     Log,
 }
 
-pub struct Bounded {
-    body: Incoming,
-    bounds: Bounds,
-    deadline: Option<Pin<Box<Sleep>>>,
-    /// Bytes of the document, or of the current event.
-    size: usize,
-    empty_since: Option<Instant>,
-    channel: Option<Channel>,
+/// An answer whose head has arrived.
+pub struct Answer {
+    pub body: Incoming,
+    pub channel: Channel,
+    pub shape: Shape,
+    /// How long it may make no progress.
+    pub patience: Option<Duration>,
+    pub is_gzipped: bool,
+    pub asked: Instant,
+    /// Keeps a replaced connection open until the answer has ended.
+    pub in_flight: Option<TaskTrackerToken>,
 }
 
-impl Bounded {
-    pub fn new(body: Incoming, bounds: Bounds, channel: Channel) -> Self {
-        let patience = match bounds {
-            Bounds::Document { within } => Some(within),
-            Bounds::Watch { silence } => silence,
-            Bounds::Log => None,
+impl Answer {
+    pub fn into_body(self) -> AnswerBody {
+        let shape = self.shape;
+        let chunks = if self.is_gzipped {
+            let mut decoder = GzipDecoder::new(StreamReader::new(Arriving::new(self)));
+            decoder.multiple_members(true);
+            ReaderStream::with_capacity(decoder, UNPACKED_CHUNK).boxed()
+        } else {
+            Arriving::new(self).boxed()
         };
-        let deadline = patience.map(|patience| Box::pin(tokio::time::sleep(patience)));
-        Self { body, bounds, deadline, size: 0, empty_since: Some(Instant::now()), channel: Some(channel) }
+        let mut size = 0;
+        let bounded = chunks.map(move |chunk| {
+            let chunk = chunk?;
+            count(shape, &chunk, &mut size)?;
+            Ok(chunk)
+        });
+        StreamBody::new(bounded.map_ok(Frame::data).boxed())
+    }
+}
+
+/// `size` is that of the document so far, or of the current event.
+fn count(shape: Shape, chunk: &[u8], size: &mut usize) -> io::Result<()> {
+    *size = match shape {
+        Shape::Watch => memchr::memrchr(b'\n', chunk).map_or(*size + chunk.len(), |at| chunk.len() - at),
+        Shape::Document => *size + chunk.len(),
+        Shape::Page | Shape::Log => 0,
+    };
+    match shape {
+        Shape::Watch if *size > LARGEST_EVENT => Err(io::Error::other("a watch event is larger than 16 MiB")),
+        Shape::Document if *size > LARGEST_DOCUMENT => Err(io::Error::other("the answer is larger than 256 MiB")),
+        _ => Ok(()),
+    }
+}
+
+/// The bytes as they come off the wire.
+struct Arriving {
+    /// None once it has ended.
+    answer: Option<Answer>,
+    deadline: Option<Pin<Box<Sleep>>>,
+    received: usize,
+    received_at_last_progress: usize,
+}
+
+impl Arriving {
+    fn new(answer: Answer) -> Self {
+        let deadline = answer.patience.map(|patience| Box::pin(tokio::time::sleep(patience)));
+        Self { answer: Some(answer), deadline, received: 0, received_at_last_progress: 0 }
     }
 
-    fn count(&mut self, data: &[u8]) -> anyhow::Result<()> {
-        match self.bounds {
-            Bounds::Document { .. } => {
-                self.size += data.len();
-                ensure!(self.size <= MAX_DOCUMENT, "the answer is larger than 256 MiB");
-            }
-            Bounds::Watch { silence } => {
-                self.size = memchr::memrchr(b'\n', data).map_or(self.size + data.len(), |at| data.len() - at);
-                ensure!(self.size <= MAX_EVENT, "a watch event is larger than 16 MiB");
-                if let (Some(deadline), Some(silence)) = (&mut self.deadline, silence) {
-                    deadline.as_mut().reset(Instant::now() + silence);
-                }
-            }
-            Bounds::Log => {}
+    fn note(&mut self, chunk: &[u8]) {
+        self.received += chunk.len();
+        let Some(Answer { shape, patience: Some(patience), .. }) = self.answer else { return };
+        if let Some(deadline) = &mut self.deadline
+            && (shape == Shape::Watch || self.received - self.received_at_last_progress >= PROGRESS)
+        {
+            self.received_at_last_progress = self.received;
+            deadline.as_mut().reset(Instant::now() + patience);
         }
-        self.empty_since = self.empty_since.filter(|_| data.is_empty());
-        Ok(())
     }
 
-    fn finish(&mut self) -> anyhow::Result<()> {
-        if let Some(channel) = self.channel.take() {
-            channel.release();
+    fn finish(&mut self) -> io::Result<()> {
+        let Some(Answer { channel, shape, asked, in_flight, .. }) = self.answer.take() else { return Ok(()) };
+        channel.release();
+        drop(in_flight);
+        // Counted from the request, since a buffering proxy sends the head of a quiet watch only at its end.
+        if shape == Shape::Watch && self.received == 0 && asked.elapsed() < SHORTEST_WATCH {
+            return Err(io::Error::other("the server ended the watch at once"));
         }
-        let hung_up = self.empty_since.take().is_some_and(|since| since.elapsed() < SHORTEST_WATCH);
-        ensure!(!(hung_up && matches!(self.bounds, Bounds::Watch { .. })), "the server ended the watch at once");
         Ok(())
     }
 }
 
-impl Body for Bounded {
-    type Data = Bytes;
-    type Error = anyhow::Error;
+impl Stream for Arriving {
+    type Item = io::Result<Bytes>;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<anyhow::Result<Frame<Bytes>>>> {
-        let Poll::Ready(frame) = Pin::new(&mut self.body).poll_frame(cx) else {
+    fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<io::Result<Bytes>>> {
+        let Some(answer) = &mut self.answer else { return Poll::Ready(None) };
+        let Poll::Ready(frame) = Pin::new(&mut answer.body).poll_frame(cx) else {
             let Some(deadline) = &mut self.deadline else { return Poll::Pending };
             ready!(deadline.as_mut().poll(cx));
-            return Poll::Ready(Some(Err(anyhow!("the answer stalled"))));
+            return Poll::Ready(Some(Err(io::Error::other("the answer stalled"))));
         };
         Poll::Ready(match frame {
-            Some(Ok(frame)) => Some(frame.data_ref().map_or(Ok(()), |data| self.count(data)).map(|()| frame)),
+            Some(Ok(frame)) => {
+                let chunk = frame.into_data().unwrap_or_default();
+                self.note(&chunk);
+                Some(Ok(chunk))
+            }
             // kube takes an error that mentions an early EOF for a clean end, and would resume as if nothing happened.
             Some(Err(error)) => {
-                Some(Err(anyhow!("the connection was lost: {}", crate::describe(&error).replace("EOF", "end"))))
+                let cause = crate::describe(&error).replace("EOF", "end");
+                Some(Err(io::Error::other(format!("the connection was lost: {cause}"))))
             }
             None => self.finish().err().map(Err),
         })

@@ -1,6 +1,6 @@
 //! Opening one stream to the server: TCP, through a proxy if there is one, then TLS.
 
-use std::{net::IpAddr, sync::Arc};
+use std::sync::Arc;
 
 use anyhow::Context;
 use futures::{FutureExt, TryFutureExt, future::BoxFuture};
@@ -20,7 +20,10 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
 use tower::ServiceExt;
 
-use super::tls::{self, CurrentCertificate};
+use super::{
+    proxy,
+    tls::{self, CurrentCertificate},
+};
 use crate::credentials::Access;
 
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
@@ -45,14 +48,12 @@ impl Dialer {
             None
         };
         let proxy = match &access.proxy {
-            Some(proxy) => {
-                let proxy = Matcher::builder().all(proxy.to_string()).build().intercept(&address);
-                Some(proxy.context("proxy-url is not usable")?)
-            }
-            // Like kubectl, never send loopback traffic to a proxy from the environment.
-            None if is_loopback(bare_host(&address)) => None,
-            None => Matcher::from_env().intercept(&address),
+            Some(proxy) => Some(proxy.to_string()),
+            None => proxy::from_environment(&address, |name| std::env::var(name).ok()),
         };
+        let parse = |url| Matcher::builder().all(url).build().intercept(&address);
+        let unusable = "the proxy in proxy-url, HTTPS_PROXY or HTTP_PROXY is not an http, https or socks5 URL";
+        let proxy = proxy.map(|url| parse(url).context(unusable)).transpose()?;
         Ok(Self { address, proxy, tls, has_authority: access.authority_pem.is_some() || access.insecure })
     }
 
@@ -60,12 +61,17 @@ impl Dialer {
         self.address.authority().map_or("", |authority| authority.as_str())
     }
 
+    /// The proxy, if it takes whole requests rather than a tunnel. Proxies often refuse tunnels for plain HTTP.
+    pub fn forwarding_proxy(&self) -> Option<&Intercept> {
+        self.proxy.as_ref().filter(|proxy| self.tls.is_none() && !is_socks(proxy.uri()))
+    }
+
     /// Returns the stream, and whether the server speaks HTTP/2 on it.
     pub async fn dial(&self) -> anyhow::Result<(Box<dyn Stream>, bool)> {
         let stream = match &self.proxy {
             Some(proxy) => {
                 let context = || format!("through the proxy {}", proxy.uri().host().unwrap_or_default());
-                through(proxy, self.address.clone()).await.with_context(context)?
+                self.through(proxy).await.with_context(context)?
             }
             None => tcp(self.address.clone()).await?,
         };
@@ -75,9 +81,23 @@ impl Dialer {
         } else {
             "TLS handshake, with no certificate-authority in the kubeconfig"
         };
-        let stream = connector.connect(name.clone(), stream).await.context(step)?;
+        let stream = connector.connect(name.clone(), stream).await.map_err(tls::explain_handshake).context(step)?;
         let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
         Ok((Box::new(stream), is_http2))
+    }
+
+    async fn through(&self, proxy: &Intercept) -> anyhow::Result<Box<dyn Stream>> {
+        let address = with_port(proxy.uri())?;
+        let mut stream = tcp(address.clone()).await?;
+        if address.scheme_str() == Some("https") {
+            let name = ServerName::try_from(bare_host(&address).to_owned())?;
+            let handshake = TlsConnector::from(Arc::new(tls::for_proxy()?)).connect(name, stream);
+            stream = Box::new(handshake.await.map_err(tls::explain_handshake)?);
+        }
+        if self.forwarding_proxy().is_some() {
+            return Ok(stream);
+        }
+        Ok(tunnel(proxy, address, stream, self.address.clone()).await?.into_inner())
     }
 }
 
@@ -88,23 +108,13 @@ async fn tcp(address: Uri) -> anyhow::Result<Box<dyn Stream>> {
     Ok(Box::new(connector.oneshot(address).await?.into_inner()))
 }
 
-async fn through(proxy: &Intercept, target: Uri) -> anyhow::Result<Box<dyn Stream>> {
-    let address = with_port(proxy.uri())?;
-    let mut stream = tcp(address.clone()).await?;
-    if address.scheme_str() == Some("https") {
-        let name = ServerName::try_from(bare_host(&address).to_owned())?;
-        stream = Box::new(TlsConnector::from(Arc::new(tls::for_proxy()?)).connect(name, stream).await?);
-    }
-    Ok(tunnel(proxy, address, stream, target).await?.into_inner())
-}
-
 type Tunnelled = anyhow::Result<TokioIo<Box<dyn Stream>>>;
 
 /// Boxed, since the compiler cannot prove an `async fn` with these types to be `Send`.
 fn tunnel(proxy: &Intercept, address: Uri, stream: Box<dyn Stream>, target: Uri) -> BoxFuture<'static, Tunnelled> {
     let mut stream = Some(TokioIo::new(stream));
     let opened = tower::service_fn(move |_: Uri| std::future::ready(stream.take().ok_or(std::fmt::Error)));
-    if address.scheme_str().is_some_and(|scheme| scheme.starts_with("socks5")) {
+    if is_socks(&address) {
         let mut socks = SocksV5::new(address, opened);
         if let Some((user, password)) = proxy.raw_auth() {
             socks = socks.with_auth(user.into(), password.into());
@@ -132,6 +142,6 @@ fn bare_host(uri: &Uri) -> &str {
     uri.host().unwrap_or_default().trim_matches(['[', ']'])
 }
 
-fn is_loopback(host: &str) -> bool {
-    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback())
+fn is_socks(proxy: &Uri) -> bool {
+    proxy.scheme_str().is_some_and(|scheme| scheme.starts_with("socks5"))
 }

@@ -1,14 +1,17 @@
 //! The HTTP stack under each [`kube::Client`].
 //!
 //! kube's own is HTTP/1.1 only, so each watch holds a socket and a dead peer goes unnoticed for five minutes. It also
-//! retries out of sight, and bounds neither time nor size.
+//! retries for minutes out of sight, and bounds neither time nor size.
 
 mod body;
 mod dial;
+mod exchange;
 mod gate;
 mod login;
 mod plugin;
 mod pool;
+mod proxy;
+mod retry;
 mod settings;
 mod throttle;
 mod tls;
@@ -21,15 +24,24 @@ use std::{
 use anyhow::{Context, anyhow, bail};
 use bytes::Bytes;
 use futures::FutureExt;
-use http::{HeaderValue, Request, Response, StatusCode, Uri, header};
+use http::{HeaderValue, Request, Response, StatusCode, Uri, header, request::Parts};
 use http_body_util::Full;
-use tokio::time::{Instant, timeout_at};
-use tokio_util::sync::CancellationToken;
+use tokio::time::{Instant, sleep, timeout};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
+pub(crate) use self::{
+    body::SHORTEST_WATCH,
+    exchange::Exchange,
+    login::Identity,
+    proxy::is_loopback,
+    retry::{LONGEST_RETRY_AFTER, MOST_REPEATS, SHORTEST_RETRY_AFTER, retry_after},
+    tls::certificates,
+};
 use self::{
-    body::{Bounded, Bounds},
+    body::{Answer, AnswerBody, Shape},
     login::Authenticator,
-    pool::Pool,
+    pool::{Pool, SendError},
+    retry::Repeats,
     throttle::Throttle,
 };
 pub use self::{gate::WriteGate, settings::ClientSettings};
@@ -37,32 +49,47 @@ use crate::credentials::Access;
 
 const USER_AGENT: &str = concat!("seedlet/", env!("CARGO_PKG_VERSION"));
 
+/// What a transport shares with its connection.
+#[derive(Clone)]
+pub(crate) struct Handle {
+    /// Closes the sockets.
+    pub closed: CancellationToken,
+    /// Set whenever a socket is opened.
+    pub has_dialed: Arc<AtomicBool>,
+    /// The requests that have yet to end, but for watches and logs.
+    pub in_flight: TaskTracker,
+}
+
 struct Transport {
     access: Arc<Access>,
     settings: Arc<ClientSettings>,
     authenticator: Authenticator,
     throttle: Throttle,
     pool: Pool,
+    in_flight: TaskTracker,
 }
 
-/// Builds a client whose sockets close when `closed` is cancelled. May block, to load the system's root certificates.
+/// Builds a client. May block, to load the system's root certificates.
 pub(crate) fn client(
     access: &Arc<Access>,
     settings: &Arc<ClientSettings>,
-    closed: &CancellationToken,
-    has_dialed: Arc<AtomicBool>,
+    identity: &Identity,
+    handle: &Handle,
 ) -> anyhow::Result<kube::Client> {
     let certificate = Arc::new(tls::CurrentCertificate::new(access.certificate.as_ref())?);
+    let dialer = dial::Dialer::new(access, certificate.clone())?;
     let transport = Arc::new(Transport {
-        pool: Pool::new(dial::Dialer::new(access, certificate.clone())?, settings.clone(), closed.clone(), has_dialed),
-        authenticator: Authenticator::new(certificate),
+        pool: Pool::new(dialer, settings.clone(), handle.closed.clone(), handle.has_dialed.clone()),
+        authenticator: Authenticator::new(access, settings, identity, certificate),
         throttle: Throttle::new(settings.qps, settings.burst),
         access: access.clone(),
         settings: settings.clone(),
+        in_flight: handle.in_flight.clone(),
     });
-    let closed = closed.clone();
+    let closed = handle.closed.clone();
     let service = tower::service_fn(move |request: Request<kube::client::Body>| {
-        let (transport, closed) = (transport.clone(), closed.clone());
+        let transport = transport.clone();
+        let closed = closed.clone();
         async move {
             let response = closed.run_until_cancelled(transport.send(request)).await;
             response.unwrap_or_else(|| Err(anyhow!("the connection has ended")))
@@ -73,45 +100,92 @@ pub(crate) fn client(
 }
 
 impl Transport {
-    async fn send(&self, request: Request<kube::client::Body>) -> anyhow::Result<Response<Bounded>> {
-        let (mut head, body) = request.into_parts();
+    async fn send(&self, request: Request<kube::client::Body>) -> anyhow::Result<Response<AnswerBody>> {
+        let (head, body) = request.into_parts();
         let body: Full<Bytes> = body.collect_bytes().await?.into();
-        let path = head.uri.path().to_owned();
-        let (is_watch, is_log) = (parameters(&head.uri).any(|p| p == "watch=true"), path.ends_with("/log"));
+        let shape = shape_of(&head);
+        let in_flight = matches!(shape, Shape::Document | Shape::Page).then(|| self.in_flight.token());
+        let is_our_list_or_watch = Exchange::of(&head.extensions).is_some();
+        let mut repeats = Repeats::within(self.settings.request_timeout);
+        loop {
+            let response = match self.attempt(&head, body.clone(), shape).await {
+                Ok(response) => response,
+                Err(SendError::Repeatable(_)) if repeats.take() => continue,
+                Err(SendError::Repeatable(error) | SendError::Failed(error)) => return Err(error),
+            };
+            match repeats.pause_after(&head.method, response.status(), response.headers()) {
+                Some(pause) if !is_our_list_or_watch => {
+                    drop(response);
+                    sleep(pause).await;
+                }
+                _ => return Ok(response.map(|answer| Answer { in_flight, ..answer }.into_body())),
+            }
+        }
+    }
 
-        // A Lease must be renewed on time, however many other requests wait.
-        if !gate::is_lease(&path) {
+    async fn attempt(&self, head: &Parts, body: Full<Bytes>, shape: Shape) -> Result<Response<Answer>, SendError> {
+        let path = head.uri.path();
+        let exchange = Exchange::of(&head.extensions);
+        // A Lease must be renewed on time, however many other requests wait. Our watches pace themselves.
+        let is_exempt = gate::is_lease(path) || (shape == Shape::Watch && exchange.is_some());
+        if !is_exempt {
             self.throttle.admit().await?;
         }
-        let login = self.authenticator.login(&self.access.login, &self.settings).await?;
-        let mut channel = self.pool.checkout(login.certificate_generation).await?;
+        let session = self.authenticator.session().await?;
+        let mut channel = self.pool.checkout(session.certificate_generation).await?;
 
         // HTTP/1.1 has no pings. A short watch stands in for them: one that fails to end is dead.
-        let short_watch = is_watch && !channel.is_multiplexed();
-        let patience = if short_watch { self.settings.silence_timeout } else { self.settings.request_timeout };
-        head.uri = self.target(&head.uri, short_watch.then(|| self.settings.ping_interval()))?;
-        head.headers.insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
-        head.headers.extend(login.header.clone().map(|value| (header::AUTHORIZATION, value)));
-        for (name, value) in &self.access.impersonation {
-            head.headers.append(name, value.clone());
-        }
+        let is_short_watch = shape == Shape::Watch && !channel.is_multiplexed();
+        let patience = if is_short_watch { self.settings.silence_timeout } else { self.settings.request_timeout };
+        let asks_for_gzip = matches!(shape, Shape::Document | Shape::Page)
+            && self.access.compression
+            && !head.headers.contains_key(header::ACCEPT_ENCODING);
+        let mut request = Request::from_parts(head.clone(), body);
+        *request.uri_mut() = self.target(&head.uri, is_short_watch.then(|| self.settings.ping_interval()))?;
+        self.add_headers(request.headers_mut(), session.header.clone(), asks_for_gzip);
 
         // Checked last, so that no wait above can carry a write past the end of a Lease.
-        if !self.settings.write_gate.admits(&head.method, &path) {
+        self.check_gate(head)?;
+        exchange.inspect(|exchange| exchange.note_sent());
+        let asked = Instant::now();
+        let response = timeout(patience, channel.send(request)).await;
+        let (mut head, body) = response.with_context(|| format!("no answer within {patience:?}"))??.into_parts();
+        if head.status == StatusCode::UNAUTHORIZED {
+            self.authenticator.rejected(&session);
+        }
+        if head.status.is_redirection() {
+            return Err(anyhow!("the server redirects ({}), which is not followed", head.status).into());
+        }
+
+        let is_gzipped = asks_for_gzip && head.headers.get(header::CONTENT_ENCODING).is_some_and(|name| name == "gzip");
+        if is_gzipped {
+            head.headers.remove(header::CONTENT_ENCODING);
+            head.headers.remove(header::CONTENT_LENGTH);
+        }
+        let shape = if head.status == StatusCode::OK { shape } else { Shape::Document };
+        let patience = (is_short_watch || matches!(shape, Shape::Document | Shape::Page)).then_some(patience);
+        Ok(Response::from_parts(head, Answer { body, channel, shape, patience, is_gzipped, asked, in_flight: None }))
+    }
+
+    fn add_headers(&self, headers: &mut http::HeaderMap, authorization: Option<HeaderValue>, gzip: bool) {
+        headers.insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
+        if let Some(authorization) = authorization {
+            headers.insert(header::AUTHORIZATION, authorization);
+        }
+        if gzip {
+            headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
+        }
+        for (name, value) in &self.access.impersonation {
+            headers.append(name, value.clone());
+        }
+    }
+
+    fn check_gate(&self, head: &Parts) -> anyhow::Result<()> {
+        let path = head.uri.path();
+        if !self.settings.write_gate.admits(&head.method, path) {
             bail!("refused to send {} {path}: this process is read-only or does not hold its Lease", head.method);
         }
-        let response = timeout_at(Instant::now() + patience, channel.send(Request::from_parts(head, body))).await;
-        let response = response.with_context(|| format!("no answer within {patience:?}"))??;
-        if response.status() == StatusCode::UNAUTHORIZED {
-            self.authenticator.rejected(&login);
-        }
-        let bounds = match response.status() {
-            status if status.is_redirection() => bail!("the server redirects ({status}), which is not followed"),
-            StatusCode::OK if is_watch => Bounds::Watch { silence: short_watch.then_some(patience) },
-            StatusCode::OK if is_log => Bounds::Log,
-            _ => Bounds::Document { within: patience },
-        };
-        Ok(response.map(|body| Bounded::new(body, bounds, channel)))
+        Ok(())
     }
 
     /// The full address of a request, with a watch's duration cut to `longest`.
@@ -122,8 +196,21 @@ impl Transport {
             let asked = asked.and_then(|p| p.split_once('=')?.1.parse().ok()).filter(|seconds| *seconds > 0);
             query.push(format!("timeoutSeconds={}", asked.unwrap_or(u64::MAX).min(longest.as_secs().max(1))));
         }
-        let (server, separator) = (self.access.server.to_string(), if query.is_empty() { "" } else { "?" });
+        let server = self.access.server.to_string();
+        let separator = if query.is_empty() { "" } else { "?" };
         Ok(format!("{}{}{separator}{}", server.trim_end_matches('/'), request.path(), query.join("&")).parse()?)
+    }
+}
+
+fn shape_of(head: &Parts) -> Shape {
+    if parameters(&head.uri).any(|parameter| parameter == "watch=true") {
+        Shape::Watch
+    } else if head.uri.path().ends_with("/log") {
+        Shape::Log
+    } else if Exchange::of(&head.extensions).is_some() {
+        Shape::Page
+    } else {
+        Shape::Document
     }
 }
 

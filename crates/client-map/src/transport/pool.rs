@@ -21,7 +21,10 @@ use hyper::{
     client::conn::{http1, http2},
     rt::Executor,
 };
-use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::{
+    client::proxy::matcher::Intercept,
+    rt::{TokioIo, TokioTimer},
+};
 use parking_lot::Mutex;
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -62,7 +65,21 @@ pub struct Shared {
 pub struct Exclusive {
     sender: http1::SendRequest<Full<Bytes>>,
     certificate_generation: u64,
+    forwarding_proxy: Option<Box<Intercept>>,
+    was_idle: bool,
     _socket: DropGuard,
+}
+
+pub enum SendError {
+    /// The server has not acted on the request, or the request is a read that met a socket which was just closing.
+    Repeatable(anyhow::Error),
+    Failed(anyhow::Error),
+}
+
+impl From<anyhow::Error> for SendError {
+    fn from(error: anyhow::Error) -> Self {
+        Self::Failed(error)
+    }
 }
 
 /// The right to send one request.
@@ -141,7 +158,10 @@ impl Pool {
         if !is_http2 {
             let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
             tasks.execute(connection);
-            return Ok(Socket::Http1(Exclusive { sender, certificate_generation, _socket: guard }));
+            let forwarding_proxy = self.dialer.forwarding_proxy().cloned().map(Box::new);
+            let socket =
+                Exclusive { sender, certificate_generation, forwarding_proxy, was_idle: false, _socket: guard };
+            return Ok(Socket::Http1(socket));
         }
         let stream_limit = self.stream_limit.clone();
         let (sender, mut connection) = http2::Builder::new(tasks.clone())
@@ -170,15 +190,31 @@ impl Channel {
         matches!(self.0, Socket::Http2(_))
     }
 
-    pub async fn send(&mut self, mut request: Request<Full<Bytes>>) -> anyhow::Result<Response<Incoming>> {
-        match &mut self.0 {
-            Socket::Http2(shared) => Ok(shared.sender.clone().send_request(request).await?),
+    pub async fn send(&mut self, mut request: Request<Full<Bytes>>) -> Result<Response<Incoming>, SendError> {
+        let is_read = request.method().is_safe();
+        let (outcome, may_have_closed) = match &mut self.0 {
+            Socket::Http2(shared) => (shared.sender.clone().try_send_request(request).await, false),
             Socket::Http1(exclusive) => {
-                let parts = request.uri().clone().into_parts();
-                request.headers_mut().insert(header::HOST, parts.authority.context("no host")?.as_str().parse()?);
-                *request.uri_mut() = parts.path_and_query.context("no path")?.into();
-                Ok(exclusive.sender.send_request(request).await?)
+                exclusive.address(&mut request)?;
+                (exclusive.sender.try_send_request(request).await, exclusive.was_idle)
             }
+        };
+        outcome.map_err(|mut failure| {
+            let was_not_sent = failure.take_message().is_some();
+            let error = failure.into_error();
+            if was_not_sent || was_turned_away(&error) || (is_read && may_have_closed) {
+                self.withdraw();
+                SendError::Repeatable(error.into())
+            } else {
+                SendError::Failed(error.into())
+            }
+        })
+    }
+
+    /// Gives the socket no new requests. It closes when those on it have ended.
+    fn withdraw(&self) {
+        if let (Socket::Http2(shared), Some(sockets)) = (&self.0, self.1.upgrade()) {
+            sockets.lock().shared.retain(|other| !Arc::ptr_eq(other, shared));
         }
     }
 
@@ -187,10 +223,34 @@ impl Channel {
         if let (Socket::Http1(exclusive), Some(sockets)) = (self.0, self.1.upgrade()) {
             let mut sockets = sockets.lock();
             if sockets.idle.len() < MAX_IDLE && exclusive.certificate_generation == sockets.certificate_generation {
-                sockets.idle.push((Instant::now(), exclusive));
+                sockets.idle.push((Instant::now(), Exclusive { was_idle: true, ..exclusive }));
             }
         }
     }
+}
+
+impl Exclusive {
+    /// HTTP/1.1 names the host in a header, and only to a proxy in the request line too.
+    fn address(&self, request: &mut Request<Full<Bytes>>) -> anyhow::Result<()> {
+        let parts = request.uri().clone().into_parts();
+        request.headers_mut().insert(header::HOST, parts.authority.context("no host")?.as_str().parse()?);
+        match &self.forwarding_proxy {
+            Some(proxy) => {
+                let login = proxy.basic_auth().map(|login| (header::PROXY_AUTHORIZATION, login.clone()));
+                request.headers_mut().extend(login);
+            }
+            None => *request.uri_mut() = parts.path_and_query.context("no path")?.into(),
+        }
+        Ok(())
+    }
+}
+
+/// Whether HTTP/2 says that the request was not processed: it lay beyond a GOAWAY, or its stream was refused.
+fn was_turned_away(error: &hyper::Error) -> bool {
+    let cause = std::error::Error::source(error).and_then(|cause| cause.downcast_ref::<h2::Error>());
+    cause.is_some_and(|cause| {
+        cause.is_remote() && (cause.is_go_away() || cause.reason() == Some(h2::Reason::REFUSED_STREAM))
+    })
 }
 
 /// Runs the tasks of one socket, and ends them with it even if the peer never answers again.

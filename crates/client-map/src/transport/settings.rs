@@ -14,16 +14,19 @@ pub struct ClientSettings {
     pub burst: u32,
     /// The time for name lookup, TCP, proxy and TLS together. Default 10 s.
     pub connect_timeout: Duration,
-    /// The time for an answer to begin and, unless it is a stream, as much again for it to end. Default 30 s.
+    /// The time for an answer to begin and, unless it is a watch or a log, for each further KiB of it. Default 30 s.
     pub request_timeout: Duration,
     /// The longest that a dead connection goes unnoticed. Default 15 s.
     pub silence_timeout: Duration,
-    /// The time for an exec plugin that does not prompt. Default 30 s.
+    /// The time for an exec plugin, unless a person is there to answer it. Default 30 s.
     pub plugin_timeout: Duration,
     /// The shortest time between two checks of an entry's credentials and server. Default 5 s.
     pub recheck_interval: Duration,
-    /// Whether exec plugins may use the terminal. They then run one at a time. Off by default.
+    /// Whether exec plugins get our standard input. Those that read the terminal take turns. Off by default.
     pub interactive: bool,
+    /// Whether what exec plugins say goes to our standard error rather than to the log, as it does if `interactive`.
+    /// Off by default.
+    pub print_plugin_messages: bool,
     /// Decides whether writes are sent. Open by default.
     pub write_gate: WriteGate,
 }
@@ -39,6 +42,7 @@ impl Default for ClientSettings {
             plugin_timeout: Duration::from_secs(30),
             recheck_interval: Duration::from_secs(5),
             interactive: false,
+            print_plugin_messages: false,
             write_gate: WriteGate::new_open(),
         }
     }

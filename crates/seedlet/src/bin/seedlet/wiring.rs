@@ -1,5 +1,7 @@
 //! From a config to the running parts.
 
+use std::io::IsTerminal;
+
 use seedlet::{
     Seedlet,
     client_map::{
@@ -21,13 +23,21 @@ pub struct Wiring<'a> {
     pub garden: Option<Link>,
 }
 
+/// Who hears what login plugins say.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Audience {
+    Log,
+    /// Someone who has typed a command, and can answer a prompt.
+    Person,
+}
+
 fn provider(path: &std::path::Path) -> DynProvider {
     if path == IN_CLUSTER { DynProvider::new(InCluster) } else { DynProvider::new(KubeconfigFile::new(path)) }
 }
 
 impl<'a> Wiring<'a> {
-    /// Starts to connect to the garden, if anything needs one. `interactive` lets login plugins prompt.
-    pub fn new(config: &'a Config, interactive: bool) -> Self {
+    /// Starts to connect to the garden, if anything needs one.
+    pub fn new(config: &'a Config, audience: Audience) -> Self {
         let (client, mut settings) = (&config.client, ClientSettings::default());
         (settings.qps, settings.burst) = (client.qps.get(), client.burst.get());
         settings.connect_timeout = client.connect_timeout;
@@ -35,7 +45,8 @@ impl<'a> Wiring<'a> {
         settings.silence_timeout = client.silence_timeout;
         settings.plugin_timeout = client.plugin_timeout;
         settings.recheck_interval = client.recheck_interval;
-        settings.interactive = interactive;
+        settings.print_plugin_messages = audience == Audience::Person;
+        settings.interactive = audience == Audience::Person && std::io::stdin().is_terminal();
         settings.write_gate = if config.read_only { WriteGate::new_closed() } else { WriteGate::new_open() };
 
         let garden = config.needs_garden().then(|| {

@@ -26,7 +26,7 @@ use crate::{
     cli::SurveyArgs,
     config::Config,
     permissions::{self, Permission},
-    wiring::Wiring,
+    wiring::{Audience, Wiring},
 };
 
 const REVIEWS_AT_ONCE: usize = 8;
@@ -41,7 +41,7 @@ enum Finding {
 pub async fn run(args: &SurveyArgs) -> anyhow::Result<()> {
     let config = args.config.load()?;
     let harmless = config.without_writes();
-    let wiring = Wiring::new(&harmless, false);
+    let wiring = Wiring::new(&harmless, Audience::Person);
     let checkup = Checkup { config: config.clone(), findings: Arc::default() };
     let (findings, mut sections) = (checkup.findings.clone(), Vec::new());
     let garden = async { Some(check_garden(wiring.garden.as_ref()?, &config).await) };

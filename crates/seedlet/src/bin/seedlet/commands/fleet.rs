@@ -3,7 +3,7 @@
 use std::{
     collections::HashMap,
     convert::Infallible,
-    io::{IsTerminal, Write},
+    io::Write,
     net::TcpListener,
     path::{Path, PathBuf},
     time::Duration,
@@ -21,14 +21,14 @@ use super::terminal::{self, BAD, count, paint};
 use crate::{
     cli::FleetArgs,
     config::{Authentication, Config, ConfigError, Source, SourceKind},
-    wiring::Wiring,
+    wiring::{Audience, Wiring},
 };
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 
 pub async fn run(args: FleetArgs) -> anyhow::Result<()> {
     let config = configure(&args)?;
-    let wiring = Wiring::new(&config, std::io::stdin().is_terminal());
+    let wiring = Wiring::new(&config, Audience::Person);
     let seedlet = if args.source == SourceKind::Kubeconfig && args.config.is_none() {
         let contexts = args
             .kubeconfig

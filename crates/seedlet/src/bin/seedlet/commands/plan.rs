@@ -14,12 +14,15 @@ use super::{
     survey::{self, is_settled},
     terminal::{BAD, DOUBTFUL, GOOD, HEADING, count, paint},
 };
-use crate::{cli::SurveyArgs, wiring::Wiring};
+use crate::{
+    cli::SurveyArgs,
+    wiring::{Audience, Wiring},
+};
 
 pub async fn run(args: &SurveyArgs) -> anyhow::Result<()> {
     let config = args.config.load()?;
     let harmless = config.without_writes();
-    let wiring = Wiring::new(&harmless, false);
+    let wiring = Wiring::new(&harmless, Audience::Person);
     let survey = survey::take(wiring.add_workers(wiring.with_sources()), args.timeout).await;
 
     let (mut out, mut changes, mut unseen) = (anstream::stdout(), 0, Vec::new());

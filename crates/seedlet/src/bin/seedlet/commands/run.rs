@@ -15,7 +15,7 @@ use crate::{
     cli::ConfigFile,
     config::Config,
     events, logging, systemd,
-    wiring::Wiring,
+    wiring::{Audience, Wiring},
 };
 
 pub async fn run(file: &ConfigFile) -> anyhow::Result<()> {
@@ -27,7 +27,7 @@ pub async fn run(file: &ConfigFile) -> anyhow::Result<()> {
         TcpListener::bind(address).await.with_context(|| format!("admin.listen: cannot listen on {address}"))?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), admin = %listener.local_addr()?, read_only = config.read_only, "starting");
 
-    let wiring = Wiring::new(&config, false);
+    let wiring = Wiring::new(&config, Audience::Log);
     let (mut seedlet, lease) = (wiring.add_workers(wiring.with_sources()), wiring.lease());
     if let Some(garden) = wiring.garden.as_ref().filter(|_| config.coordination.enabled) {
         seedlet = seedlet.leader_election(garden, lease.clone());

@@ -1,8 +1,11 @@
 //! TLS that accepts what kubectl accepts.
 
+mod pem;
+mod refusal;
+
 use std::sync::{Arc, LazyLock};
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::Context;
 use parking_lot::Mutex;
 use rustls::{
     ClientConfig, ConfigBuilder, DigitallySignedStruct, Error, RootCertStore, SignatureScheme, WantsVerifier,
@@ -12,11 +15,16 @@ use rustls::{
         verify_server_name,
     },
     crypto::{self, CryptoProvider},
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
+    pki_types::{CertificateDer, ServerName, UnixTime},
     server::ParsedCertificate,
     sign::CertifiedKey,
 };
 
+use self::refusal::Refusal;
+pub use self::{
+    pem::{certificates, load_certificate},
+    refusal::of_handshake as explain_handshake,
+};
 use crate::credentials::{Access, ClientCertificate};
 
 static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(crypto::aws_lc_rs::default_provider()));
@@ -58,16 +66,11 @@ pub fn for_server(access: &Access, certificate: Arc<CurrentCertificate>) -> anyh
     Ok(config)
 }
 
-fn certificates(pem: &[u8], what: &str) -> anyhow::Result<Vec<CertificateDer<'static>>> {
-    let found: Vec<_> = CertificateDer::pem_slice_iter(pem).map_while(Result::ok).collect();
-    ensure!(!found.is_empty(), "{what} is not a PEM certificate");
-    Ok(found)
-}
-
 #[derive(Debug)]
 struct Verifier {
     pinned: Vec<CertificateDer<'static>>,
-    /// `None` under `insecure-skip-tls-verify`.
+    /// `None` under `insecure-skip-tls-verify`. The handshake's signature is then not checked either: it proves
+    /// nothing where any key will do, and webpki cannot read the key of an X.509 v1 certificate.
     chains: Option<Arc<WebPkiServerVerifier>>,
 }
 
@@ -80,14 +83,19 @@ impl ServerCertVerifier for Verifier {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
+        if let Some(weakness) = refusal::weakness(leaf) {
+            return Err(Refusal(format!("the server's certificate {weakness}")).into());
+        }
         let Some(chains) = &self.chains else { return Ok(ServerCertVerified::assertion()) };
         // Go lets a server present the trusted certificate itself, even a CA's. webpki does not.
         let in_date = || x509_parser::parse_x509_certificate(leaf).is_ok_and(|(_, leaf)| leaf.validity().is_valid());
-        if self.pinned.contains(leaf) && in_date() {
-            verify_server_name(&ParsedCertificate::try_from(leaf)?, name)?;
-            return Ok(ServerCertVerified::assertion());
-        }
-        chains.verify_server_cert(leaf, intermediates, name, ocsp, now)
+        let verified = if self.pinned.contains(leaf) && in_date() {
+            let named = ParsedCertificate::try_from(leaf).and_then(|leaf| verify_server_name(&leaf, name));
+            named.map(|()| ServerCertVerified::assertion())
+        } else {
+            chains.verify_server_cert(leaf, intermediates, name, ocsp, now)
+        };
+        verified.map_err(|error| refusal::of_chain(error, leaf, intermediates.iter().chain(&self.pinned)))
     }
 
     fn verify_tls12_signature(
@@ -96,6 +104,9 @@ impl ServerCertVerifier for Verifier {
         leaf: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
+        if self.chains.is_none() {
+            return Ok(HandshakeSignatureValid::assertion());
+        }
         crypto::verify_tls12_signature(message, leaf, signature, &PROVIDER.signature_verification_algorithms)
     }
 
@@ -105,6 +116,9 @@ impl ServerCertVerifier for Verifier {
         leaf: &CertificateDer<'_>,
         signature: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
+        if self.chains.is_none() {
+            return Ok(HandshakeSignatureValid::assertion());
+        }
         crypto::verify_tls13_signature(message, leaf, signature, &PROVIDER.signature_verification_algorithms)
     }
 
@@ -115,37 +129,35 @@ impl ServerCertVerifier for Verifier {
 
 /// The client certificate for new sockets, which a plugin may replace.
 #[derive(Debug)]
-pub struct CurrentCertificate(Mutex<Option<Arc<CertifiedKey>>>);
+pub struct CurrentCertificate(Mutex<Presented>);
+
+#[derive(Debug)]
+struct Presented {
+    generation: u64,
+    pair: Option<Arc<CertifiedKey>>,
+}
 
 impl CurrentCertificate {
     pub fn new(certificate: Option<&ClientCertificate>) -> anyhow::Result<Self> {
-        Ok(Self(Mutex::new(certificate.map(load).transpose()?)))
+        let pair = certificate.map(load_certificate).transpose()?;
+        Ok(Self(Mutex::new(Presented { generation: 0, pair })))
     }
 
-    /// Returns whether this is another certificate than before.
-    pub fn replace(&self, certificate: &ClientCertificate) -> anyhow::Result<bool> {
-        let next = load(certificate)?;
-        Ok(self.0.lock().replace(next.clone()).is_none_or(|previous| previous.cert != next.cert))
+    /// Presents `pair` from now on, unless a later generation is there already.
+    pub fn advance(&self, generation: u64, pair: Option<&Arc<CertifiedKey>>) {
+        let mut presented = self.0.lock();
+        if generation > presented.generation {
+            *presented = Presented { generation, pair: pair.cloned() };
+        }
     }
-}
-
-fn load(certificate: &ClientCertificate) -> anyhow::Result<Arc<CertifiedKey>> {
-    let key = PrivateKeyDer::from_pem_slice(&certificate.key_pem)
-        .map_err(|_| anyhow!("the client key is not an unencrypted PEM key (PKCS#1, SEC1 or PKCS#8)"))?;
-    let key = PROVIDER.key_provider.load_private_key(key).context("the client key is of an unsupported kind")?;
-    let pair = CertifiedKey::new(certificates(&certificate.chain_pem, "the client certificate")?, key);
-    // Any other error comes from an X.509 v1 certificate, which webpki cannot read but servers accept.
-    let mismatch = matches!(pair.keys_match(), Err(Error::InconsistentKeys(rustls::InconsistentKeys::KeyMismatch)));
-    ensure!(!mismatch, "the client key does not belong to the client certificate");
-    Ok(Arc::new(pair))
 }
 
 impl ResolvesClientCert for CurrentCertificate {
     fn resolve(&self, _: &[&[u8]], _: &[SignatureScheme]) -> Option<Arc<CertifiedKey>> {
-        self.0.lock().clone()
+        self.0.lock().pair.clone()
     }
 
     fn has_certs(&self) -> bool {
-        self.0.lock().is_some()
+        self.0.lock().pair.is_some()
     }
 }

@@ -1,0 +1,100 @@
+//! What outlives a rotation: connections that replace each other on one cluster share a client and a discovery cache.
+
+use std::sync::{
+    OnceLock,
+    atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use http::Request;
+use jiff::Timestamp;
+use kube::{Client, client::Body};
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+
+use crate::{Trouble, discovery::Discovery, transport::Exchange};
+
+pub struct Succession {
+    /// Unique in this process. Resource versions are good only within one succession.
+    pub id: u64,
+    /// Sends each request over the newest connection.
+    pub client: Client,
+    pub discovery: Discovery,
+    pub seen: Mutex<Seen>,
+    /// Cancelled when the newest connection ends and none takes over.
+    pub ended: CancellationToken,
+    newest: watch::Sender<Client>,
+    caches_synced: OnceLock<watch::Receiver<bool>>,
+}
+
+pub struct Seen {
+    pub version: String,
+    pub last_contact: Timestamp,
+    pub trouble: Trouble,
+}
+
+impl Succession {
+    pub fn new(first: &Client, version: String, ended: CancellationToken) -> Self {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let (newest, route) = watch::channel(first.clone());
+        let service = tower::service_fn(move |request| forward(route.clone(), request));
+        let client = Client::new(service, first.default_namespace());
+        Self {
+            id: NEXT_ID.fetch_add(1, Relaxed),
+            discovery: Discovery::new(client.clone()),
+            client,
+            seen: Mutex::new(Seen { version, last_contact: Timestamp::now(), trouble: Trouble::default() }),
+            ended,
+            newest,
+            caches_synced: OnceLock::new(),
+        }
+    }
+
+    /// Goes on with `client`, which has just been told this version.
+    pub fn switch_to(&self, client: &Client, version: String) {
+        self.newest.send_replace(client.clone());
+        self.note_contact(version);
+        self.seen.lock().trouble.credentials = None;
+        self.discovery.retry_now();
+    }
+
+    pub fn note_contact(&self, version: String) {
+        let mut seen = self.seen.lock();
+        if seen.version != version {
+            self.discovery.invalidate();
+        }
+        seen.version = version;
+        seen.last_contact = Timestamp::now();
+        seen.trouble.server = None;
+    }
+
+    /// Starts the caches if they are not running, and returns whether they have synced.
+    pub fn start_caches(&self) -> watch::Receiver<bool> {
+        let start = || {
+            let (sender, receiver) = watch::channel(false);
+            let task = self.discovery.clone().keep_current(sender).in_current_span();
+            tokio::spawn(self.ended.clone().run_until_cancelled_owned(Box::pin(task)));
+            receiver
+        };
+        self.caches_synced.get_or_init(start).clone()
+    }
+}
+
+impl Drop for Succession {
+    fn drop(&mut self) {
+        self.ended.cancel();
+    }
+}
+
+async fn forward(mut route: watch::Receiver<Client>, request: Request<Body>) -> kube::Result<http::Response<Body>> {
+    let client = route.borrow_and_update().clone();
+    if let Some(exchange) = Exchange::of(request.extensions()) {
+        exchange.note_route(async move {
+            if route.changed().await.is_err() {
+                std::future::pending::<()>().await;
+            }
+        });
+    }
+    client.send(request).await
+}

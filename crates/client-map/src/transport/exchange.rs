@@ -1,0 +1,52 @@
+//! What a list or watch of ours learns about the way that its request took.
+
+use futures::{FutureExt, future::BoxFuture};
+use http::Extensions;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+/// A request extension. It also tells the transport that the sender repeats the request and bounds the answer itself.
+#[derive(Default)]
+pub struct Exchange {
+    sent: Notify,
+    cluster: Mutex<Option<u64>>,
+    rerouted: Mutex<Option<BoxFuture<'static, ()>>>,
+}
+
+impl Exchange {
+    pub fn of(extensions: &Extensions) -> Option<&Self> {
+        extensions.get::<std::sync::Arc<Self>>().map(AsRef::as_ref)
+    }
+
+    pub fn note_sent(&self) {
+        self.sent.notify_one();
+    }
+
+    /// Resolves once the request has passed the login and has a socket. Never, with a client that is not ours.
+    pub async fn sent(&self) {
+        self.sent.notified().await;
+    }
+
+    /// Called by a client that can come to lead to another cluster.
+    pub fn note_cluster(&self, cluster: u64) {
+        *self.cluster.lock() = Some(cluster);
+    }
+
+    pub fn cluster(&self) -> Option<u64> {
+        *self.cluster.lock()
+    }
+
+    /// Called by a client that outlives its connection, with a future for the next one.
+    pub fn note_route(&self, replaced: impl Future<Output = ()> + Send + 'static) {
+        *self.rerouted.lock() = Some(replaced.boxed());
+    }
+
+    /// Resolves once the same request would go over a newer connection.
+    pub async fn rerouted(&self) {
+        let replaced = self.rerouted.lock().take();
+        match replaced {
+            Some(replaced) => replaced.await,
+            None => std::future::pending().await,
+        }
+    }
+}

@@ -1,0 +1,214 @@
+//! Running an exec plugin.
+//!
+//! Each runs in a process group of its own. The kernel stops one that touches the terminal from there, which is how
+//! we learn that it needs its turn. All others run side by side.
+
+mod messages;
+mod terminal;
+
+use std::{
+    io::IsTerminal,
+    process::{ExitStatus, Stdio},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::{Context, anyhow, bail, ensure};
+use jiff::Timestamp;
+use rustix::process::{Pid, Signal, kill_process_group};
+use serde_json::{Value, json};
+use tokio::{
+    io::{AsyncRead, AsyncReadExt},
+    process::{Child, ChildStderr, ChildStdout, Command},
+    time::{Instant, MissedTickBehavior, interval},
+};
+
+use self::{
+    messages::Messages,
+    terminal::{Terminal, Turn},
+};
+use super::ClientSettings;
+use crate::credentials::{ClientCertificate, Plugin};
+
+const LARGEST_OUTPUT: usize = 1 << 20;
+/// A person needs longer than a program.
+const TIME_FOR_A_PERSON: Duration = Duration::from_secs(300);
+const TICK: Duration = Duration::from_millis(50);
+/// How long we read on after the plugin's exit, if something that it started holds its pipes open.
+const LINGER: Duration = Duration::from_millis(200);
+
+pub struct Issued {
+    pub token: Option<String>,
+    pub certificate: Option<ClientCertificate>,
+    pub lifetime: Option<Duration>,
+}
+
+/// `name` is shown before what the plugin prints.
+pub async fn run(plugin: Arc<Plugin>, name: String, settings: Arc<ClientSettings>) -> anyhow::Result<Issued> {
+    let issue = async {
+        let gets_our_input = settings.interactive && plugin.may_prompt;
+        let _turn =
+            if gets_our_input && terminal::lacks_job_control() { Some(terminal::wait_in_line().await) } else { None };
+        let output = Run::start(&plugin, name, &settings, gets_our_input)?.finish().await?;
+        parse(&output)
+    };
+    issue.await.with_context(|| format!("exec plugin {}", plugin.command.display()))
+}
+
+struct Run {
+    child: Child,
+    /// Ended when this is dropped, unless the plugin has exited by itself.
+    group: Pid,
+    exit: Option<(ExitStatus, Instant)>,
+    /// Each pipe is None once it has closed.
+    stdout: Option<ChildStdout>,
+    stderr: Option<ChildStderr>,
+    output: Vec<u8>,
+    messages: Messages,
+    terminal: Option<Terminal>,
+    turn: Option<Turn>,
+    has_audience: bool,
+    started: Instant,
+    patience: Duration,
+}
+
+impl Run {
+    fn start(plugin: &Plugin, name: String, settings: &ClientSettings, gets_our_input: bool) -> anyhow::Result<Self> {
+        let mut info = json!({"apiVersion": plugin.api_version, "kind": "ExecCredential"});
+        info["spec"] = json!({"interactive": gets_our_input});
+        if let Some(cluster) = &plugin.cluster_info {
+            info["spec"]["cluster"] = serde_json::from_str(cluster)?;
+        }
+        let mut child = Command::new(&plugin.command)
+            .args(&plugin.args)
+            .envs(plugin.env.iter().cloned())
+            .env("KUBERNETES_EXEC_INFO", info.to_string())
+            .stdin(if gets_our_input { Stdio::inherit() } else { Stdio::null() })
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .process_group(0)
+            .spawn()
+            .map_err(|error| anyhow!("cannot start it: {error}. {}", plugin.install_hint.as_deref().unwrap_or("")))?;
+        let group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)).context("it has no process id")?;
+        let prints = settings.interactive || settings.print_plugin_messages;
+        Ok(Self {
+            stdout: child.stdout.take(),
+            stderr: child.stderr.take(),
+            child,
+            group,
+            exit: None,
+            output: Vec::new(),
+            messages: Messages::new(name, prints),
+            terminal: Terminal::open(),
+            turn: None,
+            has_audience: settings.interactive || (prints && std::io::stderr().is_terminal()),
+            started: Instant::now(),
+            patience: settings.plugin_timeout,
+        })
+    }
+
+    /// Returns its standard output.
+    async fn finish(mut self) -> anyhow::Result<Vec<u8>> {
+        let mut ticks = interval(TICK);
+        ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        let mut said = Vec::new();
+        let status = loop {
+            if let Some(status) = self.final_status() {
+                break status;
+            }
+            tokio::select! {
+                read = read(&mut self.stdout, &mut self.output) => read?,
+                read = read(&mut self.stderr, &mut said) => read?,
+                status = self.child.wait(), if self.exit.is_none() => self.note_exit(status?),
+                _ = ticks.tick() => self.look_after_it().await?,
+            }
+            self.messages.take_in(&std::mem::take(&mut said));
+            ensure!(self.output.len() <= LARGEST_OUTPUT, "it printed more than 1 MiB");
+        };
+        if let Some(mut stderr) = self.stderr.take() {
+            // A browser or agent that it started would die of a closed pipe.
+            tokio::spawn(async move { tokio::io::copy(&mut stderr, &mut tokio::io::sink()).await });
+        }
+        self.messages.end_line();
+        // The last line usually says why, such as an expired login. Standard output may hold a credential.
+        ensure!(status.success(), "{status}: {}", self.messages.last_line().unwrap_or("no message"));
+        Ok(std::mem::take(&mut self.output))
+    }
+
+    fn note_exit(&mut self, status: ExitStatus) {
+        self.exit = Some((status, Instant::now()));
+        if let Some(turn) = self.turn.take() {
+            turn.end_after(status);
+        }
+    }
+
+    /// How it ended, once there is nothing more to read.
+    fn final_status(&self) -> Option<ExitStatus> {
+        let (status, at) = self.exit?;
+        let are_closed = self.stdout.is_none() && self.stderr.is_none();
+        let awaits_answer = status.success() && self.stdout.is_some() && self.output.is_empty();
+        (are_closed || (at.elapsed() >= LINGER && !awaits_answer)).then_some(status)
+    }
+
+    async fn look_after_it(&mut self) -> anyhow::Result<()> {
+        if let Some(terminal) = &self.terminal
+            && self.exit.is_none()
+            && terminal::has_stopped(self.group)
+        {
+            if self.turn.is_none() {
+                self.turn = Some(terminal.hand_to(self.group).await.context("cannot give it the terminal")?);
+                self.messages.announce_turn();
+                self.started = Instant::now();
+            }
+            kill_process_group(self.group, Signal::CONT)?;
+        }
+        self.messages.show_prompt();
+        let awaits_a_person = self.has_audience && (self.turn.is_some() || self.messages.has_shown_any());
+        let patience = if awaits_a_person { TIME_FOR_A_PERSON.max(self.patience) } else { self.patience };
+        if self.started.elapsed() >= patience {
+            self.messages.end_line();
+            match self.messages.last_line() {
+                Some(line) => bail!("it did not finish within {patience:?}, and last said: {line}"),
+                None => bail!("it did not finish within {patience:?}"),
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Run {
+    fn drop(&mut self) {
+        if self.exit.is_none() {
+            // Fails only if the group has just ended.
+            let _ = kill_process_group(self.group, Signal::KILL);
+        }
+    }
+}
+
+/// Reads once from a pipe, and drops it at its end. A pipe that has ended never yields.
+async fn read(pipe: &mut Option<impl AsyncRead + Unpin>, into: &mut Vec<u8>) -> std::io::Result<()> {
+    let Some(open) = pipe else { return std::future::pending().await };
+    into.reserve(8 << 10);
+    if open.read_buf(into).await? == 0 {
+        *pipe = None;
+    }
+    Ok(())
+}
+
+fn parse(output: &[u8]) -> anyhow::Result<Issued> {
+    let answer = crate::kubeconfig::parse_tree(output).ok().filter(Value::is_object);
+    let answer = answer.context("it did not print an ExecCredential, as JSON or YAML")?;
+    let field = |name: &str| answer["status"][name].as_str().filter(|text| !text.is_empty());
+    let certificate = field("clientCertificateData").zip(field("clientKeyData"));
+    if field("token").is_none() && certificate.is_none() {
+        bail!("it gave neither a token nor a client certificate with its key");
+    }
+    let expiry = field("expirationTimestamp").map(|text| text.parse::<Timestamp>().ok().context("bad expiry"));
+    // Go writes an expiry that is not set as the year 1.
+    let expiry = expiry.transpose()?.filter(|at| *at >= Timestamp::UNIX_EPOCH);
+    Ok(Issued {
+        token: field("token").map(String::from),
+        certificate: certificate.map(|(chain, key)| ClientCertificate { chain_pem: chain.into(), key_pem: key.into() }),
+        lifetime: expiry.map(|at| Timestamp::now().duration_until(at).try_into().unwrap_or_default()),
+    })
+}
