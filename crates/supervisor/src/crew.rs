@@ -3,14 +3,14 @@
 use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
 use futures::FutureExt;
-use seedlet_client_map::{Backoff, Connection, describe, printable};
+use seedlet_client_map::{Backoff, describe, printable};
 use tokio::{task::JoinSet, time::Instant};
 use tracing::Instrument;
 
 use crate::{
     Context, SeedHandle,
     status::{Report, WorkerState},
-    worker::{DynWorker, Tokens},
+    worker::{Connections, DynWorker, Tokens},
 };
 
 /// A restarted worker is believed to have recovered once it has run this long.
@@ -27,18 +27,24 @@ impl Crew {
     pub fn start<'a>(
         workers: impl Iterator<Item = (usize, &'a Arc<dyn DynWorker>)>,
         seed: &SeedHandle,
-        connection: &Connection,
+        connections: &Connections,
         tokens: Tokens,
     ) -> Self {
         let mut tasks = JoinSet::new();
         for (index, worker) in workers {
             let span = tracing::error_span!("worker", worker = worker.name());
-            let (seed, connection, tokens) = (seed.clone(), connection.clone(), tokens.clone());
-            let context = move || Context::new(seed.clone(), connection.clone(), tokens.clone(), index);
+            let seed = seed.clone();
+            let connections = connections.clone();
+            let tokens = tokens.clone();
+            let context = move || Context::new(seed.clone(), connections.clone(), tokens.clone(), index);
             context().update(|status| status.state = WorkerState::Running);
             tasks.spawn(keep_running(worker.clone(), context).instrument(span));
         }
         Self { tasks, tokens: Some(tokens) }
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.tokens.is_some()
     }
 
     /// Cancels the workers, waits for them until `deadline`, and aborts what is left.
@@ -97,7 +103,12 @@ async fn keep_running(worker: Arc<dyn DynWorker>, context: impl Fn() -> Context)
                     status.report = Report::default();
                     status.restarts += 1;
                 });
-                whole.token().run_until_cancelled(tokio::time::sleep(delay)).await;
+                let mut rotations = whole.rotations();
+                tokio::select! {
+                    () = whole.cancelled() => {}
+                    () = tokio::time::sleep(delay) => {}
+                    Ok(()) = rotations.changed() => backoff = Backoff::default(),
+                }
                 whole.update(|status| status.state = WorkerState::Running);
             }
         }

@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anyhow::Context as _;
-use futures::{StreamExt, stream};
+use futures::{StreamExt, future::join_all, stream};
 use parking_lot::Mutex;
 use seedlet_client_map::{
     ClientMap, Connection, Credentials, Factory,
@@ -16,7 +16,7 @@ use crate::{
     SeedHandle,
     crew::Crew,
     status::{Phase, WorkerStatus},
-    worker::{DynWorker, Tokens},
+    worker::{Connections, DynWorker, Tokens},
 };
 
 /// What all seeds share.
@@ -36,6 +36,10 @@ impl Factory<String> for Providers {
         provider.context("the seed is gone")?.credentials().await
     }
 
+    fn name(&self, seed: &String) -> Option<String> {
+        Some(seed.clone())
+    }
+
     fn forget(&self, seed: &String) {
         self.0.lock().remove(seed);
     }
@@ -46,7 +50,19 @@ pub struct Life {
     seed: SeedHandle,
     workers: Vec<Arc<dyn DynWorker>>,
     token: CancellationToken,
-    connection: Option<(Connection, CancellationToken)>,
+    /// The connection with the current credentials.
+    newest: Option<watch::Sender<Connection>>,
+    /// The workers that stop at each rotation.
+    per_connection: Option<Generation>,
+    /// The workers that survive one.
+    lasting: Option<Generation>,
+}
+
+/// The workers that share a connection lifetime.
+struct Generation {
+    survives_rotation: bool,
+    connections: Connections,
+    token: CancellationToken,
     readers: Crew,
     writers: Crew,
 }
@@ -59,7 +75,7 @@ impl Life {
         token: CancellationToken,
     ) -> Self {
         seed.update(|state| state.status.workers = workers.iter().map(|w| WorkerStatus::new(w.name())).collect());
-        Self { shared, seed, workers, token, connection: None, readers: Crew::default(), writers: Crew::default() }
+        Self { shared, seed, workers, token, newest: None, per_connection: None, lasting: None }
     }
 
     /// Runs until the token is cancelled or the credentials lead to another cluster.
@@ -67,7 +83,7 @@ impl Life {
         let reason = self.supervise().await;
         self.set_stage(Phase::Stopping, reason);
         self.token.cancel();
-        self.stop_workers().await;
+        stop([self.per_connection.take(), self.lasting.take()], self.shared.stop_timeout).await;
     }
 
     async fn supervise(&mut self) -> &'static str {
@@ -81,7 +97,7 @@ impl Life {
                 biased;
                 () = self.token.cancelled() => return "",
                 Ok(()) = ownership.changed() => {
-                    self.writers.stop(Instant::now() + shared.stop_timeout).await;
+                    self.stop_writers().await;
                     self.start_writers(*ownership.borrow_and_update());
                 }
                 Ok(()) = description.changed() => {
@@ -92,7 +108,7 @@ impl Life {
                         (None, Some(reason)) => self.set_stage(Phase::Waiting, reason),
                         (Some(current), _) if *current == seed.credentials => {}
                         _ => {
-                            if self.connection.is_none() {
+                            if self.newest.is_none() {
                                 self.set_stage(Phase::Connecting, "");
                             }
                             let provider = provider.insert(seed.credentials.clone());
@@ -102,16 +118,18 @@ impl Life {
                         }
                     }
                 }
-                Some(outcome) = lookups.next() => match (outcome, &self.connection) {
+                Some(outcome) = lookups.next() => match (outcome, self.connection()) {
                     (Err(error), _) => self.set_stage(Phase::Unreachable, &error.to_string()),
-                    (Ok(next), Some((current, _))) if next == *current => self.set_stage(Phase::Running, ""),
-                    (Ok(next), Some((current, _))) if !next.is_same_cluster(current) => {
+                    (Ok(next), Some(current)) if next == current => self.set_stage(Phase::Running, ""),
+                    (Ok(next), Some(current)) if !next.is_same_cluster(&current) => {
                         return "the credentials now lead to another cluster";
                     }
                     (Ok(next), _) => {
-                        self.stop_workers().await;
-                        self.start_readers(next);
-                        self.start_writers(*ownership.borrow_and_update());
+                        self.switch_to(next).await;
+                        // A change that came meanwhile is acted on first, at the next turn.
+                        if !ownership.has_changed().unwrap_or(false) {
+                            self.start_writers(*ownership.borrow());
+                        }
                     }
                 },
             }
@@ -122,45 +140,87 @@ impl Life {
         self.seed.update(|state| state.stage = (phase, seedlet_client_map::printable(reason)));
     }
 
-    fn start_readers(&mut self, connection: Connection) {
+    fn connection(&self) -> Option<Connection> {
+        self.newest.as_ref().map(|newest| newest.borrow().clone())
+    }
+
+    /// Stops the workers that are bound to the previous connection, and starts those that only read on the next.
+    async fn switch_to(&mut self, next: Connection) {
+        let previous = self.connection();
+        let is_continued = previous.as_ref().is_some_and(|previous| next.continues(previous));
+        let lasting = if is_continued { None } else { self.lasting.take() };
+        stop([self.per_connection.take(), lasting], self.shared.stop_timeout).await;
+
         self.seed.update(|state| {
-            if state.connection.replace(connection.clone()).is_some() {
-                tracing::info!("switched to new credentials");
-            }
+            state.connection = Some(next.clone());
             state.status.connections += 1;
             state.stage = (Phase::Running, String::new());
         });
-        if let Some((previous, _)) = self.connection.replace((connection, self.token.child_token())) {
-            previous.close();
+        let newest = self.newest.get_or_insert_with(|| watch::Sender::new(next.clone()));
+        newest.send_replace(next.clone());
+        let newest = newest.subscribe();
+        if let Some(previous) = previous {
+            tracing::info!("switched to new credentials");
+            // The workers that run on may have writes under way.
+            tokio::spawn(async move {
+                previous.idle().await;
+                previous.close();
+            });
         }
-        self.readers = self.crew(false);
+        if self.lasting.is_none() {
+            self.lasting = Some(self.start_readers(true, Connections { own: next.lasting(), newest: newest.clone() }));
+        }
+        self.per_connection = Some(self.start_readers(false, Connections { own: next, newest }));
     }
 
-    fn start_writers(&mut self, owned: bool) {
-        if owned {
-            self.writers = self.crew(true);
+    fn start_readers(&self, survives_rotation: bool, connections: Connections) -> Generation {
+        let token = self.token.child_token();
+        let mut generation =
+            Generation { survives_rotation, connections, token, readers: Crew::default(), writers: Crew::default() };
+        generation.readers = generation.crew(&self.workers, &self.seed, &self.token, false);
+        generation
+    }
+
+    /// Starts those that are not running.
+    fn start_writers(&mut self, is_owned: bool) {
+        for generation in [&mut self.per_connection, &mut self.lasting].into_iter().flatten() {
+            if is_owned && !generation.writers.is_running() {
+                generation.writers = generation.crew(&self.workers, &self.seed, &self.token, true);
+            }
         }
     }
 
-    fn crew(&self, writes: bool) -> Crew {
-        let Some((connection, token)) = &self.connection else { return Crew::default() };
-        let ownership = if writes { token.child_token() } else { token.clone() };
-        let workers = self.workers.iter().enumerate().filter(|(_, worker)| worker.writes() == writes);
-        Crew::start(
-            workers,
-            &self.seed,
-            connection,
-            Tokens { seed: self.token.clone(), connection: token.clone(), ownership },
-        )
-    }
-
-    async fn stop_workers(&mut self) {
-        if let Some((_, token)) = &self.connection {
-            token.cancel();
-        }
+    async fn stop_writers(&mut self) {
         let deadline = Instant::now() + self.shared.stop_timeout;
-        tokio::join!(self.readers.stop(deadline), self.writers.stop(deadline));
+        let generations = [&mut self.per_connection, &mut self.lasting].into_iter().flatten();
+        join_all(generations.map(|generation| generation.writers.stop(deadline))).await;
     }
+}
+
+impl Generation {
+    fn crew(
+        &self,
+        all: &[Arc<dyn DynWorker>],
+        seed: &SeedHandle,
+        seed_token: &CancellationToken,
+        writes: bool,
+    ) -> Crew {
+        let ownership = if writes { self.token.child_token() } else { self.token.clone() };
+        let tokens = Tokens { seed: seed_token.clone(), connection: self.token.clone(), ownership };
+        let belongs = |worker: &Arc<dyn DynWorker>| {
+            worker.writes() == writes && worker.survives_rotation() == self.survives_rotation
+        };
+        Crew::start(all.iter().enumerate().filter(|(_, worker)| belongs(worker)), seed, &self.connections, tokens)
+    }
+}
+
+async fn stop(generations: [Option<Generation>; 2], stop_timeout: Duration) {
+    let deadline = Instant::now() + stop_timeout;
+    let stop_one = async |mut generation: Generation| {
+        generation.token.cancel();
+        tokio::join!(generation.readers.stop(deadline), generation.writers.stop(deadline));
+    };
+    join_all(generations.into_iter().flatten().map(stop_one)).await;
 }
 
 /// Here rather than in `run`, so that it happens even if a provider or a worker's hook panics.

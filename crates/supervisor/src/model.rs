@@ -51,6 +51,8 @@ struct World {
     violations: Vec<String>,
     endings: Vec<(&'static str, Option<Lifetime>)>,
     temper: Temper,
+    /// The client that the survivor got last.
+    lasting_client: Option<kube::Client>,
 }
 
 #[derive(Clone)]
@@ -72,7 +74,11 @@ impl Worker for Probe {
     }
 
     fn writes(&self) -> bool {
-        self.0 == "writer"
+        self.0 != "reader"
+    }
+
+    fn survives_rotation(&self) -> bool {
+        self.0 == "survivor"
     }
 
     async fn run(&self, context: Context) -> anyhow::Result<()> {
@@ -85,6 +91,9 @@ impl Worker for Probe {
             }
             if *world.remembered.entry(name.clone()).or_insert(identity.clone()) != identity {
                 world.violations.push(format!("state of an earlier {name} survived"));
+            }
+            if self.survives_rotation() {
+                world.lasting_client = Some(context.client());
             }
             world.temper
         };
@@ -148,13 +157,16 @@ struct Rig {
 
 impl Rig {
     fn start() -> Self {
+        Self::with_workers(&["reader", "writer"])
+    }
+
+    fn with_workers(names: &[&'static str]) -> Self {
         let (entries, owned, world) =
             (watch::Sender::default(), watch::Sender::new(true), Arc::<Mutex<World>>::default());
         let supervisor = Supervisor::new(ClientSettings::default())
             .source(Listing(entries.subscribe()))
-            .worker(Probe("reader", world.clone()))
-            .worker(Probe("writer", world.clone()))
             .ownership(owned.subscribe());
+        let supervisor = names.iter().map(|name| Probe(name, world.clone())).fold(supervisor, Supervisor::worker);
         let (status, stop) = (supervisor.status(), CancellationToken::new());
         tokio::spawn(supervisor.run(stop.clone()));
         Self { entries, owned, world, status, _stop: stop.drop_guard() }
@@ -192,7 +204,7 @@ async fn pass(milliseconds: u64) {
 #[tokio::test(start_paused = true)]
 async fn random_histories_keep_the_invariants() {
     for seed in 0..12 {
-        let (mut random, rig) = (fastrand::Rng::with_seed(seed), Rig::start());
+        let (mut random, rig) = (fastrand::Rng::with_seed(seed), Rig::with_workers(&["reader", "writer", "survivor"]));
         pass(100).await;
         let tasks_at_rest = Handle::current().metrics().num_alive_tasks();
         for step in 1..=150 {
@@ -216,6 +228,7 @@ async fn random_histories_keep_the_invariants() {
             }
         }
         rig.entries.send_modify(BTreeMap::clear);
+        rig.world.lock().lasting_client = None;
         pass(35_000).await;
         check_at_rest(&rig, "the end");
         assert!(rig.world.lock().remembered.is_empty());
@@ -230,6 +243,8 @@ fn check_at_rest(rig: &Rig, when: &str) {
     for (name, entry) in &entries {
         let reader = rig.running(name, "reader");
         assert_eq!(rig.running(name, "writer"), reader.clone().filter(|_| owned), "{when}");
+        let cluster_of = |worker| rig.running(name, worker).map(|version| version.split('/').next().map(String::from));
+        assert_eq!(cluster_of("survivor"), cluster_of("writer"), "{when}");
         if entry.server == Server::Healthy && (!entry.unready || reader.is_some()) {
             assert_eq!(reader, Some(format!("{}/{}", entry.cluster, entry.credential)), "{when}");
         }
@@ -249,6 +264,20 @@ async fn defects_03_07_workers_are_told_which_lifetime_ended() {
     let lost = rig.endings_after(|| rig.owned.send_modify(|owned| *owned = false)).await;
     assert_eq!(lost, [("writer", Some(Lifetime::Ownership))]);
     assert_eq!(rig.endings_after(|| rig.remove("a")).await, [("reader", Some(Lifetime::Seed))]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_worker_that_survives_rotation_gets_the_new_credentials_but_never_another_cluster() {
+    let rig = Rig::with_workers(&["survivor"]);
+    assert_eq!(rig.endings_after(|| rig.edit("a", |_| {})).await, []);
+    let client = rig.world.lock().lasting_client.clone().unwrap();
+    assert_eq!(rig.endings_after(|| rig.edit("a", |entry| entry.credential = 1)).await, []);
+    assert_eq!(client.apiserver_version().await.unwrap().git_version, "0/1");
+    let moved = rig.endings_after(|| rig.edit("a", |entry| entry.cluster = 1)).await;
+    assert_eq!(moved, [("survivor", Some(Lifetime::Seed))]);
+    assert_eq!(client.apiserver_version().await.unwrap().git_version, "0/1");
+    let lost = rig.endings_after(|| rig.owned.send_modify(|owned| *owned = false)).await;
+    assert_eq!(lost, [("survivor", Some(Lifetime::Ownership))]);
 }
 
 #[tokio::test(start_paused = true)]

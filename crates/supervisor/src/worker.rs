@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use futures::{FutureExt, future::BoxFuture};
 use seedlet_client_map::{Connection, printable};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -28,6 +29,12 @@ pub trait Worker: Send + Sync + 'static {
         true
     }
 
+    /// Whether it runs on when the credentials are replaced by others for the same cluster. Its client and its watches
+    /// then move to the new ones by themselves. By default it is stopped, and run again on the new connection.
+    fn survives_rotation(&self) -> bool {
+        false
+    }
+
     /// Whether to run on this seed. Asked once, when the seed appears. Must not block or panic.
     fn applies_to(&self, _seed: &Seed) -> bool {
         true
@@ -44,6 +51,7 @@ pub(crate) trait DynWorker: Send + Sync {
     fn name(&self) -> &'static str;
     fn run(&self, context: Context) -> BoxFuture<'_, anyhow::Result<()>>;
     fn writes(&self) -> bool;
+    fn survives_rotation(&self) -> bool;
     fn applies_to(&self, seed: &Seed) -> bool;
     fn seed_changed(&self, seed: &SeedHandle);
     fn seed_ended(&self, seed: &SeedHandle);
@@ -58,6 +66,9 @@ impl<W: Worker> DynWorker for W {
     }
     fn writes(&self) -> bool {
         Worker::writes(self)
+    }
+    fn survives_rotation(&self) -> bool {
+        Worker::survives_rotation(self)
     }
     fn applies_to(&self, seed: &Seed) -> bool {
         Worker::applies_to(self, seed)
@@ -76,7 +87,8 @@ impl<W: Worker> DynWorker for W {
 pub enum Lifetime {
     /// Ends when the seed is deleted or deselected, gets another uid or leads to another cluster, or at shutdown.
     Seed,
-    /// Also ends when the credentials are replaced.
+    /// Also ends when the credentials are replaced. For a worker that [survives](Worker::survives_rotation) that, it
+    /// ends only if the new ones cannot be shown to lead to the same cluster.
     Connection,
     /// Also ends when this replica loses its Lease. Only workers that write are bound to it.
     Ownership,
@@ -90,13 +102,21 @@ pub(crate) struct Tokens {
     pub ownership: CancellationToken,
 }
 
+#[derive(Clone)]
+pub(crate) struct Connections {
+    /// The one that the worker uses.
+    pub own: Connection,
+    /// The one that has the seed's current credentials.
+    pub newest: watch::Receiver<Connection>,
+}
+
 /// All that a [`Worker`] needs for one seed. Cheap to clone.
 #[derive(Clone)]
 pub struct Context(Arc<Parts>);
 
 struct Parts {
     seed: SeedHandle,
-    connection: Connection,
+    connections: Connections,
     tokens: Tokens,
     run: CancellationToken,
     /// The worker's place in the seed's status.
@@ -104,8 +124,8 @@ struct Parts {
 }
 
 impl Context {
-    pub(crate) fn new(seed: SeedHandle, connection: Connection, tokens: Tokens, index: usize) -> Self {
-        Self(Arc::new(Parts { seed, connection, run: tokens.ownership.child_token(), tokens, index }))
+    pub(crate) fn new(seed: SeedHandle, connections: Connections, tokens: Tokens, index: usize) -> Self {
+        Self(Arc::new(Parts { seed, connections, run: tokens.ownership.child_token(), tokens, index }))
     }
 
     /// The seed.
@@ -115,12 +135,20 @@ impl Context {
 
     /// A client for the seed.
     pub fn client(&self) -> kube::Client {
-        self.0.connection.client().clone()
+        self.connection().client().clone()
     }
 
     /// The connection that the client belongs to, with its discovery cache.
     pub fn connection(&self) -> &Connection {
-        &self.0.connection
+        &self.0.connections.own
+    }
+
+    /// Follows the connection that has the seed's current credentials and address, for a worker that
+    /// [survives rotation](Worker::survives_rotation).
+    pub fn rotations(&self) -> watch::Receiver<Connection> {
+        let mut newest = self.0.connections.newest.clone();
+        newest.mark_unchanged();
+        newest
     }
 
     /// Resolves when the worker should stop. Suits `Controller::graceful_shutdown_on`.

@@ -79,6 +79,7 @@ pub async fn run<J: Clone + PartialEq, F: Future<Output = anyhow::Result<Outcome
     let context = pen.context();
     let mut changes = stream::select(changes, wakes(context.seed().subscribe()));
     let mut catalogs = context.connection().discovery().subscribe();
+    let mut rotations = context.rotations();
     let (mut queue, mut running) = (Queue::new(pace.repeat_after), FuturesUnordered::new());
     let (mut catalog, mut mode, mut last) = (None, None, Plan::default());
     let (mut must_plan, mut next_turn, mut must_turn) = (true, Instant::now(), true);
@@ -116,6 +117,7 @@ pub async fn run<J: Clone + PartialEq, F: Future<Output = anyhow::Result<Outcome
                 queue.finish(&key, conclude(context, &key, outcome));
                 must_turn = true;
             }
+            Ok(()) = rotations.changed() => queue.retry_failures_now(),
             Some(next) = catalogs.next() => (catalog, must_plan, must_turn) = (Some(next), true, true),
             Some(()) = changes.next(), if !must_plan => (must_plan, must_turn) = (true, true),
             () = sleep_until(due.unwrap_or(next_turn)), if due.is_some() => {}

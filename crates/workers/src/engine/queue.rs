@@ -74,6 +74,18 @@ impl<J: Clone + PartialEq> Queue<J> {
         }
     }
 
+    /// For when the cause may be gone, as with new credentials.
+    pub fn retry_failures_now(&mut self) {
+        let now = Instant::now();
+        for (key, entry) in self.entries.iter_mut().filter(|(_, entry)| entry.failures > 0) {
+            entry.backoff = Backoff::default();
+            if self.schedule.remove(&(entry.due, key.clone())) {
+                entry.due = now;
+                self.schedule.insert((now, key.clone()));
+            }
+        }
+    }
+
     pub fn next_due(&self) -> Option<Instant> {
         self.schedule.first().map(|(due, _)| *due)
     }

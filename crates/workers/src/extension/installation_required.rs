@@ -42,6 +42,10 @@ impl Worker for InstallationRequired {
         "installation_required"
     }
 
+    fn survives_rotation(&self) -> bool {
+        true
+    }
+
     fn applies_to(&self, seed: &Seed) -> bool {
         self.settings.mode.applies_to(seed)
     }

@@ -46,6 +46,10 @@ impl Worker for ShootStateSync {
         "shoot_state"
     }
 
+    fn survives_rotation(&self) -> bool {
+        true
+    }
+
     fn applies_to(&self, seed: &seedlet_supervisor::Seed) -> bool {
         self.settings.mode.applies_to(seed)
     }

@@ -16,8 +16,6 @@ use seedlet_gardener::{Metadata, Seed};
 use seedlet_supervisor::{Context, Worker, status::Difference};
 use serde::Deserialize;
 use serde_json::{Value, json};
-use tokio::sync::watch;
-use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     policy::{self, DESCRIPTION, Rule},
@@ -84,17 +82,16 @@ impl Worker for ApiServerPolicy {
         "network_policy"
     }
 
+    fn survives_rotation(&self) -> bool {
+        true
+    }
+
     fn applies_to(&self, seed: &seedlet_supervisor::Seed) -> bool {
         self.settings.mode.applies_to(seed)
     }
 
     async fn run(&self, context: Context) -> anyhow::Result<()> {
-        let host = resolver::host_of(context.connection());
-        let (answers, resolved) = watch::channel(Resolved { rule: host.is_none().then(Rule::default), problem: None });
-        let _resolver = host.map(|host| {
-            let task = resolver::keep_resolving(host, self.settings.resolve_interval, resolver::system_lookup, answers);
-            AbortOnDropHandle::new(tokio::spawn(task))
-        });
+        let (resolved, _resolver) = resolver::start(context.rotations(), self.settings.resolve_interval);
         let (client, changed) = (context.client(), Signal::default());
         let changes = stream::select(wakes(changed.subscribe()), wakes(resolved.clone()));
         let endpoints = Query::of::<Endpoints>().namespace("default").fields("metadata.name=kubernetes");

@@ -4,6 +4,7 @@ use std::{net::IpAddr, time::Duration};
 
 use seedlet_client_map::{Backoff, Connection};
 use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
 
 use super::policy::Rule;
 
@@ -16,8 +17,41 @@ pub struct Resolved {
     pub problem: Option<String>,
 }
 
+impl Resolved {
+    /// What is known before any lookup.
+    fn at_first(host: Option<&(String, u16)>) -> Self {
+        Self { rule: host.is_none().then(Rule::default), problem: None }
+    }
+}
+
+/// Resolves the host of each connection in turn, until the task is dropped.
+pub fn start(
+    mut connections: watch::Receiver<Connection>,
+    interval: Duration,
+) -> (watch::Receiver<Resolved>, AbortOnDropHandle<()>) {
+    let mut host = host_of(&connections.borrow());
+    let (answers, resolved) = watch::channel(Resolved::at_first(host.as_ref()));
+    let task = async move {
+        loop {
+            let lookups = host.clone().map(|host| keep_resolving(host, interval, system_lookup, answers.clone()));
+            let lookups = lookups.map(|lookups| AbortOnDropHandle::new(tokio::spawn(lookups)));
+            let Ok(next) = connections.wait_for(|next| host_of(next) != host).await.map(|next| host_of(&next)) else {
+                return;
+            };
+            if let Some(lookups) = lookups {
+                lookups.abort();
+                // It must not publish the old host's answer after this.
+                let _ = lookups.await;
+            }
+            host = next;
+            answers.send_replace(Resolved::at_first(host.as_ref()));
+        }
+    };
+    (resolved, AbortOnDropHandle::new(tokio::spawn(task)))
+}
+
 /// The name and port to resolve, if any.
-pub fn host_of(connection: &Connection) -> Option<(String, u16)> {
+fn host_of(connection: &Connection) -> Option<(String, u16)> {
     let server = connection.server()?;
     let service = || {
         Some((
@@ -34,7 +68,7 @@ fn choose(server: (String, u16), in_cluster: bool, service: Option<(String, u16)
 }
 
 /// Publishes the answers of `lookup` for ever. A failure keeps the last one.
-pub async fn keep_resolving<F: Future<Output = std::io::Result<Vec<IpAddr>>>>(
+async fn keep_resolving<F: Future<Output = std::io::Result<Vec<IpAddr>>>>(
     (host, port): (String, u16),
     interval: Duration,
     lookup: impl Fn(String) -> F,
@@ -63,7 +97,7 @@ pub async fn keep_resolving<F: Future<Output = std::io::Result<Vec<IpAddr>>>>(
     }
 }
 
-pub async fn system_lookup(host: String) -> std::io::Result<Vec<IpAddr>> {
+async fn system_lookup(host: String) -> std::io::Result<Vec<IpAddr>> {
     Ok(tokio::net::lookup_host((host, 0)).await?.map(|address| address.ip().to_canonical()).collect())
 }
 
