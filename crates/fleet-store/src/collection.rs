@@ -1,9 +1,12 @@
 //! The objects of one resource across the fleet, and their recent history.
 
 use std::{
-    collections::VecDeque,
+    collections::{BTreeMap, VecDeque},
     hash::{DefaultHasher, Hash, Hasher},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -15,8 +18,8 @@ use crate::{
     Object, Version, VersionError,
     contents::Contents,
     labels::LabelIndex,
-    object::{Origin, Stored},
-    pack::Packer,
+    object::{OVERHEAD, Origin, Stored},
+    pack::{Packed, Packer},
     shape::Shaped,
     version::Clock,
 };
@@ -36,6 +39,8 @@ pub(crate) struct Shared {
     resource: Resource,
     packer: Packer,
     log_capacity: usize,
+    /// What the lists in progress take.
+    pending_bytes: AtomicUsize,
     pub clock: Arc<Clock>,
     pub state: Mutex<State>,
     pub changed: watch::Sender<()>,
@@ -71,6 +76,22 @@ struct Snapshot {
     used: Instant,
 }
 
+/// An object that is ready to be stored.
+struct Prepared {
+    labels: Box<str>,
+    digest: u64,
+    body: Packed,
+    metadata_len: usize,
+}
+
+/// A list in progress. Readers see none of it until it is whole.
+pub(crate) struct PendingList {
+    collection: Collection,
+    /// By key; None for an object that is stored as it is.
+    items: BTreeMap<Box<str>, Option<Prepared>>,
+    bytes: usize,
+}
+
 /// What a resource's CustomResourceDefinition says about printing and selecting. Empty for any other resource.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -100,8 +121,15 @@ impl Collection {
     pub(crate) fn new(resource: Resource, clock: Arc<Clock>, log_capacity: usize) -> Self {
         let now = clock.tick();
         let state = Mutex::new(State { floor: now, last_change: now, ..State::default() });
-        let (packer, changed) = Default::default();
-        Self(Arc::new(Shared { resource, packer, log_capacity, clock, state, changed }))
+        Self(Arc::new(Shared {
+            resource,
+            packer: Packer::default(),
+            log_capacity,
+            pending_bytes: AtomicUsize::new(0),
+            clock,
+            state,
+            changed: watch::Sender::default(),
+        }))
     }
 
     /// What it holds.
@@ -133,23 +161,37 @@ impl Collection {
         self.0.state.lock().definition = Arc::new(definition);
     }
 
+    pub(crate) fn pending_bytes(&self) -> usize {
+        self.0.pending_bytes.load(Relaxed)
+    }
+
     /// Stores an object, unless it is there unchanged. Only one task writes for a seed.
     pub(crate) fn apply(&self, origin: &Arc<Origin>, key: String, shaped: &Shaped) {
+        if let Some(prepared) = self.prepare(&origin.seed, &key, shaped) {
+            self.store(&mut self.0.state.lock(), origin, key.into(), prepared);
+            self.0.changed.send_replace(());
+        }
+    }
+
+    /// None if the object is there unchanged.
+    fn prepare(&self, seed: &str, key: &str, shaped: &Shaped) -> Option<Prepared> {
         let mut hasher = DefaultHasher::new();
         shaped.body.hash(&mut hasher);
         let digest = hasher.finish();
-        let old = self.0.state.lock().contents.get(&origin.seed, &key).cloned();
-        if old.as_ref().is_some_and(|old| old.0.digest == digest) {
-            return;
+        if self.0.state.lock().contents.get(seed, key).is_some_and(|old| old.0.digest == digest) {
+            return None;
         }
         let body = self.0.packer.pack(&shaped.body);
-        let mut state = self.0.state.lock();
-        let (version, labels) = (self.0.clock.tick(), state.labels.intern(&shaped.labels));
-        let metadata_len = shaped.metadata_len;
-        let new = Stored { origin: origin.clone(), key: key.into(), version, labels, digest, body, metadata_len };
+        Some(Prepared { labels: shaped.labels.as_str().into(), digest, body, metadata_len: shaped.metadata_len })
+    }
+
+    fn store(&self, state: &mut State, origin: &Arc<Origin>, key: Box<str>, prepared: Prepared) {
+        let Prepared { labels, digest, body, metadata_len } = prepared;
+        let old = state.contents.get(&origin.seed, &key).cloned();
+        let version = self.0.clock.tick();
+        let labels = state.labels.intern(&labels);
+        let new = Stored { origin: origin.clone(), key, version, labels, digest, body, metadata_len };
         state.record(version, old, Some(Object(Arc::new(new))), self.0.log_capacity);
-        drop(state);
-        self.0.changed.send_replace(());
     }
 
     pub(crate) fn delete(&self, seed: &str, key: &str) {
@@ -208,6 +250,47 @@ impl Collection {
             .partition(|snapshot| snapshot.used.elapsed() < SNAPSHOT_AGE);
         state.snapshots = kept;
         drop(state);
+    }
+}
+
+impl PendingList {
+    pub fn new(collection: &Collection) -> Self {
+        Self { collection: collection.clone(), items: BTreeMap::new(), bytes: 0 }
+    }
+
+    pub fn add(&mut self, seed: &str, key: String, shaped: &Shaped) {
+        let prepared = self.collection.prepare(seed, &key, shaped);
+        let bytes = key.len() + prepared.as_ref().map_or(0, |prepared| OVERHEAD + prepared.body.size());
+        self.bytes += bytes;
+        self.collection.0.pending_bytes.fetch_add(bytes, Relaxed);
+        self.items.insert(key.into(), prepared);
+    }
+
+    /// In one step, makes its items the seed's objects among those that `was_listed` says the list covered.
+    pub fn commit(mut self, origin: &Arc<Origin>, was_listed: impl Fn(&Object) -> bool) {
+        let collection = &self.collection;
+        let before = collection.0.state.lock().contents.clone();
+        let is_gone = |object: &&Object| was_listed(object) && !self.items.contains_key(object.key());
+        let gone = Vec::from_iter(before.scan(Some(&origin.seed), ("", "")).filter(is_gone).cloned());
+        drop(before);
+
+        let mut state = collection.0.state.lock();
+        for (key, prepared) in std::mem::take(&mut self.items) {
+            if let Some(prepared) = prepared {
+                collection.store(&mut state, origin, key, prepared);
+            }
+        }
+        for object in gone {
+            state.record(collection.0.clock.tick(), Some(object), None, collection.0.log_capacity);
+        }
+        drop(state);
+        collection.0.changed.send_replace(());
+    }
+}
+
+impl Drop for PendingList {
+    fn drop(&mut self) {
+        self.collection.0.pending_bytes.fetch_sub(self.bytes, Relaxed);
     }
 }
 

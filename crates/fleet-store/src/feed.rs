@@ -7,13 +7,14 @@ use futures::{
     stream::{self, BoxStream},
 };
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use seedlet_client_map::{Change, ObjectKey, Query, RawObject, WatchFailure, watch};
+use seedlet_client_map::{ListWatch, ObjectKey, Query, RawObject, Step, WatchFailure};
 use serde_json::Value;
 
 use crate::{
     Collection, Definition, Rule,
+    collection::PendingList,
     object::Origin,
-    shape::{Cuts, shape},
+    shape::{Cuts, Shaped, shape},
 };
 
 /// A user may be refused in hundreds of namespaces, and each try shows in the seed's audit log.
@@ -35,7 +36,8 @@ pub struct Feed {
     pub on_demand: bool,
     /// Set while a feed on demand is refused.
     pub forbidden: bool,
-    pub changes: BoxStream<'static, Change>,
+    pub steps: BoxStream<'static, Step>,
+    list: Option<PendingList>,
     origin: Arc<Origin>,
     cuts: Cuts,
     client: kube::Client,
@@ -49,6 +51,7 @@ impl Feed {
         collection: &Collection,
         scope: Scope,
         rule: &Arc<Rule>,
+        replaces_a_copy: bool,
     ) -> Self {
         let resource = collection.resource();
         let query = match &scope {
@@ -60,17 +63,20 @@ impl Feed {
                 Query::of::<CustomResourceDefinition>().fields(format!("metadata.name={}", resource.qualified_name()))
             }
         };
-        let (changes, cuts) = (watch(client.clone(), query.clone()).boxed(), Cuts::new(rule, resource));
-        let (collection, rule) = (collection.clone(), rule.clone());
+        let mut steps = ListWatch::new(client.clone(), query.clone());
+        if replaces_a_copy {
+            steps = steps.replacing_a_copy(&format!("listing {} again, since its rule has changed", resource.plural));
+        }
         Self {
-            collection,
+            collection: collection.clone(),
             scope,
-            rule,
+            rule: rule.clone(),
             on_demand: false,
             forbidden: false,
-            changes,
+            steps: steps.boxed(),
+            list: None,
             origin,
-            cuts,
+            cuts: Cuts::new(rule, resource),
             client: client.clone(),
             query,
         }
@@ -79,40 +85,60 @@ impl Feed {
     /// Returns whether that is a change.
     pub fn set_forbidden(&mut self, forbidden: bool) -> bool {
         if forbidden {
-            let pause = stream::once(tokio::time::sleep(AFTER_A_REFUSAL)).filter_map(async |()| None);
-            self.changes = pause.chain(watch(self.client.clone(), self.query.clone())).boxed();
+            self.start_over_after(AFTER_A_REFUSAL);
         }
         std::mem::replace(&mut self.forbidden, forbidden) != forbidden
     }
 
-    /// Returns the news if a list has ended or the watch has failed.
-    pub fn take_in(&self, change: Change) -> Option<Result<(), WatchFailure>> {
-        let (collection, seed) = (&self.collection, &self.origin.seed);
-        match (change, &self.scope) {
-            (Change::Failed(failure), _) => return Some(Err(failure)),
-            (Change::Listed(present), Scope::Namespace(scope)) => {
-                collection.retain(seed, |object| {
-                    (!scope.is_empty() && object.namespace() != scope)
-                        || present.contains(&ObjectKey::new(object.namespace(), object.name()))
-                });
-                return Some(Ok(()));
+    pub fn start_over_after(&mut self, pause: Duration) {
+        let pause = stream::once(tokio::time::sleep(pause)).filter_map(async |()| None);
+        self.steps = pause.chain(ListWatch::new(self.client.clone(), self.query.clone())).boxed();
+        self.list = None;
+    }
+
+    /// Returns the news if the copy has turned live or stale.
+    pub fn take_in(&mut self, step: Step) -> Option<Result<(), WatchFailure>> {
+        let news = match &step {
+            Step::ListEnded | Step::Resumed => Some(Ok(())),
+            Step::Stale(failure) => Some(Err(failure.clone())),
+            _ => None,
+        };
+        match (&self.scope, step) {
+            (Scope::Definition, Step::Item(crd) | Step::Applied(crd)) => {
+                self.collection.define(definition(&crd, &self.collection.resource().version));
             }
-            (Change::Listed(_), Scope::Definition) => return Some(Ok(())),
-            (Change::Applied(object), Scope::Definition) => {
-                collection.define(definition(&object, &collection.resource().version));
-            }
-            (Change::Applied(object), Scope::Namespace(_)) => {
-                if let Ok(shaped) = shape(object.json(), seed, &self.cuts) {
-                    collection.apply(&self.origin, stored_key(&object.key()), &shaped);
-                } else {
-                    tracing::warn!(?object, "left out, since its metadata is malformed");
-                    collection.delete(seed, &stored_key(&object.key()));
+            (Scope::Definition, _) => {}
+            (Scope::Namespace(_), step) => self.store(step),
+        }
+        news
+    }
+
+    fn store(&mut self, step: Step) {
+        let seed = &self.origin.seed;
+        match step {
+            Step::ListBegan => self.list = Some(PendingList::new(&self.collection)),
+            Step::Item(object) => {
+                if let (Some(shaped), Some(list)) = (self.shape(&object), &mut self.list) {
+                    list.add(seed, stored_key(&object.key()), &shaped);
                 }
             }
-            (Change::Deleted(key), Scope::Namespace(_)) => collection.delete(seed, &stored_key(&key)),
+            Step::ListEnded => {
+                if let (Some(list), Scope::Namespace(scope)) = (self.list.take(), &self.scope) {
+                    list.commit(&self.origin, |object| scope.is_empty() || object.namespace() == scope);
+                }
+            }
+            Step::Applied(object) => match self.shape(&object) {
+                Some(shaped) => self.collection.apply(&self.origin, stored_key(&object.key()), &shaped),
+                None => self.collection.delete(seed, &stored_key(&object.key())),
+            },
+            Step::Deleted(key) => self.collection.delete(seed, &stored_key(&key)),
             _ => {}
         }
-        None
+    }
+
+    fn shape(&self, object: &RawObject) -> Option<Shaped> {
+        let shaped = shape(object.json(), &self.origin.seed, &self.cuts);
+        shaped.inspect_err(|_| tracing::warn!(?object, "left out, since its metadata is malformed")).ok()
     }
 }
 

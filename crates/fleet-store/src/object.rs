@@ -14,7 +14,7 @@ pub(crate) const VERSION_ANNOTATION: &str = "seedlet.dev/resource-version";
 pub(crate) const NAME_ANNOTATION: &str = "seedlet.dev/name";
 
 /// What an object costs beside its compressed body and its key: itself, its place in three indexes and its labels.
-const OVERHEAD: usize = 256;
+pub(crate) const OVERHEAD: usize = 256;
 
 /// One object of one seed, as it was at one [`Version`]. Cheap to clone.
 #[derive(Clone)]

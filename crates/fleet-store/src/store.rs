@@ -157,7 +157,7 @@ impl Store {
     }
 
     pub(crate) fn bytes(&self) -> usize {
-        self.0.collections.read().iter().map(Collection::bytes).sum()
+        self.0.collections.read().iter().map(|collection| collection.bytes() + collection.pending_bytes()).sum()
     }
 
     fn members(&self) -> Vec<Arc<Member>> {

@@ -4,24 +4,28 @@ use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
     task::Poll,
+    time::Duration,
 };
 
 use anyhow::Context as _;
-use futures::StreamExt;
+use futures::{
+    FutureExt, StreamExt,
+    future::{BoxFuture, Fuse, FusedFuture},
+};
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, api::ListParams};
 use seedlet_client_map::{
-    Change, WatchFailure,
+    Step, WatchFailure,
     discovery::{Catalog, Served},
 };
-use seedlet_supervisor::{Context, SeedHandle, Worker, status::Report};
+use seedlet_supervisor::{Context, Lifetime, SeedHandle, Worker, status::Report};
 use tokio::time::Instant;
 
 use crate::{
     Collection, Object, Rule, SeedEvent, Store,
     cache::MOST_NAMESPACES,
     feed::{Feed, Scope},
-    member::{Holding, Member, is_same},
+    member::{Holding, Member, Part, is_same},
     object::Origin,
 };
 
@@ -35,6 +39,10 @@ impl Worker for CacheWorker {
 
     fn writes(&self) -> bool {
         false
+    }
+
+    fn survives_rotation(&self) -> bool {
+        true
     }
 
     fn seed_changed(&self, seed: &SeedHandle) {
@@ -57,8 +65,15 @@ impl Worker for CacheWorker {
 
     async fn run(&self, context: Context) -> anyhow::Result<()> {
         let member = self.0.0.members.read().get(context.seed().name()).cloned().context("the seed is gone")?;
-        let filler =
-            Filler { store: &self.0, context: &context, member, feeds: Vec::new(), listable: BTreeSet::new(), turn: 0 };
+        let filler = Filler {
+            store: &self.0,
+            context: &context,
+            member,
+            feeds: Vec::new(),
+            listable: BTreeSet::new(),
+            listing_namespaces: Fuse::terminated(),
+            turn: 0,
+        };
         context.token().run_until_cancelled(filler.run()).await;
         Ok(())
     }
@@ -86,6 +101,7 @@ struct Filler<'a> {
     feeds: Vec<Feed>,
     /// The namespaces that can be listed, once some resource has been forbidden for the whole cluster.
     listable: BTreeSet<String>,
+    listing_namespaces: Fuse<BoxFuture<'static, BTreeSet<String>>>,
     turn: usize,
 }
 
@@ -96,10 +112,22 @@ struct Wanted {
     namespaces: BTreeSet<String>,
 }
 
+/// Nothing follows the seed until the worker runs again.
+impl Drop for Filler<'_> {
+    fn drop(&mut self) {
+        if self.context.ended() != Some(Lifetime::Seed) {
+            for holding in &mut self.member.state.lock().holdings {
+                holding.mark_stale("its cache is starting again");
+            }
+        }
+    }
+}
+
 impl Filler<'_> {
     async fn run(mut self) {
         let (mut wishes, mut description) = (self.store.0.wishes.subscribe(), self.context.seed().subscribe());
         let mut catalogs = self.context.connection().discovery().subscribe();
+        let mut rotations = self.context.rotations();
         let Some(mut catalog) = catalogs.next().await else { return };
         loop {
             self.rearrange(&catalog);
@@ -108,8 +136,10 @@ impl Filler<'_> {
                     Ok(()) = wishes.changed() => break,
                     Ok(()) = description.changed() => break,
                     Some(next) = catalogs.next() => break catalog = next,
-                    (index, change) = next_change(&mut self.feeds, &mut self.turn) => {
-                        if self.take_in(index, change, &catalog).await {
+                    listable = &mut self.listing_namespaces => break self.listable = listable,
+                    Ok(()) = rotations.changed() => break self.retry_forbidden_feeds(),
+                    (index, step) = next_step(&mut self.feeds, &mut self.turn) => {
+                        if self.take_in(index, step, &catalog) {
                             break;
                         }
                     }
@@ -120,9 +150,16 @@ impl Filler<'_> {
         }
     }
 
+    /// New credentials may have more rights.
+    fn retry_forbidden_feeds(&mut self) {
+        for feed in self.feeds.iter_mut().filter(|feed| feed.forbidden) {
+            feed.start_over_after(Duration::ZERO);
+        }
+    }
+
     /// Returns whether the feeds need rearranging.
-    async fn take_in(&mut self, index: usize, change: Change, catalog: &Catalog) -> bool {
-        let news = self.feeds[index].take_in(change);
+    fn take_in(&mut self, index: usize, step: Step, catalog: &Catalog) -> bool {
+        let news = self.feeds[index].take_in(step);
         if self.feeds[index].on_demand && self.store.bytes() > self.store.settings().on_demand.budget {
             self.store.cache().refuse(self.feeds[index].collection.resource());
         }
@@ -131,11 +168,10 @@ impl Filler<'_> {
         let differs = self.feeds[index].set_forbidden(forbidden);
         let is_for_all = self.feeds[index].scope == Scope::Namespace(String::new());
         if forbidden && is_for_all {
-            self.listable = listable_namespaces(self.context).await;
+            self.listing_namespaces = listable_namespaces(self.context.client()).boxed().fuse();
         }
         let must_rearrange = is_for_all && (forbidden || differs);
         if must_rearrange {
-            // Readers must not take this failure for the last word before the namespaces have been tried.
             self.member.state.lock().generation = None;
         }
         self.note(&self.feeds[index], news);
@@ -170,11 +206,17 @@ impl Filler<'_> {
             let must_narrow = resource.namespaced && self.feeds_of(&collection).any(is_forbidden);
             if let Some(demand) = demand.filter(|_| must_narrow) {
                 namespaces.extend(demand.namespaces.iter().chain(&self.listable).cloned());
-                namespaces.insert(self.context.client().default_namespace().into());
+                namespaces.insert(self.context.rotations().borrow().client().default_namespace().into());
             }
             wanted.push(Wanted { collection, rule: rule.clone(), on_demand: demand.is_some(), namespaces });
         }
         (wishes.generation, wanted)
+    }
+
+    fn serves_a_live_copy(&self, collection: &Collection, scope: &Scope) -> bool {
+        let Scope::Namespace(namespace) = scope else { return false };
+        let mut state = self.member.state.lock();
+        state.holding(collection).and_then(|holding| holding.parts.get(namespace)).is_some_and(Part::is_live)
     }
 
     fn feeds_of<'a>(&'a self, collection: &'a Collection) -> impl Iterator<Item = &'a Feed> {
@@ -212,7 +254,8 @@ impl Filler<'_> {
                     old_feeds.swap_remove(index)
                 } else {
                     let origin = Origin::new(seed.name(), self.member.labels.clone(), resource);
-                    Feed::start(&self.context.client(), origin, &collection, scope, &rule)
+                    let replaces_a_copy = self.serves_a_live_copy(&collection, &scope);
+                    Feed::start(&self.context.client(), origin, &collection, scope, &rule, replaces_a_copy)
                 };
                 feed.on_demand = on_demand;
                 self.feeds.push(feed);
@@ -244,7 +287,11 @@ impl Filler<'_> {
                 narrowed.push((old.collection, new.parts.clone()));
             }
         }
-        (state.holdings, state.generation, state.catalog) = (holdings, Some(generation), Some(catalog.clone()));
+        state.holdings = holdings;
+        state.catalog = Some(catalog.clone());
+        // Readers must not take a refusal for the last word before the namespaces have been tried.
+        let awaits_namespaces = !self.listing_namespaces.is_terminated();
+        state.generation = if awaits_namespaces { None } else { Some(generation) };
         let joined = !std::mem::replace(&mut state.available, true);
         drop(state);
         for (collection, parts) in narrowed {
@@ -277,12 +324,12 @@ impl Filler<'_> {
 }
 
 /// Takes the feeds in turn, so that a long list starves none.
-async fn next_change(feeds: &mut [Feed], turn: &mut usize) -> (usize, Change) {
+async fn next_step(feeds: &mut [Feed], turn: &mut usize) -> (usize, Step) {
     std::future::poll_fn(|cx| {
         for index in (1..=feeds.len()).map(|step| (*turn + step) % feeds.len()).collect::<Vec<_>>() {
-            if let Poll::Ready(Some(change)) = feeds[index].changes.poll_next_unpin(cx) {
+            if let Poll::Ready(Some(step)) = feeds[index].steps.poll_next_unpin(cx) {
                 *turn = index;
-                return Poll::Ready((index, change));
+                return Poll::Ready((index, step));
             }
         }
         Poll::Pending
@@ -290,7 +337,7 @@ async fn next_change(feeds: &mut [Feed], turn: &mut usize) -> (usize, Change) {
     .await
 }
 
-async fn listable_namespaces(context: &Context) -> BTreeSet<String> {
-    let listed = Api::<Namespace>::all(context.client()).list_metadata(&ListParams::default()).await;
+async fn listable_namespaces(client: kube::Client) -> BTreeSet<String> {
+    let listed = Api::<Namespace>::all(client).list_metadata(&ListParams::default()).await;
     listed.into_iter().flatten().filter_map(|namespace| namespace.metadata.name).take(MOST_NAMESPACES).collect()
 }
