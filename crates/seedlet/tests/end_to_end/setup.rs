@@ -152,6 +152,15 @@ pub fn with_user(mut kubeconfig: Value, user: Value) -> Value {
     kubeconfig
 }
 
+pub const EXEC_VERSION: &str = "client.authentication.k8s.io/v1";
+
+/// A user whose plugin is a shell script.
+pub fn exec(script: &str) -> Value {
+    let plugin =
+        json!({"apiVersion": EXEC_VERSION, "interactiveMode": "IfAvailable", "command": "sh", "args": ["-c", script]});
+    json!({"exec": plugin})
+}
+
 pub fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
