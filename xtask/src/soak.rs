@@ -2,15 +2,17 @@
 
 use std::{
     collections::{BTreeMap, BTreeSet},
+    sync::atomic::{AtomicUsize, Ordering::Relaxed},
     time::Duration,
 };
 
 use anyhow::{Context, ensure};
 use fastrand::Rng;
+use http::StatusCode;
 use seedlet_testbed::{
-    Daemon, Fault, Landscape, Relay,
+    Cluster, Daemon, Fault, Front, Landscape, Nginx, Relay,
     crds::{self, Era},
-    eventually_within,
+    eventually_within, failure,
     fixtures::{
         CORE, cidrs, endpoints, extension, installation, namespace, pod, policy_path, registration, required,
         seed_secret, shoot_in_garden, shoot_in_seed, shoot_state_path, with,
@@ -22,6 +24,8 @@ use tokio::time::{Instant, sleep};
 const CONFIG: &str = "[coordination]\nenabled = true\n[fleet]\nresources = [\"pods\"]\n";
 const NAMES: [&str; 3] = ["a", "b", "c"];
 const NAMESPACES: [&str; 3] = ["ns-0", "ns-1", "ns-2"];
+
+const MOST_SOCKETS: usize = 20;
 
 struct Soak {
     daemon: Daemon,
@@ -36,11 +40,20 @@ struct Seed {
     name: &'static str,
     landscape: Landscape,
     relay: Relay,
+    proxy: Proxy,
     address: u8,
     state: u32,
     has_network: bool,
     shoot_namespaces: BTreeSet<&'static str>,
     pods: BTreeMap<String, String>,
+}
+
+/// What stands between a seed's relay and its API server.
+enum Proxy {
+    None,
+    /// Can throttle, and let versions and tokens expire.
+    Front(Front),
+    Nginx(Box<Nginx>),
 }
 
 pub async fn run(seed: u64, minutes: f64) -> anyhow::Result<()> {
@@ -78,12 +91,38 @@ pub async fn run(seed: u64, minutes: f64) -> anyhow::Result<()> {
     Ok(())
 }
 
+fn heal(relay: &Relay) {
+    relay.set(Fault::None);
+    relay.limit_rate(None);
+    relay.set_round_trip(Duration::ZERO);
+}
+
 impl Seed {
     async fn start(name: &'static str) -> anyhow::Result<Self> {
-        let landscape = Landscape::start(["Cluster", "Worker", "Network"].map(crds::extension).into()).await?;
+        let cluster = Cluster::start_with(&["--goaway-chance=0.02", "--etcd-compaction-interval=10s"]).await?;
+        let landscape = Landscape::on(cluster, ["Cluster", "Worker", "Network"].map(crds::extension).into()).await?;
         landscape.apply_all(shoot_in_seed(name).into_iter().chain(NAMESPACES.map(|name| namespace(name, "")))).await?;
-        let (relay, (shoot_namespaces, pods)) = (Relay::start(landscape.cluster.address()).await?, Default::default());
-        let seed = Self { name, landscape, relay, address: 1, state: 0, has_network: false, shoot_namespaces, pods };
+        let proxy = match name {
+            "a" => Proxy::None,
+            "b" => Proxy::Front(Front::start(&landscape.cluster, true).await?),
+            _ => Proxy::Nginx(Box::new(Nginx::start(&landscape.cluster).await?)),
+        };
+        let target = match &proxy {
+            Proxy::None => landscape.cluster.address(),
+            Proxy::Front(front) => front.address(),
+            Proxy::Nginx(nginx) => nginx.http1.address,
+        };
+        let seed = Self {
+            name,
+            landscape,
+            relay: Relay::start(target).await?,
+            proxy,
+            address: 1,
+            state: 0,
+            has_network: false,
+            shoot_namespaces: BTreeSet::new(),
+            pods: BTreeMap::new(),
+        };
         seed.write_state().await?;
         Ok(seed)
     }
@@ -94,7 +133,28 @@ impl Seed {
     }
 
     fn kubeconfig(&self) -> anyhow::Result<Value> {
-        self.landscape.cluster.kubeconfig_through(self.relay.address, "seedlet")
+        let mut kubeconfig = self.landscape.cluster.kubeconfig_through(self.relay.address, "seedlet")?;
+        // A client certificate does not get past nginx.
+        kubeconfig["users"][0]["user"]["token"] = Cluster::TOKEN.into();
+        Ok(kubeconfig)
+    }
+
+    /// Makes the front, if this seed has one, refuse every third request that has `part` in its query.
+    fn refuse_some(&self, code: StatusCode, part: &'static str) {
+        let Proxy::Front(front) = &self.proxy else { return };
+        let requests = AtomicUsize::new(0);
+        front.intercept(move |head, _| {
+            let is_meant = head.uri.query().unwrap_or_default().contains(part);
+            let mut answer = failure(code);
+            answer.headers_mut().insert("retry-after", 2.into());
+            (is_meant && requests.fetch_add(1, Relaxed).is_multiple_of(3)).then_some(answer)
+        });
+    }
+
+    fn pass_everything(&self) {
+        if let Proxy::Front(front) = &self.proxy {
+            front.pass();
+        }
     }
 
     async fn change(&mut self, random: &mut Rng) -> anyhow::Result<&'static str> {
@@ -178,22 +238,40 @@ impl Soak {
             12..15 => (relay.go_down(), "refuse").1,
             15..17 => set(Fault::Silence, "silence"),
             17..20 => set(Fault::Delay(Duration::from_millis(30)), "delay"),
-            20..50 => set(Fault::None, "heal"),
+            20..50 => {
+                heal(relay);
+                seed.pass_everything();
+                "heal"
+            }
             50..55 => garden
                 .answer(http::Request::delete(format!("{CORE}/seeds/{}", seed.name)), [])
                 .await
                 .map(|_| "remove seed")?,
             55..58 => garden.apply(seed_secret(seed.name, &json!("broken"))).await.map(|_| "break kubeconfig")?,
             58..78 => garden.add_seed(seed.name, &seed.kubeconfig()?).await.map(|()| "add or rotate")?,
+            78..84 => {
+                relay.limit_rate(Some(self.random.u32(5_000..200_000)));
+                relay.set_round_trip(Duration::from_millis(self.random.u64(50..400)));
+                "slow link"
+            }
+            84..90 => {
+                seed.refuse_some(StatusCode::TOO_MANY_REQUESTS, "");
+                "throttle"
+            }
+            90..96 => {
+                seed.refuse_some(StatusCode::GONE, "watch=true");
+                "expire"
+            }
             _ => seed.change(&mut self.random).await?,
         })
     }
 
     /// Ends all faults, and waits for the wanted state. Frozen connections are left for seedlet to notice.
     async fn check(&self) -> anyhow::Result<()> {
-        self.to_garden.set(Fault::None);
+        heal(&self.to_garden);
         for seed in &self.seeds {
-            seed.relay.set(Fault::None);
+            heal(&seed.relay);
+            seed.pass_everything();
             self.garden.add_seed(seed.name, &seed.kubeconfig()?).await?;
         }
         let outcome = eventually_within(Duration::from_secs(150), async || self.compare().await).await;
@@ -233,10 +311,12 @@ impl Soak {
             );
             ensure!(pods == seed.pods, "the fleet API has {pods:?} for {name}");
             let status = self.daemon.seed(name).await?;
+            // HTTP/1.1 takes a socket for each watch, and so can each GOAWAY.
+            let most_sockets = if matches!(seed.proxy, Proxy::Front(_)) { 1 } else { MOST_SOCKETS };
+            let sockets = seed.relay.open();
             ensure!(
-                status["phase"] == "Running" && seed.relay.open() == 1,
-                "{} connections: {status}",
-                seed.relay.open()
+                status["phase"] == "Running" && (1..=most_sockets).contains(&sockets),
+                "{sockets} connections: {status}"
             );
         }
         Ok(())

@@ -11,18 +11,18 @@ use seedlet_testbed::{
     pods::{Mix, pod},
 };
 
-use super::{list_seeds, load, row};
+use super::{list_seeds, row};
 
 const CONTEXTS: usize = 20;
 const PODS: usize = 500;
 
 /// A label selector, and the rows that it gives in all.
-type Question = (&'static str, usize);
+pub type Question = (&'static str, usize);
 const ALL: Question = ("", CONTEXTS * PODS);
 const ONE_APP: Question = ("app=app-1", CONTEXTS * PODS / 100);
 
 /// Runs `get pods -A` with each command at once.
-async fn time(
+pub async fn time(
     commands: impl IntoIterator<Item = anyhow::Result<Command>>,
     (selector, expected): Question,
 ) -> anyhow::Result<Duration> {
@@ -39,15 +39,26 @@ async fn time(
     Ok(took)
 }
 
+pub async fn median(mut run: impl AsyncFnMut() -> anyhow::Result<Duration>) -> anyhow::Result<Duration> {
+    let mut times = Vec::new();
+    for _ in 0..5 {
+        times.push(run().await?);
+    }
+    times.sort();
+    Ok(times[2])
+}
+
+/// A kubectl command line for one of the daemon's seeds.
+pub fn kubectl_for(daemon: &Daemon, number: usize) -> anyhow::Result<Command> {
+    let mut kubectl = daemon.kubectl()?;
+    kubectl.env("KUBECONFIG", daemon.folder.join(format!("seeds/seed-{number}")));
+    Ok(kubectl)
+}
+
 async fn compare(who: &str, mut run: impl AsyncFnMut(Question) -> anyhow::Result<Duration>) -> anyhow::Result<()> {
     row(format!("{who}: first"), format!("{:.2?}", run(ALL).await?));
     for (name, question) in [("repeated", ALL), ("one app in a hundred", ONE_APP)] {
-        let mut times = Vec::new();
-        for _ in 0..5 {
-            times.push(run(question).await?);
-        }
-        times.sort();
-        row(format!("{who}: {name}"), format!("{:.2?}", times[2]));
+        row(format!("{who}: {name}"), format!("{:.2?}", median(async || run(question).await).await?));
     }
     Ok(())
 }
@@ -56,14 +67,10 @@ async fn compare(who: &str, mut run: impl AsyncFnMut(Question) -> anyhow::Result
 pub async fn run(binary: &Path) -> anyhow::Result<()> {
     let (cluster, mut daemon) = (Cluster::start().await?, Daemon::new(binary, "")?);
     let api = cluster.api().await?;
-    load(&api, (0..20).map(|number| namespace(&format!("ns-{number}"), ""))).await?;
-    load(&api, (0..PODS as u64).map(|number| pod(Mix::Uniform, 0, number))).await?;
+    api.load((0..20).map(|number| namespace(&format!("ns-{number}"), ""))).await?;
+    api.load((0..PODS as u64).map(|number| pod(Mix::Uniform, 0, number))).await?;
     list_seeds(&daemon, vec![cluster.kubeconfig("admin")?; CONTEXTS])?;
-    let of_one = |number| {
-        let mut kubectl = daemon.kubectl()?;
-        kubectl.env("KUBECONFIG", daemon.folder.join(format!("seeds/seed-{number}")));
-        Ok(kubectl)
-    };
+    let of_one = |number| kubectl_for(&daemon, number);
     compare("20 kubectl in parallel", async |question| time((0..CONTEXTS).map(of_one), question).await).await?;
 
     let (listen, started) = (daemon.fleet.address.to_string(), Instant::now());

@@ -5,6 +5,7 @@ mod pods;
 mod reads;
 mod scale;
 mod seeds;
+mod wan;
 mod watch;
 
 use std::{
@@ -16,7 +17,6 @@ use std::{
 
 use anyhow::{Context, ensure};
 use clap::ValueEnum;
-use futures::{StreamExt, TryStreamExt};
 use seedlet_testbed::{Api, Daemon, eventually_within};
 use serde_json::Value;
 
@@ -55,6 +55,8 @@ enum Suite {
     Namespaces,
     /// `seedlet fleet` against a loop of kubectl
     Contexts,
+    /// The same over slow links, with cuts and new tokens
+    Wan,
     /// The reads of the suite pods, against --peer-kubeconfig
     Peer,
 }
@@ -83,6 +85,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             Suite::Seeds => seeds::many_seeds(&binary).await,
             Suite::Namespaces => seeds::many_namespaces(&binary).await,
             Suite::Contexts => contexts::run(&binary).await,
+            Suite::Wan => wan::run(&binary).await,
             Suite::Peer => {
                 let (file, id) = options
                     .peer_kubeconfig
@@ -107,14 +110,6 @@ fn mib(value: f64) -> String {
 
 fn real(count: usize) -> f64 {
     u32::try_from(count).map_or(f64::INFINITY, f64::from)
-}
-
-async fn load(api: &Api, objects: impl IntoIterator<Item = Value>) -> anyhow::Result<()> {
-    futures::stream::iter(objects)
-        .map(|object| api.apply(object))
-        .buffer_unordered(16)
-        .try_for_each(async |_| Ok(()))
-        .await
 }
 
 /// Writes `seeds/seed-N` for each kubeconfig.
