@@ -1,7 +1,7 @@
 //! The one list and watch.
 //!
 //! ```text
-//! list.rs, events.rs ─▶ machine.rs ─▶ grace.rs ─▶ ListWatch (steps) ─▶ watch (changes), Mirror
+//! list.rs, events.rs ─▶ machine/   ─▶ grace.rs ─▶ ListWatch (steps) ─▶ watch (changes), Mirror
 //!   read the bytes      what to ask    when a copy is stale
 //! ```
 //!
@@ -13,6 +13,7 @@ mod events;
 mod grace;
 mod list;
 mod machine;
+mod opening;
 mod paging;
 mod position;
 mod query;

@@ -87,7 +87,12 @@ impl Position {
         let (Some(current), Some(ours)) = (number(current.as_deref()), number(Some(&self.version))) else {
             return Ok(Verdict::ListAgain("the server's versions cannot be compared"));
         };
-        if current < ours || !present? || !absent? {
+        let is_borne_out = match present.and_then(|present| Ok(present && absent?)) {
+            Ok(is_borne_out) => is_borne_out,
+            Err(error) if matches!(error, Error::Connection(_)) || error.retry_after().is_some() => return Err(error),
+            Err(_) => return Ok(Verdict::ListAgain("the server cannot show its earlier state")),
+        };
+        if current < ours || !is_borne_out {
             return Ok(Verdict::ListAgain("the server has gone back to an earlier state"));
         }
         Ok(Verdict::Resume(current))

@@ -57,8 +57,9 @@ pub async fn run(plugin: Arc<Plugin>, name: String, settings: Arc<ClientSettings
 
 struct Run {
     child: Child,
-    /// Ended when this is dropped, unless the plugin has exited by itself.
+    /// Ended when this is dropped, unless the run is complete.
     group: Pid,
+    is_complete: bool,
     exit: Option<(ExitStatus, Instant)>,
     /// Each pipe is None once it has closed.
     stdout: Option<ChildStdout>,
@@ -96,6 +97,7 @@ impl Run {
             stderr: child.stderr.take(),
             child,
             group,
+            is_complete: false,
             exit: None,
             output: Vec::new(),
             messages: Messages::new(name, prints),
@@ -125,6 +127,7 @@ impl Run {
             self.messages.take_in(&std::mem::take(&mut said));
             ensure!(self.output.len() <= LARGEST_OUTPUT, "it printed more than 1 MiB");
         };
+        self.is_complete = true;
         if let Some(mut stderr) = self.stderr.take() {
             // A browser or agent that it started would die of a closed pipe.
             tokio::spawn(async move { tokio::io::copy(&mut stderr, &mut tokio::io::sink()).await });
@@ -178,7 +181,7 @@ impl Run {
 
 impl Drop for Run {
     fn drop(&mut self) {
-        if self.exit.is_none() {
+        if !self.is_complete {
             // Fails only if the group has just ended.
             let _ = kill_process_group(self.group, Signal::KILL);
         }

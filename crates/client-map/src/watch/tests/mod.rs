@@ -1,161 +1,17 @@
 //! The state machine on a paused clock, with the test in the server's place.
 
-use std::{convert::Infallible, time::Duration};
+mod server;
 
-use bytes::Bytes;
-use futures::{
-    FutureExt,
-    channel::{mpsc, oneshot},
-};
-use http::{Request, Response};
-use http_body::Frame;
-use http_body_util::StreamBody;
+use std::{sync::atomic::Ordering::Relaxed, time::Duration};
+
+use http::Response;
 use k8s_openapi::api::core::v1::Pod;
-use kube::client::Body;
 use serde_json::{Value, json};
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::{Instant, sleep};
 
+use self::server::{Asked, Open, Server, more, pod};
 use super::{grace::GRACE, machine::POLL_INTERVAL, *};
 use crate::transport::Exchange;
-
-type Chunk = Result<Frame<Bytes>, std::io::Error>;
-type Answer = Response<StreamBody<mpsc::UnboundedReceiver<Chunk>>>;
-
-/// One request, waiting for its answer.
-struct Asked {
-    request: Request<Body>,
-    reply: oneshot::Sender<Answer>,
-}
-
-/// An answer that is still open.
-struct Open(mpsc::UnboundedSender<Chunk>);
-
-struct Server {
-    requests: mpsc::UnboundedReceiver<Asked>,
-    heard: mpsc::UnboundedReceiver<String>,
-}
-
-impl Server {
-    fn start() -> Self {
-        Self::start_with(Query::of::<Pod>())
-    }
-
-    fn start_with(query: Query) -> Self {
-        Self::start_reader(|client| watch(client, query).map(|change| describe(&change)))
-    }
-
-    fn start_reader<S: Stream<Item = String> + Send + 'static>(reader: impl FnOnce(Client) -> S) -> Self {
-        let (ask, requests) = mpsc::unbounded();
-        let service = tower::service_fn(move |request: Request<Body>| {
-            let (reply, answer) = oneshot::channel();
-            Exchange::of(request.extensions()).unwrap().note_sent();
-            ask.unbounded_send(Asked { request, reply }).unwrap();
-            answer
-        });
-        let (tell, heard) = mpsc::unbounded();
-        tokio::spawn(reader(Client::new(service, "default")).map(Ok::<_, Infallible>).for_each(move |Ok(line)| {
-            let _ = tell.unbounded_send(line);
-            ready(())
-        }));
-        Self { requests, heard }
-    }
-
-    /// One whose reader has the Pod `a` at version 5, from a list at 10, and has watched for a minute.
-    async fn live() -> (Self, Open) {
-        let mut server = Self::start();
-        server.expect("limit=100").await.list("10", &[pod("a", "5")]);
-        let watch = server.expect("resourceVersion=10").await.open();
-        sleep(Duration::from_secs(60)).await;
-        assert_eq!(server.heard().await, ["a", "listed a"]);
-        (server, watch)
-    }
-
-    async fn expect(&mut self, part: &str) -> Asked {
-        let asked = timeout(Duration::from_secs(100), self.requests.next()).await.expect(part).unwrap();
-        assert!(format!("{}$", asked.request.uri()).contains(part), "{} lacks {part}", asked.request.uri());
-        asked
-    }
-
-    /// Answers the check before a resume: the server is at `current`, and had these at our version.
-    async fn answer_check(&mut self, current: &str, ours: &str, had: &[Value]) {
-        self.expect("pods?limit=1$").await.list(current, &[]);
-        let exact = format!("/namespaces/n/pods?limit=1&resourceVersion={ours}&resourceVersionMatch=Exact");
-        self.expect(&exact).await.list(ours, had);
-    }
-
-    /// What the reader has heard since the last call.
-    async fn heard(&mut self) -> Vec<String> {
-        sleep(Duration::from_millis(1)).await;
-        std::iter::from_fn(|| self.heard.next().now_or_never().flatten()).collect()
-    }
-}
-
-impl Asked {
-    fn answer(self, head: http::response::Builder) -> Open {
-        let (sender, body) = mpsc::unbounded();
-        assert!(self.reply.send(head.body(StreamBody::new(body)).unwrap()).is_ok(), "it has given up");
-        Open(sender)
-    }
-
-    fn open(self) -> Open {
-        self.answer(Response::builder())
-    }
-
-    fn page(self, metadata: &Value, items: &[Value]) {
-        self.open().send(&json!({"metadata": metadata, "items": items}).to_string());
-    }
-
-    fn list(self, version: &str, items: &[Value]) {
-        self.page(&json!({"resourceVersion": version}), items);
-    }
-
-    fn refuse(self, code: u16) {
-        self.answer(Response::builder().status(code)).send("no");
-    }
-
-    fn throttle(self, seconds: u32) {
-        self.answer(Response::builder().status(429).header("retry-after", seconds)).send("Too many requests");
-    }
-}
-
-impl Open {
-    fn send(&self, text: &str) {
-        self.0.unbounded_send(Ok(Frame::data(text.to_owned().into()))).unwrap();
-    }
-
-    fn event(&self, kind: &str, object: &Value) {
-        self.send(&format!("{}\n", json!({"type": kind, "object": object})));
-    }
-
-    fn expire(&self) {
-        self.event("ERROR", &json!({"code": 410, "message": "too old"}));
-    }
-
-    fn cut(self) {
-        self.0.unbounded_send(Err(std::io::Error::other("cut"))).unwrap();
-    }
-}
-
-fn pod(name: &str, version: &str) -> Value {
-    json!({"metadata": {"namespace": "n", "name": name, "resourceVersion": version}})
-}
-
-fn more(token: &str) -> Value {
-    json!({"resourceVersion": "10", "continue": token})
-}
-
-fn describe(change: &Change) -> String {
-    match change {
-        Change::Applied(object) => format!("{}{}", object.key().name, object.cells().unwrap_or_default()),
-        Change::Deleted(key) => format!("deleted {}", key.name),
-        Change::Listed(keys) => {
-            let names = std::collections::BTreeSet::from_iter(keys.iter().map(|key| key.name.as_str()));
-            format!("listed {}", Vec::from_iter(names).join(","))
-        }
-        Change::Failed(failure) => failure.to_string(),
-        Change::Columns(columns) => format!("columns {}", columns[0].name),
-    }
-}
 
 #[tokio::test(start_paused = true)]
 async fn pages_are_sized_by_bytes_and_read_an_object_at_a_time() {
@@ -200,6 +56,7 @@ async fn a_throttled_request_is_repeated_after_as_long_as_the_server_asks() {
     server.expect("continue=t$").await.list("10", &[]);
     assert_eq!(start.elapsed().as_secs(), 50);
     server.expect("resourceVersion=10").await.throttle(1);
+    server.answer_check("10", "10", &[pod("a", "1")]).await;
     let _watch = server.expect("resourceVersion=10").await.open();
     sleep(GRACE * 2).await;
     assert_eq!(server.heard().await, ["listed a"]);
@@ -257,6 +114,35 @@ async fn a_server_with_another_history_is_listed_again() {
         server.expect("limit=1000$").await.list(current, &[pod("b", "2")]);
         assert_eq!(server.heard().await, ["b", "listed b"]);
     }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_cannot_show_its_past_is_listed_again() {
+    let (mut server, watch) = Server::live().await;
+    watch.cut();
+    server.expect("limit=1$").await.list("30", &[]);
+    server.expect("Exact").await.refuse(501);
+    server.expect("limit=1000$").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_watch_that_never_ends_is_given_up() {
+    let (mut server, _silent) = Server::live().await;
+    sleep(Duration::from_secs(245)).await;
+    assert_eq!(server.heard().await, ["watching pods: the watch is silent, and overdue"]);
+    server.expect("limit=1$").await;
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_copy_is_stale_while_the_next_watch_waits_for_a_login() {
+    let (mut server, watch) = Server::live().await;
+    server.login_is_stuck.store(true, Relaxed);
+    drop(watch);
+    let next = server.expect("watch=true").await;
+    sleep(Duration::from_secs(2)).await;
+    assert_eq!(server.heard().await, ["watching pods: the next watch is slow to open"]);
+    let _watch = next.open();
+    assert_eq!(server.heard().await, ["listed a"]);
 }
 
 #[tokio::test(start_paused = true)]
