@@ -1,7 +1,7 @@
 //! One answer of discovery.
 
 use std::{
-    collections::HashMap,
+    collections::{BTreeSet, HashMap},
     sync::{Arc, LazyLock, Weak},
 };
 
@@ -136,6 +136,14 @@ impl Catalog {
         }
     }
 
+    /// While one of these groups is missing, what it does not show is unknown.
+    pub(super) fn doubt_unless_it_has(&mut self, groups: &BTreeSet<String>) {
+        let is_missing = |group: &&String| !self.versions.iter().any(|gv| gv.group == **group);
+        if let Some(group) = groups.iter().find(is_missing) {
+            self.failure.get_or_insert_with(|| crate::printable(&format!("it does not show {group} yet")).into());
+        }
+    }
+
     pub(super) fn merge(previous: Option<&Self>, fetched: kube::Result<Vec<GroupVersion>>) -> Self {
         let previous = previous.map(|catalog| catalog.versions.clone()).unwrap_or_default();
         let keep_last_answer = |mut next: GroupVersion| {
@@ -188,6 +196,15 @@ mod tests {
         for name in ["deployments.batch", "deployments.v2.apps", "pods"] {
             assert_eq!(catalog.resolve(name), Served::No, "{name}");
         }
+    }
+
+    #[test]
+    fn a_server_that_has_yet_to_publish_its_crds_denies_nothing() {
+        let mut catalog = Catalog::merge(None, Ok(apps(false)));
+        catalog.doubt_unless_it_has(&["apps".into()].into());
+        assert_eq!(catalog.find("example.com", None, "widgets"), Served::No);
+        catalog.doubt_unless_it_has(&["example.com".into()].into());
+        assert_eq!(catalog.find("example.com", None, "widgets"), Served::Unknown);
     }
 
     #[test]

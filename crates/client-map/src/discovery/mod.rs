@@ -3,7 +3,7 @@
 mod catalog;
 mod fetch;
 
-use std::{sync::Arc, time::Duration};
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 pub use catalog::{Catalog, Resource, Served};
 use futures::{StreamExt, stream};
@@ -26,6 +26,9 @@ const SETTLING: Duration = Duration::from_secs(1);
 /// Installing many CRDs at once should cost a few refreshes, not one each.
 const DEBOUNCE: Duration = Duration::from_millis(100);
 
+/// A server that is starting serves its CRDs before its discovery shows them. A CRD that is never served looks alike.
+const TIME_TO_PUBLISH: Duration = Duration::from_secs(10);
+
 /// The discovery cache of one cluster. Clones share it.
 ///
 /// It is invalidated by any change to a CRD or APIService, after one minute, and then every five.
@@ -38,6 +41,8 @@ struct Cache {
     generation: watch::Sender<u64>,
     /// Held while refreshing, so that it happens once for all readers.
     held: tokio::sync::Mutex<Option<Held>>,
+    /// The groups in the last list of CRDs, and when it ended.
+    expected: parking_lot::Mutex<Option<(BTreeSet<String>, Instant)>>,
 }
 
 struct Held {
@@ -50,7 +55,7 @@ struct Held {
 
 impl Discovery {
     pub(crate) fn new(client: Client) -> Self {
-        Self(Arc::new(Cache { client, generation: watch::Sender::new(0), held: None.into() }))
+        Self(Arc::new(Cache { client, generation: watch::Sender::new(0), held: None.into(), expected: None.into() }))
     }
 
     /// Marks the cache, so that the next reader refreshes it.
@@ -72,7 +77,12 @@ impl Discovery {
             return (held.catalog.clone(), held.retry_at);
         }
         let fetched = Box::pin(fetch::groups(&self.0.client)).await;
-        let catalog = Catalog::merge(held.as_ref().map(|held| &held.catalog), fetched);
+        let mut catalog = Catalog::merge(held.as_ref().map(|held| &held.catalog), fetched);
+        if let Some((groups, listed)) = &*self.0.expected.lock()
+            && listed.elapsed() < TIME_TO_PUBLISH
+        {
+            catalog.doubt_unless_it_has(groups);
+        }
         let mut backoff = held.take().filter(|held| held.retry_at.is_some()).map(|h| h.backoff).unwrap_or_default();
         let retry_at = catalog.problem().map(|_| Instant::now() + backoff.next_delay());
         *held = Some(Held { catalog: catalog.clone(), generation, backoff, retry_at });
@@ -104,6 +114,7 @@ impl Discovery {
             ListWatch::new(self.0.client.clone(), query.metadata_only()).map(move |step| (index, step))
         }));
         let mut has_answered = [false; 2];
+        let mut groups = BTreeSet::new();
         let mut due = Instant::now() + FIRST_REFRESH;
         loop {
             let Ok(Some((index, step))) = tokio::time::timeout_at(due, steps.next()).await else {
@@ -111,6 +122,12 @@ impl Discovery {
                 due = Instant::now() + LATER_REFRESHES;
                 continue;
             };
+            match (index, &step) {
+                (0, Step::Item(crd)) => groups.extend(crd.key().name.split_once('.').map(|(_, group)| group.into())),
+                (0, Step::ListEnded) => *self.0.expected.lock() = Some((std::mem::take(&mut groups), Instant::now())),
+                (0, Step::Deleted(_)) => *self.0.expected.lock() = None,
+                _ => {}
+            }
             let is_starting = !*synced.borrow();
             has_answered[index] |= matches!(step, Step::ListEnded | Step::Stale(_));
             if matches!(step, Step::ListEnded | Step::Applied(_) | Step::Deleted(_)) {
