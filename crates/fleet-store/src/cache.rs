@@ -7,9 +7,10 @@ use std::{
 };
 
 use seedlet_client_map::discovery::{Resource, Served};
+use seedlet_supervisor::Seed;
 use tokio::time::{Instant, timeout_at};
 
-use crate::{Collection, Rule, Selection, Store};
+use crate::{Collection, Rule, Selection, Store, rule::hide_more};
 
 /// A kind that broke the budget is not fetched again for this long.
 const REFUSAL: Duration = Duration::from_secs(60);
@@ -24,7 +25,7 @@ pub struct OnDemand {
     pub wait: Duration,
     /// How long an unused kind is kept. Default 30 minutes.
     pub idle: Duration,
-    /// The most bytes that all cached objects may take. Default 1 GiB.
+    /// The most bytes for cached objects, lists in progress and past states. Default 1 GiB.
     pub budget: usize,
 }
 
@@ -70,6 +71,14 @@ impl Wishes {
             self.demands.values().filter(|demand| !demand.refused).map(|demand| (&demand.rule, Some(demand)));
         self.rules.iter().map(|rule| (rule, None)).chain(demanded)
     }
+
+    fn in_order(&self) -> Vec<Arc<Rule>> {
+        self.all().map(|(rule, _)| rule.clone()).collect()
+    }
+
+    pub fn is_on_demand(&self, resource: &Resource) -> bool {
+        !self.rules.iter().any(|rule| names(&rule.name, resource)) || self.demands.contains_key(&full_name(resource))
+    }
 }
 
 /// Whether kubectl would take `name` for this resource.
@@ -93,14 +102,28 @@ impl Cache {
     pub fn set(&self, rules: impl IntoIterator<Item = Rule>) {
         let rules = Vec::from_iter(rules.into_iter().map(Arc::new));
         self.change(|wishes| {
-            // Old objects would otherwise live on in the log, and for as long as their seed is down.
-            self.0.close_if(|resource| {
-                let about = |rule: &&Arc<Rule>| names(&rule.name, resource);
-                let mut new = rules.iter().filter(about).filter(|rule| !wishes.rules.contains(rule));
-                new.any(|new| wishes.all().map(|(rule, _)| rule).filter(about).any(|old| new.hides_more_than(old)))
-            });
-            std::mem::replace(&mut wishes.rules, rules) != wishes.rules
+            let before = wishes.in_order();
+            let is_change = wishes.rules != rules;
+            wishes.rules = rules;
+            self.drop_what_is_now_hidden(&before, &wishes.in_order());
+            is_change
         });
+    }
+
+    /// New labels can put a seed under another rule.
+    pub(crate) fn seed_relabelled(&self, before: &Seed, now: &Seed) {
+        self.change(|wishes| {
+            let rules_for = |seed| Vec::from_iter(wishes.in_order().into_iter().filter(|rule| rule.applies_to(seed)));
+            self.drop_what_is_now_hidden(&rules_for(before), &rules_for(now))
+        });
+    }
+
+    /// Old objects would live on in the history, and for as long as their seed is down. Returns whether any go.
+    fn drop_what_is_now_hidden(&self, old: &[Arc<Rule>], new: &[Arc<Rule>]) -> bool {
+        fn about<'a>(resource: &Resource, rules: &'a [Arc<Rule>]) -> Vec<&'a Rule> {
+            rules.iter().map(AsRef::as_ref).filter(|rule| names(&rule.name, resource)).collect()
+        }
+        self.0.close_if(|resource| hide_more(&about(resource, old), &about(resource, new))) > 0
     }
 
     /// Whether the namespace and the seed that a selection names are cached at all. If not, it finds nothing.
@@ -143,7 +166,7 @@ impl Cache {
         }
         let over_budget = || OverBudget { resource: resource.qualified_name(), budget: limits.budget };
         let mut progress = store.0.progress.subscribe();
-        let (mut deadline, is_full) = (None, store.bytes() >= limits.budget);
+        let (mut deadline, is_full) = (None, store.usage().present >= limits.budget);
         self.change(|wishes| {
             let now = Instant::now();
             let mut changed = !wishes.demands.contains_key(&name);

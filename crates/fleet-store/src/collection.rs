@@ -1,22 +1,23 @@
 //! The objects of one resource across the fleet, and their recent history.
 
 use std::{
-    collections::{BTreeMap, VecDeque},
+    collections::BTreeMap,
     hash::{DefaultHasher, Hash, Hasher},
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
-    time::Duration,
 };
 
 use parking_lot::Mutex;
 use seedlet_client_map::discovery::Resource;
-use tokio::{sync::watch, time::Instant};
+use tokio::sync::watch;
 
 use crate::{
     Object, Version, VersionError,
+    budget::Usage,
     contents::Contents,
+    history::{Entry, History},
     labels::LabelIndex,
     object::{OVERHEAD, Origin, Stored},
     pack::{Packed, Packer},
@@ -24,10 +25,6 @@ use crate::{
     version::Clock,
 };
 
-/// As long as kube-apiserver keeps changes. Bookmarks come more often, so a watcher that reconnects is within it.
-const LOG_AGE: Duration = Duration::from_secs(75);
-const SNAPSHOT_AGE: Duration = Duration::from_secs(120);
-const MOST_SNAPSHOTS: usize = 64;
 /// Readers get the lock between the batches of a large removal.
 const REMOVAL_BATCH: usize = 1000;
 
@@ -50,30 +47,12 @@ pub(crate) struct Shared {
 pub(crate) struct State {
     pub contents: Contents,
     pub labels: LabelIndex,
-    pub log: VecDeque<Entry>,
-    /// The log holds every change after this.
-    pub floor: Version,
+    pub history: History,
     pub last_change: Version,
     /// When the labels of some seed last changed.
     pub relabelled: Version,
-    snapshots: VecDeque<Snapshot>,
     bytes: usize,
     definition: Arc<Definition>,
-}
-
-/// With neither object, the labels of a seed changed.
-#[derive(Clone)]
-pub(crate) struct Entry {
-    pub version: Version,
-    pub old: Option<Object>,
-    pub new: Option<Object>,
-    at: Instant,
-}
-
-struct Snapshot {
-    version: Version,
-    contents: Contents,
-    used: Instant,
 }
 
 /// An object that is ready to be stored.
@@ -120,7 +99,7 @@ pub struct Column {
 impl Collection {
     pub(crate) fn new(resource: Resource, clock: Arc<Clock>, log_capacity: usize) -> Self {
         let now = clock.tick();
-        let state = Mutex::new(State { floor: now, last_change: now, ..State::default() });
+        let state = Mutex::new(State { history: History::starting_at(now), last_change: now, ..State::default() });
         Self(Arc::new(Shared {
             resource,
             packer: Packer::default(),
@@ -154,15 +133,26 @@ impl Collection {
 
     /// Whether it is no longer cached. It then stays empty: ask the store for the collection again.
     pub fn is_closed(&self) -> bool {
-        self.0.state.lock().floor == Version::MAX
+        self.0.state.lock().history.floor == Version::MAX
     }
 
     pub(crate) fn define(&self, definition: Definition) {
         self.0.state.lock().definition = Arc::new(definition);
     }
 
-    pub(crate) fn pending_bytes(&self) -> usize {
-        self.0.pending_bytes.load(Relaxed)
+    pub(crate) fn usage(&self) -> Usage {
+        let state = self.0.state.lock();
+        Usage { present: state.bytes + self.0.pending_bytes.load(Relaxed), history: state.history.bytes() }
+    }
+
+    /// Returns what the history takes now.
+    pub(crate) fn shrink_history_to(&self, bytes: usize) -> usize {
+        let mut state = self.0.state.lock();
+        let forgotten = state.history.shrink_to(bytes);
+        let left = state.history.bytes();
+        drop(state);
+        drop(forgotten);
+        left
     }
 
     /// Stores an object, unless it is there unchanged. Only one task writes for a seed.
@@ -229,7 +219,8 @@ impl Collection {
 
     /// Ends every watch as expired.
     pub(crate) fn close(&self) {
-        *self.0.state.lock() = State { floor: Version::MAX, last_change: Version::MAX, ..State::default() };
+        *self.0.state.lock() =
+            State { history: History::starting_at(Version::MAX), last_change: Version::MAX, ..State::default() };
         self.0.changed.send_replace(());
     }
 
@@ -239,17 +230,10 @@ impl Collection {
 
     pub(crate) fn forget_the_past(&self) {
         let mut state = self.0.state.lock();
-        let old = state.log.partition_point(|entry| entry.at.elapsed() > LOG_AGE);
-        let dropped: Vec<_> = state.log.drain(..old).collect();
-        state.floor = dropped.last().map_or(state.floor, |entry| entry.version);
-        let room = state.log.len() * 2;
-        state.log.shrink_to(room);
+        let forgotten = state.history.forget_what_is_old();
         state.labels.shrink();
-        let (kept, _freed_after_the_lock): (_, VecDeque<_>) = std::mem::take(&mut state.snapshots)
-            .into_iter()
-            .partition(|snapshot| snapshot.used.elapsed() < SNAPSHOT_AGE);
-        state.snapshots = kept;
         drop(state);
+        drop(forgotten);
     }
 }
 
@@ -305,33 +289,19 @@ impl State {
             self.labels.insert(new);
             self.bytes += new.size();
         }
-        if self.log.len() >= capacity {
-            self.floor = self.log.pop_front().map_or(self.floor, |entry| entry.version.max(self.floor));
-        }
-        self.log.push_back(Entry { version, old, new, at: Instant::now() });
+        self.history.record(version, old, new, capacity);
         self.last_change = version.max(self.last_change);
     }
 
     /// The contents at `version`: a kept snapshot, or the present with the changes to undo, newest first.
     pub fn contents_at(&self, version: Version) -> Result<(Contents, Vec<Entry>), VersionError> {
-        if let Some(snapshot) = self.snapshots.iter().find(|snapshot| snapshot.version == version) {
-            return Ok((snapshot.contents.clone(), Vec::new()));
+        if let Some(contents) = self.history.snapshot(version) {
+            return Ok((contents.clone(), Vec::new()));
         }
-        if version < self.floor {
+        if version < self.history.floor {
             return Err(VersionError::Expired);
         }
-        Ok((
-            self.contents.clone(),
-            self.log.iter().rev().take_while(|entry| entry.version > version).cloned().collect(),
-        ))
-    }
-
-    /// Keeps `contents`, which held at `version`, for the next page.
-    pub fn keep(&mut self, version: Version, contents: Contents) {
-        self.snapshots.retain(|snapshot| snapshot.version != version);
-        if self.snapshots.len() >= MOST_SNAPSHOTS {
-            self.snapshots.pop_front();
-        }
-        self.snapshots.push_back(Snapshot { version, contents, used: Instant::now() });
+        let to_undo = self.history.log.iter().rev().take_while(|entry| entry.version > version);
+        Ok((self.contents.clone(), to_undo.cloned().collect()))
     }
 }

@@ -13,8 +13,9 @@ use serde_json::Value;
 use crate::{
     Collection, Definition, Rule,
     collection::PendingList,
+    cuts::Cuts,
     object::Origin,
-    shape::{Cuts, Shaped, shape},
+    shape::{Shaped, shape},
 };
 
 /// A user may be refused in hundreds of namespaces, and each try shows in the seed's audit log.

@@ -8,10 +8,14 @@
 //! [`Store::collection`]. Every change, a seed's coming and going included, gets the next [`Version`] of one sequence.
 //! Objects are kept as compressed JSON and lose no field. This crate knows nothing of HTTP.
 
+mod budget;
 mod cache;
 mod collection;
 mod contents;
+mod cuts;
 mod feed;
+mod history;
+mod json;
 mod labels;
 mod member;
 #[cfg(test)]
@@ -20,6 +24,7 @@ mod object;
 mod pack;
 mod read;
 mod rule;
+mod secrets;
 mod selection;
 mod shape;
 mod store;

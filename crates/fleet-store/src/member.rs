@@ -65,6 +65,8 @@ pub(crate) struct Member {
     pub handle: SeedHandle,
     pub labels: Arc<RwLock<BTreeMap<String, String>>>,
     pub state: Mutex<MemberState>,
+    /// The description that `labels` are from.
+    pub described: Mutex<Arc<Seed>>,
     joined: Instant,
 }
 
@@ -120,7 +122,8 @@ impl MemberState {
 impl Member {
     pub fn new(handle: &SeedHandle) -> Self {
         let labels = Arc::new(RwLock::new(handle.description().labels().clone()));
-        Self { handle: handle.clone(), labels, state: Mutex::default(), joined: Instant::now() }
+        let described = Mutex::new(handle.description());
+        Self { handle: handle.clone(), labels, described, state: Mutex::default(), joined: Instant::now() }
     }
 
     pub fn is_ready(&self) -> bool {

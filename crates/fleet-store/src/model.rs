@@ -7,9 +7,7 @@ use seedlet_client_map::{Selector, discovery::Resource};
 use serde_json::{Value, json};
 
 use crate::{
-    Collection, Event, Object, Read, Selection, Version, VersionError,
-    object::Origin,
-    shape::{Cuts, shape},
+    Collection, Event, Object, Read, Selection, Version, VersionError, cuts::Cuts, object::Origin, shape::shape,
 };
 
 const SEEDS: [&str; 3] = ["a", "a-b", "c"];
@@ -159,9 +157,32 @@ async fn history_is_bounded_and_versions_of_others_are_refused() {
 
     tokio::time::advance(std::time::Duration::from_secs(121)).await;
     world.collection.forget_the_past();
-    assert!(world.collection.0.state.lock().log.is_empty());
+    assert!(world.collection.0.state.lock().history.log.is_empty());
     let error = |read| world.collection.page(&all, &read, None).unwrap_err();
     assert_eq!(error(rest), VersionError::Expired);
     assert_eq!(error(Read::NotOlderThan(page.version + 1000)), VersionError::Future);
     assert_eq!(error(Read::NotOlderThan(12345)), VersionError::Foreign);
+}
+
+#[tokio::test]
+async fn shedding_takes_the_oldest_changes_and_then_the_snapshots() {
+    let mut world = World::new(2, 10_000);
+    let all = Selection::default();
+    (0..50).for_each(|_| world.step());
+    let page = world.collection.page(&all, &Read::Latest, Some(1)).unwrap();
+    let rest = Read::Continue(page.next.unwrap());
+    (0..2000).for_each(|_| world.step());
+    let recent = world.collection.0.clock.now() - 5;
+
+    let half = world.collection.usage().history / 2;
+    assert!(world.collection.shrink_history_to(half) <= half);
+    assert_eq!(
+        world.collection.watch(all.clone(), page.version).unwrap().advance().unwrap_err(),
+        VersionError::Expired
+    );
+    assert!(world.collection.watch(all.clone(), recent).unwrap().advance().is_ok());
+    assert!(world.collection.page(&all, &rest, None).is_ok());
+
+    assert_eq!(world.collection.shrink_history_to(0), 0);
+    assert_eq!(world.collection.page(&all, &rest, None).unwrap_err(), VersionError::Expired);
 }

@@ -6,7 +6,7 @@ use parking_lot::RwLock;
 use seedlet_client_map::discovery::Resource;
 use serde::de::DeserializeOwned;
 
-use crate::{Version, pack::Packed};
+use crate::{Version, json::push_string, pack::Packed};
 
 /// The label, on every object that is served, that names its seed.
 pub const SEED_LABEL: &str = "seedlet.dev/seed";
@@ -153,9 +153,4 @@ impl fmt::Debug for Object {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{} on {} at {}", self.key(), self.seed(), self.version())
     }
-}
-
-pub(crate) fn push_string(out: &mut Vec<u8>, text: &str) {
-    // Writing a string to a vector cannot fail.
-    let _ = serde_json::to_writer(out, text);
 }

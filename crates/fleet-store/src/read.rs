@@ -90,8 +90,11 @@ impl Collection {
         let version = asked.unwrap_or_else(|| self.0.clock.now());
         self.0.clock.check(version)?;
         // An informer would list at such a version and fail to watch from it, for ever.
-        let watchable_from =
-            if selection.seed_labels.is_empty() { state.floor } else { state.floor.max(state.relabelled) };
+        let watchable_from = if selection.seed_labels.is_empty() {
+            state.history.floor
+        } else {
+            state.history.floor.max(state.relabelled)
+        };
         if matches!(read, Read::Exactly(_)) && version < watchable_from {
             return Err(VersionError::Expired);
         }
@@ -116,7 +119,7 @@ impl Collection {
         let objects = matching.by_ref().take(limit.unwrap_or(usize::MAX)).cloned().collect();
         let next = matching.next().map(|next| Cursor { version, key: next.key().into(), seed: next.seed().into() });
         if next.is_some() {
-            self.0.state.lock().keep(version, contents.clone());
+            self.0.state.lock().history.keep(version, contents.clone());
         }
         Ok(Page { objects, version, next })
     }
@@ -143,7 +146,7 @@ impl Watch {
             self.changed.mark_unchanged();
             match self.advance()? {
                 Some(events) if !events.is_empty() => return Ok(events),
-                Some(_) => tokio::task::coop::consume_budget().await,
+                Some(_) => tokio::task::yield_now().await,
                 None => self.changed.changed().await.map_err(|_| VersionError::Expired)?,
             }
         }
@@ -158,11 +161,11 @@ impl Watch {
     /// None at the end of the log.
     pub(crate) fn advance(&mut self) -> Result<Option<Vec<Event>>, VersionError> {
         let state = self.collection.0.state.lock();
-        if self.position < state.floor {
+        if self.position < state.history.floor {
             return Err(VersionError::Expired);
         }
-        let start = state.log.partition_point(|entry| entry.version <= self.position);
-        let entries: Vec<_> = state.log.range(start..).take(BATCH).cloned().collect();
+        let start = state.history.log.partition_point(|entry| entry.version <= self.position);
+        let entries: Vec<_> = state.history.log.range(start..).take(BATCH).cloned().collect();
         drop(state);
         let Some(last) = entries.last().map(|entry| entry.version) else { return Ok(None) };
         let mut events = Vec::new();

@@ -30,7 +30,7 @@ pub struct Rule {
     /// Fields to leave out.
     #[serde(default)]
     pub prune: Vec<FieldPath>,
-    /// Whether Secrets keep their values.
+    /// Whether Secrets, and the Gardener kinds that hold key material, keep it.
     #[serde(default)]
     pub secret_values: bool,
 }
@@ -47,8 +47,20 @@ impl Rule {
             && (self.seeds.is_empty() || self.seeds.iter().any(|pattern| WildMatch::new(pattern).matches(seed.name())))
     }
 
-    pub(crate) fn hides_more_than(&self, other: &Self) -> bool {
+    fn hides_more_than(&self, other: &Self) -> bool {
         (other.secret_values && !self.secret_values) || self.prune.iter().any(|path| !other.prune.contains(path))
+    }
+
+    /// Whether it certainly selects all that `other` does.
+    fn covers(&self, other: &Self) -> bool {
+        let includes = |ours: &[String], theirs: &[String]| {
+            ours.is_empty() || (!theirs.is_empty() && theirs.iter().all(|name| ours.contains(name)))
+        };
+        includes(&self.seeds, &other.seeds)
+            && includes(&self.namespaces, &other.namespaces)
+            && (self.seed_selector.is_empty() || self.seed_selector == other.seed_selector)
+            && (self.selector.is_empty() || self.selector == other.selector)
+            && (self.field_selector.is_empty() || self.field_selector == other.field_selector)
     }
 
     /// Whether a watch made for `other` serves this rule too.
@@ -56,6 +68,22 @@ impl Rule {
         (&self.selector, &self.field_selector, &self.prune, self.secret_values)
             == (&other.selector, &other.field_selector, &other.prune, other.secret_values)
     }
+}
+
+/// Whether something that the `old` rules for a resource showed is hidden by the `new` ones. Both are in order.
+pub(crate) fn hide_more(old: &[&Rule], new: &[&Rule]) -> bool {
+    old.iter().enumerate().any(|(place, shown)| {
+        // A rule that came first before takes nothing over now.
+        for successor in new.iter().filter(|rule| !old[..place].contains(rule)) {
+            if successor.hides_more_than(shown) {
+                return true;
+            }
+            if successor.covers(shown) {
+                return false;
+            }
+        }
+        shown.secret_values
+    })
 }
 
 /// A field such as `spec.containers.env`. It passes through lists, and `\.` is a dot within a name.
@@ -96,5 +124,34 @@ impl std::str::FromStr for FieldPath {
 impl From<FieldPath> for String {
     fn from(path: FieldPath) -> Self {
         Vec::from_iter(path.0.iter().map(|name| name.replace('.', "\\."))).join(".")
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn values_are_withdrawn_whenever_their_rule_loses_ground() {
+        let plain = Rule::new("secrets");
+        let all = Rule { secret_values: true, ..plain.clone() };
+        let of_one_seed = Rule { seeds: vec!["a".into()], ..all.clone() };
+        let of_one_namespace = Rule { namespaces: vec!["n".into()], ..all.clone() };
+        let pruned = Rule { prune: vec!["type".parse().unwrap()], ..plain.clone() };
+        let cases: [(&[&Rule], &[&Rule], bool); 10] = [
+            (&[&of_one_seed, &plain], &[&plain], true),
+            (&[&of_one_seed, &plain], &[&plain, &of_one_seed], true),
+            (&[&all], &[&of_one_seed], true),
+            (&[&all], &[&of_one_namespace], true),
+            (&[&plain, &pruned], &[&pruned], true),
+            (&[&of_one_seed, &plain], &[&of_one_seed, &plain], false),
+            (&[&pruned, &of_one_seed], &[&pruned, &of_one_seed], false),
+            (&[&of_one_seed], &[&of_one_seed, &plain], false),
+            (&[&of_one_namespace], &[&all], false),
+            (&[&pruned], &[&all], false),
+        ];
+        for (number, (old, new, expected)) in cases.into_iter().enumerate() {
+            assert_eq!(hide_more(old, new), expected, "case {number}");
+        }
     }
 }

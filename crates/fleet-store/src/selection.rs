@@ -43,6 +43,13 @@ impl Selection {
         Self { seed_labels: labels.split_off_prefixed(SEED_LABEL_PREFIX), labels, ..self }
     }
 
+    /// Matches nothing once `is_abandoned` says so, and so ends a slow scan that nobody waits for.
+    #[doc(hidden)]
+    pub fn until(self, is_abandoned: impl Fn() -> bool + Send + Sync + 'static) -> Self {
+        let filter = self.filter.clone();
+        self.filter(move |object| !is_abandoned() && filter.as_ref().is_none_or(|filter| filter(object)))
+    }
+
     /// Only those that pass a test, which is tried last and must depend on nothing but the object.
     pub fn filter(self, filter: impl Fn(&Object) -> bool + Send + Sync + 'static) -> Self {
         Self { filter: Some(Arc::new(filter)), ..self }

@@ -13,6 +13,7 @@ use tokio::sync::{broadcast, watch};
 
 use crate::{
     Cache, CacheWorker, Collection, Gap, OnDemand, SeedEvent, Selection,
+    budget::ListTurns,
     cache::{Wishes, names},
     member::{Member, is_same},
     version::Clock,
@@ -45,7 +46,8 @@ pub struct Store(pub(crate) Arc<Shared>);
 pub(crate) struct Shared {
     settings: StoreSettings,
     clock: Arc<Clock>,
-    collections: RwLock<Vec<Collection>>,
+    pub collections: RwLock<Vec<Collection>>,
+    pub list_turns: ListTurns,
     pub members: RwLock<BTreeMap<String, Arc<Member>>>,
     pub wishes: watch::Sender<Wishes>,
     /// Changes when a seed starts, finishes or fails a list.
@@ -56,9 +58,16 @@ pub(crate) struct Shared {
 impl Store {
     /// An empty store that caches nothing yet. Call this within a Tokio runtime.
     pub fn new(settings: StoreSettings) -> Self {
-        let (clock, collections, members, wishes, progress) = Default::default();
-        let events = broadcast::Sender::new(1024);
-        let store = Arc::new(Shared { settings, clock, collections, members, wishes, progress, events });
+        let store = Arc::new(Shared {
+            list_turns: ListTurns::within(settings.on_demand.budget),
+            settings,
+            clock: Arc::default(),
+            collections: RwLock::default(),
+            members: RwLock::default(),
+            wishes: watch::Sender::default(),
+            progress: watch::Sender::default(),
+            events: broadcast::Sender::new(1024),
+        });
         tokio::spawn(keep_tidy(Arc::downgrade(&store)));
         Self(store)
     }
@@ -156,10 +165,6 @@ impl Store {
         &self.0.settings
     }
 
-    pub(crate) fn bytes(&self) -> usize {
-        self.0.collections.read().iter().map(|collection| collection.bytes() + collection.pending_bytes()).sum()
-    }
-
     fn members(&self) -> Vec<Arc<Member>> {
         self.0.members.read().values().cloned().collect()
     }
@@ -173,9 +178,11 @@ impl Store {
         })
     }
 
-    pub(crate) fn close_if(&self, is_unwanted: impl Fn(&Resource) -> bool) {
+    /// Returns how many it has closed.
+    pub(crate) fn close_if(&self, is_unwanted: impl Fn(&Resource) -> bool) -> usize {
         let unwanted: Vec<_> = self.0.collections.write().extract_if(.., |c| is_unwanted(c.resource())).collect();
         unwanted.iter().for_each(Collection::close);
+        unwanted.len()
     }
 
     /// A collection outlives its last seed, so that its watchers go on, but not its last rule.

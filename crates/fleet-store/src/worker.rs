@@ -49,7 +49,9 @@ impl Worker for CacheWorker {
         let (store, description) = (&self.0.0, seed.description());
         let member =
             store.members.write().entry(seed.name().into()).or_insert_with(|| Member::new(seed).into()).clone();
-        if *member.labels.read() != *description.labels() {
+        let before = std::mem::replace(&mut *member.described.lock(), description.clone());
+        if before.labels() != description.labels() {
+            self.0.cache().seed_relabelled(&before, &description);
             member.labels.write().clone_from(description.labels());
             self.0.collections().iter().for_each(Collection::seed_relabelled);
         }
@@ -160,8 +162,8 @@ impl Filler<'_> {
     /// Returns whether the feeds need rearranging.
     fn take_in(&mut self, index: usize, step: Step, catalog: &Catalog) -> bool {
         let news = self.feeds[index].take_in(step);
-        if self.feeds[index].on_demand && self.store.bytes() > self.store.settings().on_demand.budget {
-            self.store.cache().refuse(self.feeds[index].collection.resource());
+        if self.feeds[index].on_demand {
+            self.store.keep_to_the_budget(self.feeds[index].collection.resource());
         }
         let Some(news) = news else { return false };
         let forbidden = self.feeds[index].on_demand && news.as_ref().is_err_and(|failure| failure.code == Some(403));
@@ -255,7 +257,12 @@ impl Filler<'_> {
                 } else {
                     let origin = Origin::new(seed.name(), self.member.labels.clone(), resource);
                     let replaces_a_copy = self.serves_a_live_copy(&collection, &scope);
-                    Feed::start(&self.context.client(), origin, &collection, scope, &rule, replaces_a_copy)
+                    let mut feed =
+                        Feed::start(&self.context.client(), origin, &collection, scope, &rule, replaces_a_copy);
+                    if on_demand {
+                        feed.steps = self.store.0.list_turns.pace(feed.steps);
+                    }
+                    feed
                 };
                 feed.on_demand = on_demand;
                 self.feeds.push(feed);

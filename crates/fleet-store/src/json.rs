@@ -1,0 +1,59 @@
+//! Taking JSON apart and putting it together as text, without building a tree.
+
+use std::{borrow::Cow, fmt};
+
+use serde::{Deserialize, Deserializer, de};
+use serde_json::value::RawValue;
+
+/// A name, and its value as JSON.
+pub type Member<'a> = (Cow<'a, str>, &'a str);
+
+/// The members of an object in their order, with their values unparsed. `null` has none.
+pub fn members(json: &str) -> serde_json::Result<Vec<Member<'_>>> {
+    #[derive(Deserialize)]
+    struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
+    struct Visitor;
+    impl<'de> de::Visitor<'de> for Visitor {
+        type Value = Vec<Member<'de>>;
+
+        fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+            f.write_str("an object")
+        }
+
+        fn visit_map<A: de::MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+            let mut members = Vec::with_capacity(12);
+            while let Some((Name(name), value)) = map.next_entry::<Name, &RawValue>()? {
+                members.push((name, value.get()));
+            }
+            Ok(members)
+        }
+    }
+    if json == "null" { Ok(Vec::new()) } else { serde_json::Deserializer::from_str(json).deserialize_map(Visitor) }
+}
+
+/// The value of a member, or `null`.
+pub fn find<'a>(members: &[Member<'a>], name: &str) -> &'a str {
+    members.iter().find(|(other, _)| other == name).map_or("null", |(_, value)| value)
+}
+
+pub fn push_string(out: &mut Vec<u8>, text: &str) {
+    // Writing a string to a vector cannot fail.
+    let _ = serde_json::to_writer(out, text);
+}
+
+/// Appends `,"name":value`.
+pub fn push_member(out: &mut Vec<u8>, name: &str, value: &str) {
+    out.push(b',');
+    push_string(out, name);
+    out.push(b':');
+    out.extend(value.as_bytes());
+}
+
+/// Turns the items since `start`, each of which begins with a comma, into an object or a list.
+pub fn enclose(out: &mut Vec<u8>, start: usize, [open, close]: [u8; 2]) {
+    match out.get_mut(start) {
+        Some(comma) => *comma = open,
+        None => out.push(open),
+    }
+    out.push(close);
+}
