@@ -30,6 +30,13 @@ groups:
         annotations:
           summary: No replica holds the Lease of shard {{ $labels.shard }}.
 
+      - alert: SeedletWriterBlocked
+        expr: max by (job) (seedlet_lease_blocked) == 1
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: A read-only replica keeps a writing one from the Lease. Stop it, or give it another coordination.name.
+
       - alert: SeedletConfigNotApplied
         expr: seedlet_config_applied == 0
         for: 15m

@@ -127,7 +127,12 @@ impl Connection {
             return ours == theirs;
         }
         let both = self.0.credentials.access().zip(next.access());
-        both.is_some_and(|(ours, theirs)| ours.server == theirs.server && ours.authority_pem == theirs.authority_pem)
+        both.is_some_and(|(ours, theirs)| {
+            ours.server == theirs.server
+                && ours.authority_pem == theirs.authority_pem
+                && ours.tls_server_name == theirs.tls_server_name
+                && ours.proxy == theirs.proxy
+        })
     }
 
     /// A connection that goes on working when the credentials are replaced by others for the same cluster.
@@ -187,7 +192,7 @@ impl Connection {
 
     /// The server's address, unless the client was [given](Credentials::from_client).
     pub fn server(&self) -> Option<&Uri> {
-        self.0.credentials.access().map(|access| &access.server)
+        self.0.credentials.server()
     }
 
     /// Whether this leads to the cluster that the process runs in, by its service account.

@@ -101,6 +101,17 @@ impl Credentials {
         self.expiry
     }
 
+    /// The server's address, unless the client was [given](Self::from_client).
+    pub fn server(&self) -> Option<&Uri> {
+        self.access().map(|access| &access.server)
+    }
+
+    /// Whether they log in with this bearer token.
+    pub fn has_token(&self, token: &str) -> bool {
+        let Some(Access { login: Login::Header(header), .. }) = self.access() else { return false };
+        authorization("Bearer", token).as_ref() == Some(header)
+    }
+
     pub(crate) fn access(&self) -> Option<&Access> {
         match &self.route {
             Route::Network(access) => Some(access),

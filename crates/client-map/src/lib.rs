@@ -38,5 +38,5 @@ pub use selector::{Selector, SelectorError};
 #[doc(hidden)]
 pub use text::stable_hash;
 pub use text::{describe, printable, status_code};
-pub use transport::{ClientSettings, WriteGate};
+pub use transport::{ClientSettings, Pass, SocketLimit, WriteGate};
 pub use watch::{Change, ListWatch, Query, Step, TableColumn, WatchFailure, watch};

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
+use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
 use kube::ResourceExt;
 use seedlet_client_map::printable;
@@ -11,6 +12,10 @@ use crate::LeaseSettings;
 
 pub const GROUP_LABEL: &str = "seedlet.dev/election";
 const SHARDS_ANNOTATION: &str = "seedlet.dev/shards";
+/// Holds an identity, since a holder of an earlier release leaves the annotation as it finds it.
+const READ_ONLY_ANNOTATION: &str = "seedlet.dev/read-only-holder";
+/// A waiting notice is never removed, so one this old says nothing even at first sight.
+const OLD_NOTICE: SignedDuration = SignedDuration::from_mins(5);
 
 /// Each Lease of the group, with the time at which we first saw it in this version.
 #[derive(Default)]
@@ -66,18 +71,63 @@ impl Observed {
         if known.any(|entry| is_held_by_another(entry, settings)) || self.disagreement(settings).is_some() {
             return None;
         }
+        let mut lease = self.renewed(name, settings);
+        let annotations = lease.annotations_mut();
+        annotations.insert(SHARDS_ANNOTATION.into(), settings.shards.to_string());
+        if settings.read_only {
+            annotations.insert(READ_ONLY_ANNOTATION.into(), settings.identity.clone());
+        } else {
+            annotations.remove(READ_ONLY_ANNOTATION);
+        }
+        Some(lease)
+    }
+
+    /// The Lease to write in order to tell a read-only holder that we wait, if we do.
+    pub fn waiting_notice(&self, settings: &LeaseSettings) -> Option<Lease> {
+        let is_kept_waiting = !settings.read_only && self.read_only_holder(settings).is_some();
+        is_kept_waiting.then(|| self.renewed(settings.waiting_name(), settings))
+    }
+
+    /// Says so if a read-only replica keeps a writing one from the Lease, and we are one of the two.
+    pub fn warning(&self, settings: &LeaseSettings) -> Option<String> {
+        let holder = self.read_only_holder(settings)?;
+        let lease = settings.lease_name();
+        if !settings.read_only {
+            let holder = printable(holder);
+            return Some(format!("nothing is written: the read-only replica {holder} holds the Lease {lease}"));
+        }
+        (holder == settings.identity && self.has_waiting_writer(settings))
+            .then(|| format!("nothing is written: this read-only replica keeps a writing one from the Lease {lease}"))
+    }
+
+    fn read_only_holder(&self, settings: &LeaseSettings) -> Option<&str> {
+        let (lease, _) = self.leases.get(&settings.lease_name())?;
+        let read_only = lease.annotations().get(READ_ONLY_ANNOTATION)?;
+        holder(lease).filter(|holder| holder == read_only)
+    }
+
+    fn has_waiting_writer(&self, settings: &LeaseSettings) -> bool {
+        let Some(entry) = self.leases.get(&settings.waiting_name()) else { return false };
+        let renewed = entry.0.spec.as_ref().and_then(|spec| spec.renew_time.as_ref());
+        let is_recent = renewed.is_some_and(|at| Timestamp::now().duration_since(at.0) < OLD_NOTICE);
+        is_recent && is_held_by_another(entry, settings)
+    }
+
+    /// The Lease of this name, held by us from now on.
+    fn renewed(&self, name: String, settings: &LeaseSettings) -> Lease {
         let mut lease = self.leases.get(&name).map(|(lease, _)| lease.clone()).unwrap_or_default();
         lease.metadata.name = Some(name);
         lease.labels_mut().insert(GROUP_LABEL.into(), settings.name.clone());
-        lease.annotations_mut().insert(SHARDS_ANNOTATION.into(), settings.shards.to_string());
-        let (spec, now) = (lease.spec.get_or_insert_default(), MicroTime(jiff::Timestamp::now()));
-        if spec.holder_identity.replace(settings.identity.clone()).as_ref() != Some(&settings.identity) {
+        let now = MicroTime(Timestamp::now());
+        let spec = lease.spec.get_or_insert_default();
+        if spec.holder_identity.as_ref() != Some(&settings.identity) {
+            spec.holder_identity = Some(settings.identity.clone());
             spec.acquire_time = Some(now.clone());
             spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
         }
         spec.renew_time = Some(now);
         spec.lease_duration_seconds = settings.duration.as_millis().div_ceil(1000).try_into().ok();
-        Some(lease)
+        lease
     }
 }
 

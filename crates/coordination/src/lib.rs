@@ -15,11 +15,11 @@ use std::time::Duration;
 use anyhow::bail;
 use k8s_openapi::api::coordination::v1::Lease;
 use kube::{
-    Api, Client,
+    Api, Client, ResourceExt,
     api::{ListParams, PostParams},
 };
 use leases::Observed;
-use seedlet_client_map::{WriteGate, describe, stable_hash};
+use seedlet_client_map::{Pass, WriteGate, describe, stable_hash};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until, timeout},
@@ -44,6 +44,8 @@ pub struct LeaseSettings {
     pub duration: Duration,
     /// This replica's name in the Lease. The default is the host's name and a random suffix.
     pub identity: String,
+    /// Whether this replica will not write even as the holder. Replicas that would then [warn](Standing::warning).
+    pub read_only: bool,
 }
 
 impl LeaseSettings {
@@ -52,7 +54,7 @@ impl LeaseSettings {
         let host = std::env::var("HOSTNAME").or_else(|_| std::fs::read_to_string("/etc/hostname")).unwrap_or_default();
         let identity = format!("{}_{:012x}", host.trim(), fastrand::u64(..1 << 48));
         let (namespace, name) = (namespace.into(), name.into());
-        Self { namespace, name, shards: 1, shard: 0, duration: Duration::from_secs(15), identity }
+        Self { namespace, name, shards: 1, shard: 0, duration: Duration::from_secs(15), identity, read_only: false }
     }
 
     /// Whether the seed of this name belongs to this replica's shard. That is the same in every release.
@@ -62,6 +64,11 @@ impl LeaseSettings {
 
     fn lease_name(&self) -> String {
         format!("{}-{}", self.name, self.shard)
+    }
+
+    /// The Lease by which a replica that would write tells a read-only holder that it waits.
+    fn waiting_name(&self) -> String {
+        format!("{}-waiting", self.lease_name())
     }
 }
 
@@ -75,6 +82,8 @@ pub struct Standing {
     pub holding: bool,
     /// Why this replica cannot take part.
     pub problem: Option<String>,
+    /// Set in both replicas while a read-only one keeps a writing one from the Lease.
+    pub warning: Option<String>,
 }
 
 /// Competes for one shard's Lease.
@@ -91,7 +100,8 @@ impl Elector {
     pub fn new(client: Client, settings: LeaseSettings, gate: WriteGate) -> Self {
         gate.close();
         let (ownership, standing) = (watch::Sender::new(false), watch::Sender::default());
-        Self { api: Api::namespaced(client, &settings.namespace), settings, gate, ownership, standing }
+        let api = Api::namespaced(Pass::Leases.give_to(client), &settings.namespace);
+        Self { api, settings, gate, ownership, standing }
     }
 
     /// Whether this replica may write.
@@ -141,13 +151,27 @@ impl Elector {
                 Ok(false) => self.step_down(),
                 Err(_) => {}
             }
-            let problem = outcome.err().map(|error| describe(error.as_ref()));
-            let holder = observed.holder(&self.settings.lease_name());
-            let holding = *self.ownership.borrow();
-            let before = self.standing.send_replace(Standing { holder, holding, problem: problem.clone() });
-            if let Some(problem) = problem.filter(|problem| before.problem.as_ref() != Some(problem)) {
-                tracing::warn!(problem, "cannot take or renew the Lease");
-            }
+            self.publish(&observed, outcome.err().map(|error| describe(error.as_ref())));
+        }
+    }
+
+    fn publish(&self, observed: &Observed, problem: Option<String>) {
+        let now = Standing {
+            holder: observed.holder(&self.settings.lease_name()),
+            holding: *self.ownership.borrow(),
+            problem,
+            warning: observed.warning(&self.settings),
+        };
+        let before = self.standing.send_replace(now.clone());
+        if let Some(problem) = &now.problem
+            && now.problem != before.problem
+        {
+            tracing::warn!(problem, "cannot take or renew the Lease");
+        }
+        if let Some(warning) = &now.warning
+            && now.warning != before.warning
+        {
+            tracing::warn!("{warning}");
         }
     }
 
@@ -156,13 +180,7 @@ impl Elector {
         self.observe(observed).await?;
         let was_writing = *self.ownership.borrow();
         if let Some(claim) = observed.claim(&self.settings) {
-            let (name, params) = (self.settings.lease_name(), PostParams::default());
-            let written = if claim.metadata.resource_version.is_some() {
-                self.api.replace(&name, &params, &claim).await
-            } else {
-                self.api.create(&params, &claim).await
-            };
-            match written {
+            match self.write(&claim).await {
                 Err(kube::Error::Api(status)) if status.code == 409 => return Ok(false),
                 written => written?,
             };
@@ -171,6 +189,10 @@ impl Elector {
                 self.observe(observed).await?;
             }
         } else if observed.disagreement(&self.settings).is_none() {
+            if let Some(notice) = observed.waiting_notice(&self.settings) {
+                // It only serves a warning, and several replicas may be writing it.
+                let _ = self.write(&notice).await;
+            }
             return Ok(false);
         }
         if let Some(disagreement) = observed.disagreement(&self.settings) {
@@ -178,6 +200,14 @@ impl Elector {
             bail!(disagreement);
         }
         Ok(true)
+    }
+
+    async fn write(&self, lease: &Lease) -> kube::Result<Lease> {
+        if lease.metadata.resource_version.is_some() {
+            self.api.replace(&lease.name_any(), &PostParams::default(), lease).await
+        } else {
+            self.api.create(&PostParams::default(), lease).await
+        }
     }
 
     async fn observe(&self, observed: &mut Observed) -> kube::Result<()> {

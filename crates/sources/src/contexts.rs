@@ -1,8 +1,8 @@
-use std::{collections::BTreeMap, path::PathBuf, time::Duration};
+use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use seedlet_client_map::{
-    KubeconfigReader, Trust, describe,
+    Credentials, KubeconfigReader, Trust, describe,
     provider::{Known, KubeconfigFile},
 };
 use seedlet_supervisor::{Inventory, Seed, Source};
@@ -15,6 +15,15 @@ const POLL_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Contexts {
     place: Place,
     patterns: Vec<WildMatch>,
+    is_own_fleet: Arc<dyn Fn(&Credentials) -> bool + Send + Sync>,
+}
+
+/// What one look at the files found.
+#[derive(Default)]
+struct Scan {
+    seeds: Vec<Seed>,
+    /// The contexts that lead back to this process.
+    skipped: Vec<String>,
 }
 
 #[derive(Clone)]
@@ -29,7 +38,11 @@ type Readings = BTreeMap<Vec<PathBuf>, KubeconfigReader>;
 impl Contexts {
     /// One file, or each file in a folder whose name does not start with a dot.
     pub fn new(path: impl Into<PathBuf>) -> Self {
-        Self { place: Place::FileOrFolder(path.into()), patterns: Vec::new() }
+        Self::at(Place::FileOrFolder(path.into()))
+    }
+
+    fn at(place: Place) -> Self {
+        Self { place, patterns: Vec::new(), is_own_fleet: Arc::new(|_| false) }
     }
 
     /// The files that kubectl would read, merged as it does.
@@ -40,12 +53,17 @@ impl Contexts {
 
     /// Several files, merged as kubectl merges a `KUBECONFIG` list.
     pub fn merged(paths: Vec<PathBuf>) -> Self {
-        Self { place: Place::Merged(paths), patterns: Vec::new() }
+        Self::at(Place::Merged(paths))
     }
 
     /// Takes only contexts that match one of these patterns, with `*` and `?` as wildcards. None means all.
     pub fn matching(self, patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
         Self { patterns: patterns.into_iter().map(|pattern| WildMatch::new(pattern.as_ref())).collect(), ..self }
+    }
+
+    /// Skips, with a note, the contexts that lead to this process's own fleet API. It would otherwise serve itself.
+    pub fn except_own_fleet(self, is_own_fleet: impl Fn(&Credentials) -> bool + Send + Sync + 'static) -> Self {
+        Self { is_own_fleet: Arc::new(is_own_fleet), ..self }
     }
 
     fn groups(&self) -> anyhow::Result<Vec<Vec<PathBuf>>> {
@@ -63,13 +81,13 @@ impl Contexts {
     }
 
     /// The seeds, or `None` if no file has ever been read. A file that breaks keeps the seeds that it had.
-    fn scan(&self, readings: &mut Readings) -> anyhow::Result<Option<Vec<Seed>>> {
+    fn scan(&self, readings: &mut Readings) -> anyhow::Result<Option<Scan>> {
         let groups = self.groups()?;
         readings.retain(|paths, _| groups.contains(paths));
         for paths in groups {
             readings.entry(paths).or_insert_with_key(|paths| KubeconfigReader::new(paths)).refresh();
         }
-        let mut seeds = Vec::new();
+        let mut scan = Scan::default();
         for (paths, config) in readings.iter().filter_map(|(paths, reading)| Some((paths, reading.kubeconfig()?))) {
             let selected = |name: &&str| self.patterns.is_empty() || self.patterns.iter().any(|p| p.matches(name));
             for name in config.contexts().into_iter().filter(selected) {
@@ -77,10 +95,14 @@ impl Contexts {
                 let origin = format!("context {name}{file}");
                 // Resolved at each scan, since the certificate files that it names may have changed.
                 let credentials = config.credentials(Some(name), &Trust::everything()).map_err(Into::into);
-                seeds.push(Seed::new(name, origin.clone(), Known::new(origin, credentials)));
+                if credentials.as_ref().is_ok_and(&*self.is_own_fleet) {
+                    scan.skipped.push(name.into());
+                } else {
+                    scan.seeds.push(Seed::new(name, origin.clone(), Known::new(origin, credentials)));
+                }
             }
         }
-        Ok((readings.is_empty() || readings.values().any(|reading| reading.kubeconfig().is_some())).then_some(seeds))
+        Ok((readings.is_empty() || readings.values().any(|reading| reading.kubeconfig().is_some())).then_some(scan))
     }
 }
 
@@ -97,8 +119,13 @@ impl Source for Contexts {
             (scanned, readings) = tokio::task::spawn_blocking(move || (this.scan(&mut readings), readings)).await?;
             let unreadable = scanned.as_ref().err().map(|error| describe(error.as_ref()));
             inventory.report(unreadable.into_iter().chain(readings.values().flat_map(KubeconfigReader::problems)));
-            if let Some(seeds) = scanned.ok().flatten().filter(|seeds| published.as_ref() != Some(seeds)) {
-                inventory.publish(published.insert(seeds).iter().cloned());
+            if let Ok(Some(Scan { seeds, skipped })) = scanned {
+                let note = || format!("skipped the contexts that lead to this fleet itself: {}", skipped.join(", "));
+                inventory.note((!skipped.is_empty()).then(note));
+                if published.as_ref() != Some(&seeds) {
+                    inventory.publish(seeds.iter().cloned());
+                    published = Some(seeds);
+                }
             }
             tokio::time::sleep(POLL_INTERVAL).await;
         }

@@ -43,6 +43,7 @@ struct State {
     seeds: Option<Vec<Arc<Seed>>>,
     problems: Vec<String>,
     clashes: Vec<String>,
+    notes: Vec<String>,
 }
 
 impl Inventory {
@@ -60,6 +61,15 @@ impl Inventory {
     pub fn report(&self, problems: impl IntoIterator<Item = String>) {
         let problems: Vec<_> = problems.into_iter().map(|problem| printable(&problem)).collect();
         self.replace(&problems, |state| &mut state.problems);
+    }
+
+    /// Replaces the list of what is worth knowing and is no fault, such as an entry that is left out on purpose.
+    pub fn note(&self, notes: impl IntoIterator<Item = String>) {
+        let notes: Vec<_> = notes.into_iter().map(|note| printable(&note)).collect();
+        let before = std::mem::replace(&mut self.state.lock().notes, notes.clone());
+        for note in notes.iter().filter(|note| !before.contains(note)) {
+            tracing::info!(source = self.name, note, "source has a note");
+        }
     }
 
     pub(crate) fn report_clashes(&self, clashes: &[String]) {
@@ -84,6 +94,7 @@ impl Inventory {
             synced: false,
             seeds: state.seeds.as_ref().map_or(0, Vec::len),
             problems: state.problems.iter().chain(&state.clashes).cloned().collect(),
+            notes: state.notes.clone(),
         }
     }
 }

@@ -66,6 +66,9 @@ pub struct SourceStatus {
     pub seeds: usize,
     /// What is wrong with it.
     pub problems: Vec<String>,
+    /// What is worth knowing, and is no fault.
+    #[serde(default)]
+    pub notes: Vec<String>,
 }
 
 /// Where a seed is in its life, with the worst first.

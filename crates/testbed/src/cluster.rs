@@ -38,10 +38,17 @@ pub struct Request {
 }
 
 impl Request {
-    /// Whether it tried to change something other than a Lease.
+    /// Whether it tried to change something, a Lease included. A review changes nothing.
     pub fn is_write(&self) -> bool {
-        let is_exempt = ["/leases", "reviews"].iter().any(|exempt| self.uri.contains(exempt));
-        !["get", "list", "watch"].contains(&self.verb.as_str()) && !is_exempt
+        let is_review = ["/apis/authentication.k8s.io/", "/apis/authorization.k8s.io/"]
+            .iter()
+            .any(|group| self.uri.starts_with(group));
+        !["get", "list", "watch"].contains(&self.verb.as_str()) && !is_review
+    }
+
+    /// Whether it is about a Lease.
+    pub fn is_lease(&self) -> bool {
+        self.uri.starts_with("/apis/coordination.k8s.io/")
     }
 }
 

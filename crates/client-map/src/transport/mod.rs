@@ -13,6 +13,7 @@ mod pool;
 mod proxy;
 mod retry;
 mod settings;
+mod sockets;
 mod throttle;
 mod tls;
 
@@ -44,7 +45,11 @@ use self::{
     retry::Repeats,
     throttle::Throttle,
 };
-pub use self::{gate::WriteGate, settings::ClientSettings};
+pub use self::{
+    gate::{Pass, WriteGate},
+    settings::ClientSettings,
+    sockets::SocketLimit,
+};
 use crate::credentials::Access;
 
 const USER_AGENT: &str = concat!("seedlet/", env!("CARGO_PKG_VERSION"));
@@ -124,10 +129,10 @@ impl Transport {
     }
 
     async fn attempt(&self, head: &Parts, body: Full<Bytes>, shape: Shape) -> Result<Response<Answer>, SendError> {
-        let path = head.uri.path();
         let exchange = Exchange::of(&head.extensions);
         // A Lease must be renewed on time, however many other requests wait. Our watches pace themselves.
-        let is_exempt = gate::is_lease(path) || (shape == Shape::Watch && exchange.is_some());
+        let is_our_lease = self.settings.write_gate.exception_for(head) == Some(Pass::Leases);
+        let is_exempt = is_our_lease || (shape == Shape::Watch && exchange.is_some());
         if !is_exempt {
             self.throttle.admit().await?;
         }
@@ -182,7 +187,7 @@ impl Transport {
 
     fn check_gate(&self, head: &Parts) -> anyhow::Result<()> {
         let path = head.uri.path();
-        if !self.settings.write_gate.admits(&head.method, path) {
+        if !self.settings.write_gate.admits(head) {
             bail!("refused to send {} {path}: this process is read-only or does not hold its Lease", head.method);
         }
         Ok(())

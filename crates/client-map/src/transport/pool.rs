@@ -26,7 +26,10 @@ use hyper_util::{
     rt::{TokioIo, TokioTimer},
 };
 use parking_lot::Mutex;
-use tokio::time::{Instant, timeout};
+use tokio::{
+    sync::OwnedSemaphorePermit,
+    time::{Instant, timeout},
+};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{ClientSettings, dial::Dialer};
@@ -59,7 +62,13 @@ struct Sockets {
 
 pub struct Shared {
     sender: http2::SendRequest<Full<Bytes>>,
-    _socket: DropGuard,
+    _socket: SocketGuard,
+}
+
+/// Closes a socket when it is dropped.
+struct SocketGuard {
+    _ends_its_tasks: DropGuard,
+    _share_of_the_limit: OwnedSemaphorePermit,
 }
 
 pub struct Exclusive {
@@ -67,7 +76,7 @@ pub struct Exclusive {
     certificate_generation: u64,
     forwarding_proxy: Option<Box<Intercept>>,
     was_idle: bool,
-    _socket: DropGuard,
+    _socket: SocketGuard,
 }
 
 pub enum SendError {
@@ -150,10 +159,11 @@ impl Pool {
 
     async fn handshake(&self) -> anyhow::Result<Socket> {
         let certificate_generation = self.sockets.lock().certificate_generation;
+        let permit = self.settings.socket_limit.take()?;
         let (stream, is_http2) = self.dialer.dial().await?;
         self.has_dialed.store(true, Relaxed);
         let tasks = SocketTasks(self.closed.child_token());
-        let guard = tasks.0.clone().drop_guard();
+        let guard = SocketGuard { _ends_its_tasks: tasks.0.clone().drop_guard(), _share_of_the_limit: permit };
         self.sockets.lock().http1_only = !is_http2;
         if !is_http2 {
             let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;

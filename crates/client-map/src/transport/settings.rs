@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::WriteGate;
+use super::{SocketLimit, WriteGate};
 
 /// Limits and deadlines for each client.
 #[derive(Clone, Debug)]
@@ -29,6 +29,8 @@ pub struct ClientSettings {
     pub print_plugin_messages: bool,
     /// Decides whether writes are sent. Open by default.
     pub write_gate: WriteGate,
+    /// Bounds the sockets of all clients that get these settings. No limit by default.
+    pub socket_limit: SocketLimit,
 }
 
 impl Default for ClientSettings {
@@ -44,6 +46,7 @@ impl Default for ClientSettings {
             interactive: false,
             print_plugin_messages: false,
             write_gate: WriteGate::new_open(),
+            socket_limit: SocketLimit::default(),
         }
     }
 }

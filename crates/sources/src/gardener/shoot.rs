@@ -5,7 +5,7 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use futures::{StreamExt, stream::BoxStream};
 use kube::{Api, api::PostParams};
 use seedlet_client_map::{
-    Credentials, Kubeconfig, RawObject,
+    Credentials, Kubeconfig, Pass, RawObject,
     provider::{Provider, SecretKubeconfig},
 };
 use seedlet_gardener::{ManagedSeed, Seed, Shoot};
@@ -79,7 +79,9 @@ impl ShootKubeconfig {
             "kind": kind,
             "spec": {"expirationSeconds": LIFETIME_SECONDS},
         });
-        let (shoots, params) = (self.api(&Shoot::resource()), PostParams::default());
+        let client = Pass::ShootKubeconfigs.give_to(self.scope.link.client().clone());
+        let shoots = Api::<RawObject>::namespaced_with(client, NAMESPACE, &Shoot::resource());
+        let params = PostParams::default();
         let answer: RawObject = shoots.create_subresource(self.access.subresource(), shoot, &params, &request).await?;
         let answer = answer.decode::<Value>()?;
         let field = |name: &str| answer["status"][name].as_str();

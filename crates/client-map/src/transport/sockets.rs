@@ -1,0 +1,34 @@
+//! A bound on the sockets of many clients together.
+
+use std::sync::Arc;
+
+use anyhow::anyhow;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+/// How many sockets the clients that share it may hold. One more fails to connect, and says why.
+///
+/// It keeps a large fleet from taking every file descriptor of the process. The default is no limit.
+#[derive(Clone, Debug)]
+pub struct SocketLimit {
+    free: Arc<Semaphore>,
+    most: usize,
+}
+
+impl SocketLimit {
+    /// Allows this many.
+    pub fn new(most: usize) -> Self {
+        Self { free: Arc::new(Semaphore::new(most.min(Semaphore::MAX_PERMITS))), most }
+    }
+
+    pub(super) fn take(&self) -> anyhow::Result<OwnedSemaphorePermit> {
+        self.free.clone().try_acquire_owned().map_err(|_| {
+            anyhow!("left out, since all {} sockets are in use; raise the limit on open files (ulimit -n)", self.most)
+        })
+    }
+}
+
+impl Default for SocketLimit {
+    fn default() -> Self {
+        Self::new(usize::MAX)
+    }
+}
