@@ -13,7 +13,7 @@ use k8s_openapi::api::{
 };
 use kube::{Api, Client, api::PostParams};
 use parking_lot::Mutex;
-use seedlet_client_map::{describe, printable};
+use seedlet_client_map::{Pass, describe, printable};
 use tokio::{sync::Semaphore, time::Instant};
 
 use crate::{failure::Failure, identity::Identity};
@@ -63,8 +63,13 @@ pub struct Access {
 
 impl Access {
     pub fn new(identity: Arc<Identity>, reviewer: Option<Client>) -> Self {
-        let (users, verdicts) = (Memory(Mutex::default()), Memory(Mutex::default()));
-        Self { identity, reviewer, token_reviews: Semaphore::new(REVIEWS_AT_ONCE), users, verdicts }
+        Self {
+            identity,
+            reviewer: reviewer.map(|client| Pass::Reviews.give_to(client)),
+            token_reviews: Semaphore::new(REVIEWS_AT_ONCE),
+            users: Memory(Mutex::default()),
+            verdicts: Memory(Mutex::default()),
+        }
     }
 
     pub async fn authenticate(&self, headers: &HeaderMap) -> Result<User, Failure> {

@@ -1,9 +1,11 @@
 //! Errors, as the Status objects that clients branch on.
 
-use http::StatusCode;
+use http::{HeaderValue, StatusCode, header};
 use seedlet_client_map::{discovery::Resource, printable};
 use seedlet_fleet_store::VersionError;
 use serde_json::{Value, json};
+
+use crate::response::{self, Response};
 
 #[derive(Debug)]
 pub struct Failure {
@@ -31,6 +33,14 @@ impl Failure {
             details,
             ..Self::new(StatusCode::NOT_FOUND, format!("{} {name:?} not found", resource.qualified_name()))
         }
+    }
+
+    pub fn response(&self) -> Response {
+        let mut response = response::json(self.code, &self.status());
+        if self.code == StatusCode::TOO_MANY_REQUESTS {
+            response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
+        }
+        response
     }
 
     pub fn status(&self) -> Value {

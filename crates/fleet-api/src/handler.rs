@@ -9,7 +9,7 @@ use hyper::body::Incoming;
 use seedlet_client_map::{discovery::Served, printable};
 use seedlet_fleet_store::{Collection, Gap, Selection, Store};
 use serde_json::json;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
@@ -18,7 +18,9 @@ use crate::{
     discovery,
     encode::Encoder,
     failure::Failure,
-    fields, logs,
+    fields,
+    limits::Limits,
+    logs,
     options::Options,
     read::Question,
     response::{self, Response},
@@ -37,7 +39,10 @@ pub struct Handler {
     pub warm_up: WarmUp,
     pub settings: ApiSettings,
     pub access: Access,
-    pub watches: Arc<Semaphore>,
+    pub limits: Arc<Limits>,
+    /// The supervisor's runtime.
+    pub home: Handle,
+    pub stopped: CancellationToken,
     pub statistics: Statistics,
 }
 
@@ -62,7 +67,7 @@ impl Handler {
             }
             Err(failure) => Err(failure),
         };
-        let mut response = answer.unwrap_or_else(|failure| response::json(failure.code, &failure.status()));
+        let mut response = answer.unwrap_or_else(|failure| failure.response());
         let (told, rest) = record.gaps.split_at(record.gaps.len().min(MOST_WARNINGS));
         for gap in told {
             response::warn(&mut response, &gap.to_string());
@@ -162,16 +167,33 @@ impl Handler {
         let accept = if target.subresource.is_some() { &http::HeaderMap::new() } else { &head.headers };
         let encoder = Encoder::negotiate(accept, &options, view, &collection)?;
         let (may_repeat_names, stall_timeout) = (*view == View::Merged, self.settings.stall_timeout);
-        let question = Question { collection, selection, is_slow, options, encoder, may_repeat_names, stall_timeout };
+        let question = Question {
+            collection,
+            selection,
+            is_slow,
+            options,
+            encoder,
+            may_repeat_names,
+            stall_timeout,
+            limits: self.limits.clone(),
+        };
         match (verb, &target.name) {
             ("watch", _) => {
                 let (store, collection, selection) =
                     (self.store.clone(), question.collection.clone(), question.selection.clone());
                 let check = move || if strict { complete(&store.gaps(&collection, &selection), true) } else { Ok(()) };
-                watch::start(question, self.permit()?, check).await
+                watch::start(question, self.limits.watches.take()?, check).await
             }
             (_, Some(name)) if target.subresource.is_some() => {
-                logs::forward(&self.store, &question.find(name)?, &head.uri, self.permit()?, stall_timeout).await
+                logs::forward(
+                    &self.store,
+                    &self.home,
+                    &question.find(name)?,
+                    &head.uri,
+                    self.limits.watches.take()?,
+                    stall_timeout,
+                )
+                .await
             }
             (_, Some(name)) => question.get(name),
             (_, None) => question.list(&head.headers).await,
@@ -217,11 +239,6 @@ impl Handler {
                 Failure::new(StatusCode::INSUFFICIENT_STORAGE, format!("{error}; raise it, or choose fewer seeds"))
             }),
         }
-    }
-
-    fn permit(&self) -> Result<OwnedSemaphorePermit, Failure> {
-        let full = || format!("there are {} watches already", self.settings.max_watches);
-        self.watches.clone().try_acquire_owned().map_err(|_| Failure::new(StatusCode::TOO_MANY_REQUESTS, full()))
     }
 
     async fn review(&self, user: &User, view: &View, body: Incoming) -> Result<Response, Failure> {

@@ -13,6 +13,7 @@ use rustls::{
     server::{ClientHello, ResolvesServerCert},
     sign::CertifiedKey,
 };
+use tempfile::NamedTempFile;
 
 use crate::{ApiSettings, CertificateFiles};
 
@@ -154,20 +155,27 @@ fn keep(
 ) -> anyhow::Result<std::path::PathBuf> {
     let path = folder.join(name);
     if !path.exists() {
-        write_private(&path, &make()?)?;
+        // Of two processes that start at once, both must end up with the same file.
+        let kept = draft(&path, &make()?).and_then(|file| Ok(file.persist_noclobber(&path)?));
+        if !path.exists() {
+            kept.with_context(|| format!("cannot write {}", path.display()))?;
+        }
     }
     Ok(path)
 }
 
 /// Writes a file whole or not at all, for its owner alone.
 pub fn write_private(path: &Path, text: &str) -> anyhow::Result<()> {
-    let write = || {
-        let folder = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
-        std::fs::create_dir_all(&folder)?;
-        let mut file = tempfile::NamedTempFile::new_in(folder)?;
-        file.write_all(text.as_bytes())?;
-        file.as_file().sync_all()?;
-        file.persist(path).map(drop).map_err(|error| error.error)
-    };
-    write().with_context(|| format!("cannot write {}", path.display()))
+    let written = draft(path, text).and_then(|file| Ok(file.persist(path)?));
+    written.map(drop).with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// A temporary file beside `path`.
+fn draft(path: &Path, text: &str) -> std::io::Result<NamedTempFile> {
+    let folder = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
+    std::fs::create_dir_all(&folder)?;
+    let mut file = NamedTempFile::new_in(folder)?;
+    file.write_all(text.as_bytes())?;
+    file.as_file().sync_all()?;
+    Ok(file)
 }

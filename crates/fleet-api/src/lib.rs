@@ -9,13 +9,16 @@
 //! It always speaks TLS and always authenticates. This crate does not know how the store is filled.
 
 mod access;
+mod connection;
 mod discovery;
 mod encode;
 mod failure;
 mod fields;
+mod files;
 mod handler;
 mod identity;
 mod kubeconfig;
+mod limits;
 mod logs;
 mod options;
 mod read;
@@ -25,6 +28,7 @@ mod self_review;
 mod server;
 mod settings;
 mod table;
+mod threads;
 mod warm_up;
 mod watch;
 

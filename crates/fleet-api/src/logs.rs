@@ -7,11 +7,12 @@ use http_body_util::BodyExt;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use seedlet_client_map::describe;
 use seedlet_fleet_store::{Object, Store};
-use tokio::sync::OwnedSemaphorePermit;
+use tokio::{runtime::Handle, sync::OwnedSemaphorePermit};
 
 use crate::{
     failure::Failure,
     response::{self, Gone, Response},
+    threads::sending_from,
 };
 
 /// `insecureSkipTLSVerifyBackend` is left out: that is not the reader's to choose.
@@ -29,6 +30,7 @@ const PARAMETERS: &[&str] = &[
 
 pub async fn forward(
     store: &Store,
+    home: &Handle,
     pod: &Object,
     uri: &Uri,
     permit: OwnedSemaphorePermit,
@@ -37,7 +39,7 @@ pub async fn forward(
     let unavailable =
         |why: String| Failure::new(StatusCode::SERVICE_UNAVAILABLE, format!("seed {}: {why}", pod.seed()));
     let connection = store.seed(pod.seed()).and_then(|seed| seed.connection());
-    let client = connection.ok_or_else(|| unavailable("not connected".into()))?.client().clone();
+    let client = sending_from(home, connection.ok_or_else(|| unavailable("not connected".into()))?.client());
 
     let asked = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
     let query = form_urlencoded::Serializer::new(String::new())

@@ -1,6 +1,6 @@
 //! Get and list.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use http::{HeaderMap, StatusCode, header};
 use seedlet_fleet_store::{Collection, Object, Page, Read, Selection};
@@ -9,11 +9,12 @@ use serde_json::json;
 use crate::{
     encode::Encoder,
     failure::Failure,
+    limits::Limits,
     options::Options,
     response::{self, CHUNK, JSON, Response, offers},
 };
 
-/// A list of more objects than this is put together off the runtime's threads.
+/// A list of more objects than this is heavy.
 const QUICK: usize = 20_000;
 
 /// A read of one collection, checked and authorised.
@@ -27,6 +28,7 @@ pub struct Question {
     /// Whether two objects can have one name.
     pub may_repeat_names: bool,
     pub stall_timeout: Duration,
+    pub limits: Arc<Limits>,
 }
 
 impl Question {
@@ -34,9 +36,12 @@ impl Question {
         if !self.is_slow && (self.collection.count() <= QUICK || limit.is_some_and(|limit| limit <= QUICK)) {
             return Ok(self.collection.page(&self.selection, &read, limit)?);
         }
-        let (collection, selection) = (self.collection.clone(), self.selection.clone());
-        let page = tokio::task::spawn_blocking(move || collection.page(&selection, &read, limit)).await;
-        Ok(page.map_err(|_| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, "the list failed"))??)
+        let collection = self.collection.clone();
+        let selection = self.selection.clone();
+        let scan = self
+            .limits
+            .scan(move |abandoned| collection.page(&selection.until(move || abandoned.is_cancelled()), &read, limit));
+        Ok(scan.await??)
     }
 
     /// The one object that the selection names.
@@ -85,7 +90,9 @@ impl Question {
             response::whole(StatusCode::OK, JSON, first)
         } else {
             let gzip = offers(headers, header::ACCEPT_ENCODING).any(|(coding, _)| coding == "gzip");
+            let permit = self.limits.lists.take()?;
             response::streamed(JSON, gzip, self.stall_timeout, async |mut sink| {
+                let _permit = permit;
                 for chunk in std::iter::once(first).chain(chunks) {
                     sink.send(chunk).await?;
                 }

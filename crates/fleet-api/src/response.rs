@@ -14,9 +14,12 @@ use http_body::Frame;
 use http_body_util::{BodyExt, Full, StreamBody, combinators::UnsyncBoxBody};
 use serde_json::Value;
 use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 
-/// Kubernetes compresses from this size on, and it makes a good batch.
-pub const CHUNK: usize = 128 << 10;
+use crate::connection::hang_up_token;
+
+/// A good batch, of which a stalled reader holds three.
+pub const CHUNK: usize = 64 << 10;
 pub const JSON: &str = "application/json";
 
 pub type Response = http::Response<UnsyncBoxBody<Bytes, Gone>>;
@@ -42,6 +45,7 @@ pub struct Gone;
 pub struct Sink {
     sender: mpsc::Sender<Bytes>,
     stall_timeout: Duration,
+    hang_up: CancellationToken,
     gzip: Option<GzEncoder<Vec<u8>>>,
 }
 
@@ -51,7 +55,12 @@ impl Sink {
             gzip.write_all(&chunk).map_err(|_| Gone)?;
             chunk = std::mem::take(gzip.get_mut());
         }
-        self.sender.send_timeout(chunk.into(), self.stall_timeout).await.map_err(|_| Gone)
+        match self.sender.send_timeout(chunk.into(), self.stall_timeout).await {
+            Ok(()) => return Ok(()),
+            Err(mpsc::error::SendTimeoutError::Timeout(_)) => self.hang_up.cancel(),
+            Err(mpsc::error::SendTimeoutError::Closed(_)) => {}
+        }
+        Err(Gone)
     }
 
     pub async fn finish(mut self) -> Result<(), Gone> {
@@ -74,8 +83,8 @@ where
 {
     let (sender, mut receiver) = mpsc::channel(1);
     let encoder = gzip.then(|| GzEncoder::new(Vec::new(), Compression::fast()));
-    let mut task =
-        tokio_util::task::AbortOnDropHandle::new(tokio::spawn(write(Sink { sender, stall_timeout, gzip: encoder })));
+    let sink = Sink { sender, stall_timeout, hang_up: hang_up_token(), gzip: encoder };
+    let mut task = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(write(sink)));
     let chunks = futures::stream::poll_fn(move |cx| {
         Poll::Ready(match ready!(receiver.poll_recv(cx)) {
             Some(chunk) => Some(Ok(Frame::data(chunk))),

@@ -1,41 +1,35 @@
-//! The listener: TLS, connections, and keeping the files around it current.
+//! The listener.
 
 use std::{
     collections::BTreeMap,
     convert::Infallible,
-    net::{IpAddr, Ipv4Addr, SocketAddr},
+    net::{Ipv4Addr, SocketAddr},
     sync::Arc,
     time::Duration,
 };
 
 use anyhow::Context;
-use futures::FutureExt;
-use hyper_util::{
-    rt::{TokioExecutor, TokioIo, TokioTimer},
-    server::conn::auto,
-};
 use parking_lot::Mutex;
-use seedlet_client_map::describe;
+use seedlet_client_map::Credentials;
 use seedlet_fleet_store::Store;
 use seedlet_supervisor::Status;
-use tokio::{
-    net::{TcpListener, TcpStream},
-    sync::Semaphore,
-    task::JoinSet,
-    time::{sleep, timeout},
-};
+use tokio::{net::TcpListener, runtime::Handle, task::JoinSet};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    ApiSettings, access::Access, handler::Handler, identity::Identity, kubeconfig::Kubeconfig, warm_up::WarmUp,
+    ApiSettings,
+    access::Access,
+    connection,
+    files::{Files, host},
+    handler::Handler,
+    identity::Identity,
+    limits::{Limit, Limits},
+    threads::{Threads, sending_from},
+    warm_up::WarmUp,
 };
 
-const MOST_CONNECTIONS: usize = 4096;
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-/// Strangers must not be able to hold all the connections.
-const TIME_TO_AUTHENTICATE: Duration = Duration::from_secs(15);
-const UPKEEP_INTERVAL: Duration = Duration::from_millis(500);
+const AFTER_A_FAILED_ACCEPT: Duration = Duration::from_millis(500);
 
 /// The fleet API, bound to its port. Connections wait there until it [serves](Self::serve).
 pub struct FleetApi {
@@ -43,22 +37,14 @@ pub struct FleetApi {
     acceptor: TlsAcceptor,
     handler: Arc<Handler>,
     files: Arc<Files>,
-}
-
-struct Files {
-    store: Store,
-    settings: ApiSettings,
-    identity: Arc<Identity>,
-    url: String,
-    written: Mutex<Option<Kubeconfig>>,
+    threads: Threads,
 }
 
 /// What a [`FleetApi`] has been asked. Cheap to clone.
 #[derive(Clone)]
 pub struct Statistics {
     requests: Arc<Mutex<BTreeMap<(&'static str, u16), u64>>>,
-    watches: Arc<Semaphore>,
-    max_watches: usize,
+    watches: Limit,
 }
 
 impl Statistics {
@@ -69,7 +55,7 @@ impl Statistics {
 
     /// The number of open watches and log streams.
     pub fn watches(&self) -> usize {
-        self.max_watches - self.watches.available_permits()
+        self.watches.in_use()
     }
 
     pub(crate) fn count(&self, verb: &'static str, code: u16) {
@@ -82,43 +68,55 @@ impl FleetApi {
     ///
     /// `status` is that of the supervisor which fills the store. It tells an empty fleet from one not yet known.
     pub async fn bind(store: Store, status: Status, settings: ApiSettings) -> anyhow::Result<Self> {
-        let listener = TcpListener::bind(settings.listen)
-            .await
-            .with_context(|| format!("cannot listen on {}", settings.listen))?;
-        let mut address = listener.local_addr()?;
-        if address.ip().is_unspecified() {
-            address.set_ip(Ipv4Addr::LOCALHOST.into());
-        }
-        let url = settings.url.as_ref().map_or(format!("https://{address}"), |url| url.trim_end_matches('/').into());
-        let hosts = ["localhost", "127.0.0.1", "::1", &host(&url).context("the fleet API's url has no host")?]
-            .map(String::from);
+        let address = settings.listen;
+        let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+        Self::with_listener(listener.into_std()?, store, status, settings)
+    }
+
+    /// The same, on a port that is bound already. Call this within the supervisor's Tokio runtime.
+    pub fn with_listener(
+        listener: std::net::TcpListener,
+        store: Store,
+        status: Status,
+        settings: ApiSettings,
+    ) -> anyhow::Result<Self> {
+        let url = match &settings.url {
+            Some(url) => url.trim_end_matches('/').into(),
+            None => local_url(listener.local_addr()?),
+        };
+        let own_host = host(&url).context("the fleet API's url has no host")?;
+        let hosts = ["localhost", "127.0.0.1", "::1", &own_host].map(String::from);
         let identity = Arc::new(Identity::load(&settings, hosts.into())?);
-        let files = Files {
+        let files = Arc::new(Files {
             store: store.clone(),
             settings: settings.clone(),
             identity: identity.clone(),
             url,
-            written: None.into(),
-        };
+            written: Mutex::default(),
+        });
         files.refresh(false)?;
 
-        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let tls = rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
-        let mut tls = tls.with_no_client_auth().with_cert_resolver(identity.clone());
-        tls.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
-        let max_watches = settings.max_watches.min(Semaphore::MAX_PERMITS);
-        let watches = Arc::new(Semaphore::new(max_watches));
-        let statistics = Statistics { requests: Arc::default(), watches: watches.clone(), max_watches };
-        let access = Access::new(identity, settings.reviewer.clone());
+        let home = Handle::current();
+        let limits = Limits::new(settings.max_watches);
+        let reviewer = settings.reviewer.as_ref().map(|client| sending_from(&home, client));
         let handler = Arc::new(Handler {
             warm_up: WarmUp::new(status, !settings.on_demand),
+            statistics: Statistics { requests: Arc::default(), watches: limits.watches.clone() },
+            access: Access::new(identity.clone(), reviewer),
+            limits: limits.into(),
             store,
             settings,
-            access,
-            watches,
-            statistics,
+            home,
+            stopped: CancellationToken::new(),
         });
-        Ok(Self { listener, acceptor: Arc::new(tls).into(), handler, files: files.into() })
+
+        let threads = Threads::start().context("cannot start the fleet API's threads")?;
+        listener.set_nonblocking(true)?;
+        let listener = {
+            let _on_our_threads = threads.handle.enter();
+            TcpListener::from_std(listener)?
+        };
+        Ok(Self { listener, acceptor: acceptor(identity)?, handler, files, threads })
     }
 
     /// The address that it listens on.
@@ -136,92 +134,62 @@ impl FleetApi {
         self.handler.statistics.clone()
     }
 
-    /// Serves until the future is dropped, which closes every connection.
+    /// Tells whether credentials lead to this very API, by its token or its address. Such a seed would echo for ever.
+    pub fn recognizer(&self) -> impl Fn(&Credentials) -> bool + Send + Sync + use<> {
+        let identity = self.files.identity.clone();
+        let own_server = self.files.url.parse::<http::Uri>().ok();
+        move |credentials| {
+            let is_here = |(theirs, ours): (&http::Uri, &http::Uri)| {
+                theirs.authority() == ours.authority() && theirs.path().starts_with(ours.path())
+            };
+            credentials.has_token(&identity.token())
+                || credentials.server().zip(own_server.as_ref()).is_some_and(is_here)
+        }
+    }
+
+    /// Serves, on threads of its own, until the future is dropped. That closes every connection.
     pub async fn serve(self) -> Infallible {
-        let (mut tasks, handler) = (JoinSet::new(), self.handler.clone());
-        tasks.spawn(async move {
-            let mut problem = None;
-            loop {
-                // The seeds should have their contexts before anyone is answered.
-                let is_warm = timeout(UPKEEP_INTERVAL, handler.warm_up.wait_for(&handler.store)).await.is_ok();
-                problem = self.files.clone().refresh_and_report(is_warm, problem).await;
-                if is_warm {
-                    handler.warm_up.finish();
-                    sleep(UPKEEP_INTERVAL).await;
+        let Self { listener, acceptor, handler, files, threads } = self;
+        // Readers must hear nothing of the seeds' stop, which may begin before the threads have ended.
+        let _silences_readers = handler.stopped.clone().drop_guard();
+        threads.handle.spawn(files.keep_current(handler.clone()));
+        match threads.handle.spawn(accept(listener, acceptor, handler)).await {
+            Ok(never) => never,
+            Err(failure) => std::panic::resume_unwind(failure.into_panic()),
+        }
+    }
+}
+
+fn local_url(mut address: SocketAddr) -> String {
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    format!("https://{address}")
+}
+
+fn acceptor(identity: Arc<Identity>) -> anyhow::Result<TlsAcceptor> {
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let tls = rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
+    let mut tls = tls.with_no_client_auth().with_cert_resolver(identity);
+    tls.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+    Ok(Arc::new(tls).into())
+}
+
+async fn accept(listener: TcpListener, acceptor: TlsAcceptor, handler: Arc<Handler>) -> Infallible {
+    let mut connections = JoinSet::new();
+    loop {
+        let has_room = connections.len() < handler.settings.max_connections.max(1);
+        tokio::select! {
+            Some(_) = connections.join_next() => {}
+            accepted = listener.accept(), if has_room => match accepted {
+                Ok((stream, _)) => {
+                    connections.spawn(connection::serve(stream, acceptor.clone(), handler.clone()));
                 }
-            }
-        });
-        loop {
-            tokio::select! {
-                Some(_) = tasks.join_next() => {}
-                accepted = self.listener.accept(), if tasks.len() <= MOST_CONNECTIONS => match accepted {
-                    Ok((stream, _)) => drop(tasks.spawn(converse(stream, self.acceptor.clone(), self.handler.clone()))),
-                    Err(error) => {
-                        tracing::warn!(%error, "cannot accept a connection");
-                        sleep(UPKEEP_INTERVAL).await;
-                    }
-                },
-            }
+                Err(error) => {
+                    tracing::warn!(%error, "cannot accept a connection");
+                    tokio::time::sleep(AFTER_A_FAILED_ACCEPT).await;
+                }
+            },
         }
-    }
-}
-
-fn host(url: &str) -> Option<String> {
-    Some(url.parse::<http::Uri>().ok()?.host()?.trim_matches(['[', ']']).into())
-}
-
-impl Files {
-    fn refresh(&self, is_warm: bool) -> anyhow::Result<()> {
-        let reloaded = self.identity.reload(&self.settings);
-        let seeds = [self.store.ready_seeds(), self.store.unready_seeds()].concat();
-        let mut seeds = Vec::from_iter(seeds.iter().map(|seed| seed.name().to_owned()));
-        seeds.sort();
-        let is_loopback = host(&self.url).is_some_and(|host| host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback()));
-        let (authority_pem, token) = (self.identity.authority_pem(), self.identity.token());
-        let next =
-            Kubeconfig { url: self.url.clone(), is_loopback, authority_pem, token, seeds, may_lack_seeds: !is_warm };
-        let mut written = self.written.lock();
-        if written.as_ref() != Some(&next) {
-            next.write(&self.settings.kubeconfig)?;
-            *written = Some(next);
-        }
-        reloaded
-    }
-
-    async fn refresh_and_report(self: Arc<Self>, is_warm: bool, before: Option<String>) -> Option<String> {
-        let problem = tokio::task::spawn_blocking(move || self.refresh(is_warm))
-            .await
-            .ok()?
-            .err()
-            .map(|error| describe(error.as_ref()));
-        if let Some(problem) = problem.as_ref().filter(|_| problem != before) {
-            tracing::warn!(problem, "the fleet API keeps its last certificate, token and kubeconfig");
-        }
-        problem
-    }
-}
-
-async fn converse(stream: TcpStream, acceptor: TlsAcceptor, handler: Arc<Handler>) {
-    // Only latency depends on it.
-    let _ = stream.set_nodelay(true);
-    let Ok(Ok(stream)) = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await else { return };
-    // Choosing by ALPN spares waiting, without a deadline, for a first byte.
-    let builder = auto::Builder::new(TokioExecutor::new());
-    let mut builder =
-        if stream.get_ref().1.alpn_protocol() == Some(b"h2") { builder.http2_only() } else { builder.http1_only() };
-    builder.http1().timer(TokioTimer::new());
-    builder.http2().timer(TokioTimer::new()).keep_alive_interval(Duration::from_secs(30)).max_concurrent_streams(1000);
-    let admitted = CancellationToken::new();
-    let service = hyper::service::service_fn(|request| {
-        let (handler, admitted) = (handler.clone(), admitted.clone());
-        async move { Ok::<_, Infallible>(handler.handle(request, &admitted).await) }.boxed()
-    });
-    tokio::select! {
-        outcome = builder.serve_connection(TokioIo::new(stream), service) => {
-            if let Err(error) = outcome {
-                tracing::debug!(%error, "a connection ended badly");
-            }
-        }
-        Err(_) = timeout(TIME_TO_AUTHENTICATE, admitted.cancelled()) => {}
     }
 }

@@ -30,6 +30,8 @@ pub struct ApiSettings {
     pub logs: bool,
     /// The most watches and log streams at once. Default 2,000.
     pub max_watches: usize,
+    /// The most connections at once. Further ones wait. Default 4,096.
+    pub max_connections: usize,
     /// How long a reader may accept nothing before it is dropped. Default 30 s.
     pub stall_timeout: Duration,
 }
@@ -68,6 +70,7 @@ impl ApiSettings {
             on_demand: false,
             logs: false,
             max_watches: 2000,
+            max_connections: 4096,
             stall_timeout: Duration::from_secs(30),
         }
     }

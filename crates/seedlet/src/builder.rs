@@ -45,7 +45,8 @@ impl Seedlet {
     }
 
     /// Runs the workers that write only while this replica holds a Lease in `cluster`, and only on its shard's seeds.
-    pub fn leader_election(self, cluster: &Link, lease: LeaseSettings) -> Self {
+    pub fn leader_election(self, cluster: &Link, mut lease: LeaseSettings) -> Self {
+        lease.read_only |= self.is_read_only;
         let gate = if self.is_read_only { WriteGate::new_closed() } else { self.settings.write_gate.clone() };
         let elector = Elector::new(cluster.client().clone(), lease.clone(), gate);
         let supervisor = self.supervisor.ownership(elector.ownership()).shard(move |seed| lease.covers(seed.name()));

@@ -59,6 +59,7 @@ async fn one_replica_writes_through_stops_kills_pauses_and_a_frozen_link() -> Re
     assert!(lease["spec"]["holderIdentity"].is_null(), "a clean stop releases the Lease");
 
     let mut writes = [garden.cluster.writes("one")?, garden.cluster.writes("two")?].concat();
+    writes.retain(|write| !write.is_lease());
     writes.sort_by_key(|write| write.at);
     let mut writers = Vec::from_iter(writes.iter().map(|write| write.user.as_str()));
     writers.dedup();
@@ -93,4 +94,50 @@ async fn shards_split_the_seeds_and_a_replica_that_counts_differently_stays_out(
     assert_eq!(status["coordination"]["holding"], false);
     assert!(!garden.has("/apis/coordination.k8s.io/v1/namespaces/garden/leases/seedlet-2").await?);
     Ok(())
+}
+
+#[tokio::test]
+async fn a_read_only_holder_writes_only_its_lease_and_both_replicas_warn() -> Result<()> {
+    let garden = garden_with_seed(&[]).await?;
+    let (mut observer, _first) = replica(&garden, "observer", &format!("read_only = true\n{ELECTED}")).await?;
+    assert!(await_holding(&observer, true).await?["coordination"]["warning"].is_null());
+    let (writer, _second) = replica(&garden, "writer", ELECTED).await?;
+    for seedlet in [&observer, &writer] {
+        seedlet.await_status(|status| text(&status["coordination"]["warning"]).contains("read-only replica")).await?;
+        seedlet.await_log("nothing is written").await?;
+        assert!(seedlet.metric("seedlet_lease_blocked").await? > 0.0);
+    }
+
+    observer.stop().await?;
+    assert!(await_holding(&writer, true).await?["coordination"]["warning"].is_null());
+    let writes = garden.cluster.writes("observer")?;
+    let is_own_lease = |uri: &str| uri.starts_with("/apis/coordination.k8s.io/v1/namespaces/garden/leases");
+    assert!(!writes.is_empty() && writes.iter().all(|write| is_own_lease(&write.uri)), "{writes:?}");
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_closed_strict_gate_sends_no_write_that_lacks_a_pass() -> Result<()> {
+    use seedlet::client_map::{ClientSettings, Connection, Kubeconfig, Pass, Trust, WriteGate, describe};
+
+    let cluster = Cluster::start().await?;
+    let mut settings = ClientSettings::default();
+    settings.write_gate = WriteGate::new_closed().strict();
+    let kubeconfig = Kubeconfig::parse(cluster.kubeconfig("guarded")?.to_string().as_bytes())?;
+    let connection = Connection::open(kubeconfig.credentials(None, &Trust::everything())?, &settings).await?;
+    let lease = || kube::client::Body::from(json!({"metadata": {"name": "x"}}).to_string().into_bytes());
+    let leases = "/apis/coordination.k8s.io/v1/namespaces/default/leases";
+    for request in [
+        http::Request::post(leases),
+        http::Request::put("/apis/coordination.k8s.io/v1/namespaces/kube-node-lease/leases/x"),
+        http::Request::post("/apis/authentication.k8s.io/v1/tokenreviews"),
+        http::Request::post("/apis/core.gardener.cloud/v1beta1/namespaces/garden/shoots/x/adminkubeconfig"),
+        http::Request::get("/api/v1/namespaces/default/pods/x/exec").header("upgrade", "websocket"),
+    ] {
+        let refusal = connection.client().send(request.body(lease())?).await.err().context("it was sent")?;
+        assert_has(&describe(&refusal), &["refused to send"]);
+    }
+    let with_pass = Pass::Leases.give_to(connection.client().clone());
+    assert_eq!(with_pass.send(http::Request::post(leases).body(lease())?).await?.status(), 201);
+    until(|| cluster.writes("guarded").is_ok_and(|writes| writes.len() == 1)).await
 }

@@ -22,7 +22,7 @@ pub fn start(log: &Log) {
     // Only our own crates: kube logs whole answers that fail to decode, and HTTP libraries log headers.
     let filter = Targets::new().with_target("seedlet", Level::from(log.level));
     let coloured = anstream::AutoStream::choice(&std::io::stderr()) != anstream::ColorChoice::Never;
-    let layer = tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_ansi(coloured);
+    let layer = tracing_subscriber::fmt::layer().with_writer(|| crate::stderr::Queue).with_ansi(coloured);
     let layer = layer.log_internal_errors(false).fmt_fields(JsonFields::new()).event_format(Flat(log.format));
     tracing_subscriber::registry().with(filter).with(layer).init();
 }

@@ -8,10 +8,11 @@ mod events;
 mod logging;
 mod permissions;
 mod process;
+mod stderr;
 mod systemd;
 mod wiring;
 
-use std::process::ExitCode;
+use std::{process::ExitCode, time::Duration};
 
 use clap::Parser;
 
@@ -23,14 +24,20 @@ fn main() -> ExitCode {
     process::prepare();
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(Box::pin(commands::dispatch(command)));
-        // A name lookup cannot be cancelled, and must not hold up the exit.
-        runtime.shutdown_background();
+        // Dropping the tasks ends their login plugins. A name lookup cannot be cancelled, and must not hold up the exit.
+        runtime.shutdown_timeout(Duration::from_millis(200));
         outcome
     });
+    let code = report(outcome);
+    stderr::flush();
+    code
+}
+
+fn report(outcome: anyhow::Result<()>) -> ExitCode {
     let Err(error) = outcome else { return ExitCode::SUCCESS };
     if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }
-    eprintln!("seedlet: {}", seedlet::client_map::describe(error.as_ref()));
+    stderr::say(format!("seedlet: {}", seedlet::client_map::describe(error.as_ref())));
     ExitCode::from(if error.is::<config::ConfigError>() { 2 } else { 1 })
 }

@@ -1,11 +1,11 @@
 //! From a config to the running parts.
 
-use std::io::IsTerminal;
+use std::{io::IsTerminal, net::TcpListener};
 
 use seedlet::{
     Seedlet,
     client_map::{
-        ClientSettings, Link, ObjectKey, WriteGate,
+        ClientSettings, Link, ObjectKey, SocketLimit, WriteGate,
         provider::{DynProvider, InCluster, KubeconfigFile},
     },
     coordination::LeaseSettings,
@@ -15,12 +15,16 @@ use seedlet::{
     workers::{ApiServerPolicy, Garden, InstallationRequired, ShootStateSync},
 };
 
-use crate::config::{Authentication, Config, IN_CLUSTER, Source, SourceKind};
+use crate::{
+    config::{Authentication, Config, IN_CLUSTER, Source, SourceKind},
+    process::Descriptors,
+};
 
 pub struct Wiring<'a> {
     config: &'a Config,
     pub settings: ClientSettings,
     pub garden: Option<Link>,
+    pub descriptors: Descriptors,
 }
 
 /// Who hears what login plugins say.
@@ -47,26 +51,40 @@ impl<'a> Wiring<'a> {
         settings.recheck_interval = client.recheck_interval;
         settings.print_plugin_messages = audience == Audience::Person;
         settings.interactive = audience == Audience::Person && std::io::stdin().is_terminal();
-        settings.write_gate = if config.read_only { WriteGate::new_closed() } else { WriteGate::new_open() };
+        let gate = if config.read_only { WriteGate::new_closed() } else { WriteGate::new_open() };
+        settings.write_gate = gate.strict();
 
         let garden = config.needs_garden().then(|| {
             let mut settings = settings.clone();
             (settings.qps, settings.burst) = (config.garden.qps.get(), config.garden.burst.get());
             Link::open(config.garden.kubeconfig.as_deref().map_or_else(DynProvider::from_env, provider), settings)
         });
-        Self { config, settings, garden }
+        let descriptors = Descriptors::share_out(config.fleet.is_on());
+        settings.socket_limit = SocketLimit::new(descriptors.seeds);
+        Self { config, settings, garden, descriptors }
     }
 
     /// A supervisor with the config's sources, and no worker yet.
     pub fn with_sources(&self) -> Seedlet {
+        self.add_sources(Seedlet::new(self.settings.clone()), None)
+    }
+
+    /// No context that leads to `own_fleet` becomes a seed.
+    pub fn add_sources(&self, seedlet: Seedlet, own_fleet: Option<&FleetApi>) -> Seedlet {
         let add = |seedlet: Seedlet, source: &Source| match (source.kind, self.scope(source)) {
             (SourceKind::Gardener, Some(scope)) => seedlet.source(self.gardener(scope)),
             (SourceKind::Secrets, Some(scope)) => seedlet.source(KubeconfigSecrets::new(scope)),
             (SourceKind::ClusterApi, Some(scope)) => seedlet.source(ClusterApi::new(scope)),
             (SourceKind::Argocd, Some(scope)) => seedlet.source(ArgoCd::new(scope)),
-            _ => seedlet.source(Contexts::new(source.path.clone().unwrap_or_default()).matching(&source.contexts)),
+            _ => {
+                let contexts = Contexts::new(source.path.clone().unwrap_or_default()).matching(&source.contexts);
+                match own_fleet {
+                    Some(api) => seedlet.source(contexts.except_own_fleet(api.recognizer())),
+                    None => seedlet.source(contexts),
+                }
+            }
         };
-        self.config.sources.iter().fold(Seedlet::new(self.settings.clone()), add)
+        self.config.sources.iter().fold(seedlet, add)
     }
 
     /// None for a source that is in no cluster.
@@ -113,8 +131,8 @@ impl<'a> Wiring<'a> {
         lease
     }
 
-    /// Adds the cache worker, and binds the fleet API.
-    pub async fn add_fleet(&self, seedlet: Seedlet) -> anyhow::Result<(Seedlet, Store, FleetApi)> {
+    /// Adds the cache worker, and prepares the fleet API.
+    pub fn add_fleet(&self, seedlet: Seedlet, listener: TcpListener) -> anyhow::Result<(Seedlet, Store, FleetApi)> {
         let (fleet, mut settings) = (&self.config.fleet, StoreSettings::default());
         settings.drop_unready = fleet.drop_unready;
         (settings.on_demand.wait, settings.on_demand.idle) = (fleet.on_demand_wait, fleet.on_demand_idle);
@@ -135,7 +153,8 @@ impl<'a> Wiring<'a> {
         settings.reviewer = reviewer.map(|garden| garden.client().clone());
         (settings.strict, settings.on_demand, settings.logs) = (fleet.strict, fleet.on_demand, fleet.logs);
         (settings.max_watches, settings.stall_timeout) = (fleet.max_watches.get(), fleet.stall_timeout);
-        let api = FleetApi::bind(store.clone(), seedlet.status(), settings).await?;
+        settings.max_connections = self.descriptors.readers;
+        let api = FleetApi::with_listener(listener, store.clone(), seedlet.status(), settings)?;
         Ok((seedlet.worker(store.worker()), store, api))
     }
 }

@@ -5,7 +5,7 @@ use seedlet_testbed::Kubelet;
 use super::*;
 
 impl Fleet {
-    async fn run_command(&mut self, args: &[&str], tally: &str) -> Result<()> {
+    pub(super) async fn run_command(&mut self, args: &[&str], tally: &str) -> Result<()> {
         let listen = self.seedlet.fleet.address.to_string();
         self.seedlet.environment.push(("SEEDLET_FLEET__ON_DEMAND_WAIT".into(), "80s".into()));
         self.seedlet.spawn(&[&["fleet", "--output", "fleet.yaml", "--listen", &listen], args].concat())?;

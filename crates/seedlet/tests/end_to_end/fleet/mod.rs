@@ -8,6 +8,8 @@ mod clients;
 mod command;
 mod membership;
 mod protocol;
+mod readers;
+mod secrets;
 mod store;
 
 use tokio::sync::OnceCell;

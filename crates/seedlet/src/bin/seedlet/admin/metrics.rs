@@ -41,6 +41,8 @@ pub fn render(daemon: &Daemon) -> String {
     of_seeds(&mut out, &status.seeds);
     of_workers(&mut out, &status.seeds);
     daemon.fleet.iter().for_each(|fleet| of_the_fleet(&mut out, fleet));
+    let dropped = crate::stderr::dropped_lines();
+    out.single("seedlet_log_lines_dropped_total", "Log lines that nothing read in time.", Some(dropped));
     out.single("process_start_time_seconds", "When the process started.", Some(daemon.started.as_second()));
     if let Some(usage) = crate::process::usage() {
         out.single("process_cpu_seconds_total", "User and system CPU time.", Some(usage.cpu_seconds));
@@ -66,6 +68,8 @@ fn of_the_daemon(out: &mut Exposition, status: &Summary) {
     let held =
         status.coordination.as_ref().map(|lease| (vec![("shard", lease.shard.to_string())], u8::from(lease.holding)));
     out.family("seedlet_lease_held", "Whether this replica holds its shard's Lease.", held);
+    let is_blocked = status.coordination.as_ref().map(|lease| u8::from(lease.warning.is_some()));
+    out.single("seedlet_lease_blocked", "Whether a read-only replica keeps a writing one from the Lease.", is_blocked);
     let problems = status.sources.iter().map(|source| (vec![("source", source.name.clone())], source.problems.len()));
     out.family("seedlet_source_problems", "Problems that a source reports.", problems);
     out.family(

@@ -28,7 +28,6 @@ use tokio::{net::TcpListener, sync::watch, task::JoinSet};
 
 /// The seed queue turns every second.
 const LONGEST_STALL: Duration = Duration::from_secs(30);
-const MOST_CONNECTIONS: usize = 256;
 
 /// All that the admin port tells of.
 pub struct Daemon {
@@ -65,7 +64,7 @@ fn probe(problem: Option<String>) -> (StatusCode, String) {
 }
 
 /// `axum::serve` sets no deadline for a request's head and no limit on connections.
-pub async fn serve(listener: TcpListener, daemon: Arc<Daemon>) -> Infallible {
+pub async fn serve(listener: TcpListener, daemon: Arc<Daemon>, most_connections: usize) -> Infallible {
     let is_stuck =
         |daemon: &Daemon| (daemon.status.stalled_for() > LONGEST_STALL).then(|| "the seed queue is stuck".into());
     let router = Router::new()
@@ -83,7 +82,7 @@ pub async fn serve(listener: TcpListener, daemon: Arc<Daemon>) -> Infallible {
     loop {
         tokio::select! {
             Some(_) = connections.join_next() => {}
-            accepted = listener.accept(), if connections.len() < MOST_CONNECTIONS => match accepted {
+            accepted = listener.accept(), if connections.len() < most_connections => match accepted {
                 Ok((stream, _)) => {
                     let mut builder = hyper::server::conn::http1::Builder::new();
                     let service = TowerToHyperService::new(router.clone());

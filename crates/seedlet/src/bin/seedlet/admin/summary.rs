@@ -34,12 +34,13 @@ pub struct CoordinationStatus {
     pub holder: Option<String>,
     pub holding: bool,
     pub problem: Option<String>,
+    pub warning: Option<String>,
 }
 
 impl Summary {
     pub fn of(daemon: &Daemon) -> Self {
         let coordination = daemon.election.as_ref().map(|(lease, standing)| {
-            let seedlet::coordination::Standing { holder, holding, problem, .. } = standing.borrow().clone();
+            let seedlet::coordination::Standing { holder, holding, problem, warning, .. } = standing.borrow().clone();
             CoordinationStatus {
                 shard: lease.shard,
                 shards: lease.shards,
@@ -47,6 +48,7 @@ impl Summary {
                 holder,
                 holding,
                 problem,
+                warning,
             }
         });
         Self {
@@ -84,12 +86,18 @@ impl Summary {
         parts.join(", ")
     }
 
+    pub fn notes(&self) -> Vec<String> {
+        let of_sources = self.sources.iter().flat_map(|source| source.notes.iter().map(|note| (&source.name, note)));
+        of_sources.map(|(source, note)| format!("source {source}: {note}")).collect()
+    }
+
     /// Those that belong to no seed.
     pub fn problems(&self) -> Vec<String> {
         let general = [
             ("config", self.config_problem.as_ref()),
             ("garden", self.garden.as_ref().and_then(|garden| garden.problem.as_ref())),
             ("Lease", self.coordination.as_ref().and_then(|lease| lease.problem.as_ref())),
+            ("Lease", self.coordination.as_ref().and_then(|lease| lease.warning.as_ref())),
         ];
         let general = general.into_iter().filter_map(|(place, problem)| Some(format!("{place}: {}", problem?)));
         let of_sources =

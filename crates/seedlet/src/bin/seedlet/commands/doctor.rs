@@ -12,7 +12,7 @@ use kube::{Api, Client, api::PostParams};
 use parking_lot::Mutex;
 use seedlet::{
     Context, Worker,
-    client_map::{Link, describe, discovery::Served, printable},
+    client_map::{Link, Pass, describe, discovery::Served, printable},
     gardener::{CORE_GROUP, EXTENSIONS_GROUP, Seed},
     supervisor::status::{Phase, SeedStatus},
     workers::ModeSetting,
@@ -239,7 +239,7 @@ async fn review(
         ..Default::default()
     };
     let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), non_resource_attributes: None };
-    let answer = Api::all(client)
+    let answer = Api::all(Pass::Reviews.give_to(client))
         .create(&PostParams::default(), &SelfSubjectAccessReview { spec, ..Default::default() })
         .await?;
     Ok((!answer.status.is_some_and(|status| status.allowed)).then_some((target, verb, is_optional)))

@@ -21,25 +21,28 @@ use super::terminal::{self, BAD, count, paint};
 use crate::{
     cli::FleetArgs,
     config::{Authentication, Config, ConfigError, Source, SourceKind},
+    stderr::say,
     wiring::{Audience, Wiring},
 };
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 
 pub async fn run(args: FleetArgs) -> anyhow::Result<()> {
-    let config = configure(&args)?;
+    let mut config = configure(&args)?;
+    let listener = listen(&args, &mut config)?;
     let wiring = Wiring::new(&config, Audience::Person);
+    let (seedlet, _, api) = wiring.add_fleet(Seedlet::new(wiring.settings.clone()), listener)?;
     let seedlet = if args.source == SourceKind::Kubeconfig && args.config.is_none() {
-        let contexts = args
-            .kubeconfig
-            .as_ref()
-            .map_or_else(|| own_contexts(&config.fleet.kubeconfig), |path| Ok(Contexts::new(path)))?;
-        Seedlet::new(wiring.settings.clone()).source(contexts.matching(&args.context))
+        let contexts = match &args.kubeconfig {
+            Some(path) => Contexts::new(path),
+            None => own_contexts(&config.fleet.kubeconfig)?,
+        };
+        seedlet.source(contexts.matching(&args.context).except_own_fleet(api.recognizer()))
     } else {
-        wiring.with_sources()
+        wiring.add_sources(seedlet, Some(&api))
     };
-    let (seedlet, _, api) = wiring.add_fleet(seedlet).await?;
-    anstream::eprintln!("Serving the fleet, read-only, at https://{}. In another terminal, run:", api.address()?);
+    say(format!("Serving the fleet, read-only, at https://{}. In another terminal, run:", api.address()?));
+    crate::stderr::flush();
     writeln!(std::io::stdout(), "export KUBECONFIG={}", quoted(&config.fleet.kubeconfig))?;
 
     let status = seedlet.status();
@@ -76,19 +79,29 @@ fn configure(args: &FleetArgs) -> anyhow::Result<Config> {
     config.workers.shoot_state.mode = seedlet::workers::ModeSetting::Off;
 
     let configured = std::mem::take(&mut config.fleet);
-    let (fleet, mut name) = (&mut config.fleet, "fleet.yaml".to_owned());
+    let fleet = &mut config.fleet;
     (fleet.on_demand, fleet.logs, fleet.authentication) = (true, true, Authentication::Token);
     (fleet.on_demand_wait, fleet.on_demand_idle) = (configured.on_demand_wait, configured.on_demand_idle);
     fleet.memory_budget_mib = args.memory_budget.unwrap_or(configured.memory_budget_mib);
-    // A second fleet must take neither the port nor the kubeconfig of the first.
-    let free = || TcpListener::bind(fleet.listen).or_else(|_| TcpListener::bind((fleet.listen.ip(), 0)))?.local_addr();
-    let listen = args.listen.map_or_else(free, Ok)?;
-    if std::mem::replace(&mut fleet.listen, listen) != listen {
-        name = format!("fleet-{}.yaml", listen.port());
-    }
-    fleet.kubeconfig =
-        std::path::absolute(args.output.clone().map_or_else(|| state_folder().map(|folder| folder.join(name)), Ok)?)?;
     Ok(config)
+}
+
+/// Binds the port, and chooses the kubeconfig's path by it. A second fleet takes neither of the first.
+fn listen(args: &FleetArgs, config: &mut Config) -> anyhow::Result<TcpListener> {
+    let usual = config.fleet.listen;
+    let listener = match args.listen {
+        Some(address) => TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?,
+        None => TcpListener::bind(usual).or_else(|_| TcpListener::bind((usual.ip(), 0)))?,
+    };
+    let address = listener.local_addr()?;
+    let name = if address == usual { "fleet.yaml".into() } else { format!("fleet-{}.yaml", address.port()) };
+    let output = match &args.output {
+        Some(path) => path.clone(),
+        None => state_folder()?.join(name),
+    };
+    config.fleet.listen = address;
+    config.fleet.kubeconfig = std::path::absolute(output)?;
+    Ok(listener)
 }
 
 fn state_folder() -> anyhow::Result<PathBuf> {
@@ -124,7 +137,7 @@ async fn unusable(status: &Status) -> anyhow::Error {
             return std::future::pending().await;
         }
         if sources.iter().all(|source| source.synced || !source.problems.is_empty()) {
-            let problem = sources.iter().find_map(|source| source.problems.first().cloned());
+            let problem = sources.iter().find_map(|source| source.problems.first().or(source.notes.first()).cloned());
             return anyhow::anyhow!(problem.unwrap_or("no context or inventory entry matches".into()));
         }
         tokio::time::sleep(PROGRESS_INTERVAL / 10).await;
@@ -132,28 +145,31 @@ async fn unusable(status: &Status) -> anyhow::Error {
 }
 
 async fn show_progress(status: &Status) -> Infallible {
-    let (mut shown, mut problems, mut tally) = (HashMap::new(), Vec::new(), String::new());
+    let mut shown = HashMap::new();
+    let mut remarks = Vec::new();
+    let mut tally = String::new();
     loop {
         tokio::time::sleep(PROGRESS_INTERVAL).await;
-        let before =
-            std::mem::replace(&mut problems, status.sources().into_iter().flat_map(|source| source.problems).collect());
-        for problem in problems.iter().filter(|problem| !before.contains(problem)) {
-            anstream::eprintln!("{} {problem}", paint(BAD, "Problem:"));
+        let before = std::mem::take(&mut remarks);
+        for source in status.sources() {
+            remarks.extend(source.problems.iter().map(|problem| format!("{} {problem}", paint(BAD, "Problem:"))));
+            remarks.extend(source.notes.iter().map(|note| format!("Note: {note}")));
         }
+        remarks.iter().filter(|remark| !before.contains(remark)).for_each(say);
         let seeds = Vec::from_iter(status.seeds().iter().map(seedlet::supervisor::SeedHandle::status));
         let width = seeds.iter().map(|seed| seed.name.len()).max().unwrap_or(0);
         for seed in seeds.iter().filter(|seed| seed.phase != Phase::Connecting) {
             if shown.insert(seed.name.clone(), seed.phase) != Some(seed.phase) {
                 let detail =
                     if seed.reason.is_empty() { seed.version.as_deref().unwrap_or_default() } else { &seed.reason };
-                anstream::eprintln!("  {:width$}  {}  {detail}", seed.name, terminal::phase(seed.phase));
+                say(format!("  {:width$}  {}  {detail}", seed.name, terminal::phase(seed.phase)));
             }
         }
         let connected = seeds.iter().filter(|seed| matches!(seed.phase, Phase::Running | Phase::Degraded)).count();
         let next = format!("{connected} of {} connected.", count(seeds.len(), "seed"));
         if next != tally && !seeds.is_empty() && seeds.iter().all(|seed| seed.phase != Phase::Connecting) {
             tally = next;
-            anstream::eprintln!("{tally}");
+            say(&tally);
         }
     }
 }

@@ -12,6 +12,7 @@ mod terminal;
 use std::io::Write;
 
 use clap::CommandFactory;
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::cli::{Cli, Command};
 
@@ -19,8 +20,8 @@ pub async fn dispatch(command: Command) -> anyhow::Result<()> {
     match command {
         Command::Run(file) => run::run(&file).await,
         Command::Fleet(args) => Box::pin(fleet::run(args)).await,
-        Command::Doctor(args) => Box::pin(doctor::run(&args)).await,
-        Command::Plan(args) => plan::run(&args).await,
+        Command::Doctor(args) => unless_interrupted(Box::pin(doctor::run(&args))).await,
+        Command::Plan(args) => unless_interrupted(Box::pin(plan::run(&args))).await,
         Command::Status(args) => status::run(&args).await,
         Command::Rbac(args) => rbac::run(&args),
         Command::Check(file) => {
@@ -32,5 +33,24 @@ pub async fn dispatch(command: Command) -> anyhow::Result<()> {
             clap_complete::generate(shell, &mut Cli::command(), "seedlet", &mut script);
             Ok(std::io::stdout().write_all(&script)?)
         }
+    }
+}
+
+/// Resolves at Ctrl-C, SIGTERM or the end of the terminal. Dying of those would leave login plugins running.
+fn interruption() -> anyhow::Result<impl Future<Output = anyhow::Result<()>>> {
+    let termination = seedlet::termination();
+    let mut hangups = signal(SignalKind::hangup())?;
+    Ok(async move {
+        tokio::select! {
+            outcome = termination => outcome,
+            _ = hangups.recv() => Ok(()),
+        }
+    })
+}
+
+async fn unless_interrupted<T>(command: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    tokio::select! {
+        _ = interruption()? => anyhow::bail!("interrupted"),
+        outcome = command => outcome,
     }
 }

@@ -3,7 +3,7 @@
 use std::{convert::Infallible, sync::Arc};
 
 use anyhow::Context;
-use seedlet::fleet_store::Store;
+use seedlet::{Seedlet, fleet_store::Store};
 use tokio::{
     net::TcpListener,
     signal::unix::{Signal, SignalKind, signal},
@@ -28,17 +28,24 @@ pub async fn run(file: &ConfigFile) -> anyhow::Result<()> {
     tracing::info!(version = env!("CARGO_PKG_VERSION"), admin = %listener.local_addr()?, read_only = config.read_only, "starting");
 
     let wiring = Wiring::new(&config, Audience::Log);
-    let (mut seedlet, lease) = (wiring.add_workers(wiring.with_sources()), wiring.lease());
+    let lease = wiring.lease();
+    let mut seedlet = wiring.add_workers(Seedlet::new(wiring.settings.clone()));
     if let Some(garden) = wiring.garden.as_ref().filter(|_| config.coordination.enabled) {
         seedlet = seedlet.leader_election(garden, lease.clone());
     }
-    let (mut services, mut fleet) = (JoinSet::<Infallible>::new(), None);
+    let mut services = JoinSet::<Infallible>::new();
+    let mut fleet = None;
     if config.fleet.is_on() {
-        let (store, api);
-        (seedlet, store, api) = wiring.add_fleet(seedlet).await.context("fleet")?;
+        let address = config.fleet.listen;
+        let listener =
+            std::net::TcpListener::bind(address).with_context(|| format!("fleet: cannot listen on {address}"))?;
+        let (with_fleet, store, api) = wiring.add_fleet(seedlet, listener).context("fleet")?;
+        seedlet = wiring.add_sources(with_fleet, Some(&api));
         tracing::info!(address = %api.address()?, kubeconfig = %config.fleet.kubeconfig.display(), "serving the fleet API");
         fleet = Some(FleetParts { store, statistics: api.statistics(), warmed_up: api.warmed_up() });
         services.spawn(api.serve());
+    } else {
+        seedlet = wiring.add_sources(seedlet, None);
     }
     if let Some(garden) = wiring.garden.clone().filter(|_| config.writes_events()) {
         services.spawn(events::publish(seedlet.status(), garden, wiring.settings.write_gate.clone(), lease.clone()));
@@ -52,7 +59,7 @@ pub async fn run(file: &ConfigFile) -> anyhow::Result<()> {
         started: jiff::Timestamp::now(),
         fleet,
     });
-    services.spawn(admin::serve(listener, daemon.clone()));
+    services.spawn(admin::serve(listener, daemon.clone(), wiring.descriptors.admin));
     services.spawn(systemd::report_running(seedlet.status()));
     services.spawn(reload_on(hangups, file.clone(), config.clone(), daemon));
 

@@ -65,6 +65,9 @@ fn write_fleet(out: &mut impl Write, status: &Summary) -> std::io::Result<()> {
     for problem in status.problems() {
         writeln!(out, "{} {problem}", paint(BAD, "Problem:"))?;
     }
+    for note in status.notes() {
+        writeln!(out, "Note: {note}")?;
+    }
     let heading = ["SEED", "PHASE", "VERSION", "CONTACT", "EXPIRY", "DIFFERENCES", "WORKERS", "REASON"];
     let row = |seed: &SeedStatus| {
         vec![
