@@ -1,6 +1,7 @@
 //! Drives the release binary from outside, with default settings, and prints Markdown tables.
 
 mod contexts;
+mod hostile;
 mod pods;
 mod reads;
 mod scale;
@@ -57,6 +58,8 @@ enum Suite {
     Contexts,
     /// The same over slow links, with cuts and new tokens
     Wan,
+    /// Costly, stalled and vanishing readers beside a supervisor
+    Hostile,
     /// The reads of the suite pods, against --peer-kubeconfig
     Peer,
 }
@@ -86,6 +89,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             Suite::Namespaces => seeds::many_namespaces(&binary).await,
             Suite::Contexts => contexts::run(&binary).await,
             Suite::Wan => wan::run(&binary).await,
+            Suite::Hostile => hostile::run(&binary).await,
             Suite::Peer => {
                 let (file, id) = options
                     .peer_kubeconfig
