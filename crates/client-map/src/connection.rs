@@ -7,7 +7,7 @@ use std::{
 
 use http::Uri;
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::Namespace;
+use k8s_openapi::{api::core::v1::Namespace, apimachinery::pkg::version::Info};
 use kube::{Api, Client, Resource, core::ApiResource};
 use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
@@ -172,6 +172,11 @@ impl Connection {
 
     /// The server's `gitVersion`, as last seen.
     pub fn version(&self) -> String {
+        crate::printable(&self.version_info().git_version)
+    }
+
+    /// The server's whole answer to `/version`, as last seen.
+    pub fn version_info(&self) -> Arc<Info> {
         self.0.succession.seen.lock().version.clone()
     }
 
@@ -302,8 +307,8 @@ async fn build_client(
     built.map_err(|error| ConnectError::Credentials(describe(error.as_ref())))
 }
 
-async fn version(client: &Client) -> kube::Result<String> {
-    Ok(crate::printable(&client.apiserver_version().await?.git_version))
+async fn version(client: &Client) -> kube::Result<Arc<Info>> {
+    client.apiserver_version().await.map(Arc::new)
 }
 
 async fn cluster_uid(client: &Client) -> kube::Result<Option<String>> {

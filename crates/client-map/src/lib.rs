@@ -38,5 +38,7 @@ pub use selector::{Selector, SelectorError};
 #[doc(hidden)]
 pub use text::stable_hash;
 pub use text::{describe, printable, status_code};
+#[doc(hidden)]
+pub use transport::sending_from;
 pub use transport::{ClientSettings, Pass, SocketLimit, WriteGate};
 pub use watch::{Change, ListWatch, Query, Step, TableColumn, WatchFailure, watch};

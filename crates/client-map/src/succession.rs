@@ -1,12 +1,13 @@
 //! What outlives a rotation: connections that replace each other on one cluster share a client and a discovery cache.
 
 use std::sync::{
-    OnceLock,
+    Arc, OnceLock,
     atomic::{AtomicU64, Ordering::Relaxed},
 };
 
 use http::Request;
 use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::version::Info;
 use kube::{Client, client::Body};
 use parking_lot::Mutex;
 use tokio::sync::watch;
@@ -29,13 +30,13 @@ pub struct Succession {
 }
 
 pub struct Seen {
-    pub version: String,
+    pub version: Arc<Info>,
     pub last_contact: Timestamp,
     pub trouble: Trouble,
 }
 
 impl Succession {
-    pub fn new(first: &Client, version: String, ended: CancellationToken) -> Self {
+    pub fn new(first: &Client, version: Arc<Info>, ended: CancellationToken) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let (newest, route) = watch::channel(first.clone());
         let service = tower::service_fn(move |request| forward(route.clone(), request));
@@ -52,14 +53,14 @@ impl Succession {
     }
 
     /// Goes on with `client`, which has just been told this version.
-    pub fn switch_to(&self, client: &Client, version: String) {
+    pub fn switch_to(&self, client: &Client, version: Arc<Info>) {
         self.newest.send_replace(client.clone());
         self.note_contact(version);
         self.seen.lock().trouble.credentials = None;
         self.discovery.retry_now();
     }
 
-    pub fn note_contact(&self, version: String) {
+    pub fn note_contact(&self, version: Arc<Info>) {
         let mut seen = self.seen.lock();
         if seen.version != version {
             self.discovery.invalidate();

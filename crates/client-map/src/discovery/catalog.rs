@@ -17,11 +17,17 @@ pub struct Catalog {
     failure: Option<Arc<str>>,
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-pub(super) struct GroupVersion {
+/// One version of one API group.
+#[derive(Debug, Eq, PartialEq, Hash)]
+#[non_exhaustive]
+pub struct GroupVersion {
+    /// Empty for the core group.
     pub group: String,
+    /// Such as `v1`.
     pub version: String,
+    /// Whether it failed to answer. It then has the resources of its last answer.
     pub stale: bool,
+    /// In the server's order.
     pub resources: Vec<Resource>,
 }
 
@@ -47,6 +53,24 @@ pub struct Resource {
     pub namespaced: bool,
     /// Whether it can be both listed and watched.
     pub watchable: bool,
+    /// Such as `get` and `create`.
+    pub verbs: Vec<String>,
+    /// Such as `status` and `scale`.
+    pub subresources: Vec<Subresource>,
+}
+
+/// What is served under the path of an object.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub struct Subresource {
+    /// Such as `scale`.
+    pub name: String,
+    /// The group of what it answers with, such as `autoscaling`.
+    pub group: String,
+    /// The version of that.
+    pub version: String,
+    /// The kind of that.
+    pub kind: String,
 }
 
 /// Whether a cluster serves a resource.
@@ -71,6 +95,7 @@ impl Resource {
             singular: resource.kind.to_lowercase(),
             namespaced,
             watchable: true,
+            verbs: ["get", "list", "watch"].map(String::from).into(),
             ..Self::default()
         }
     }
@@ -78,6 +103,11 @@ impl Resource {
     /// The form that kube's `Api` takes.
     pub fn api_resource(&self) -> ApiResource {
         ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(&self.group, &self.version, &self.kind), &self.plural)
+    }
+
+    /// Whether it has a verb, such as `list`.
+    pub fn supports(&self, verb: &str) -> bool {
+        self.verbs.iter().any(|known| known == verb)
     }
 
     /// `pods`, or `deployments.apps`.
@@ -90,6 +120,11 @@ impl Catalog {
     /// Every resource at every version, preferred ones first.
     pub fn resources(&self) -> impl Iterator<Item = &Resource> {
         self.versions.iter().flat_map(|version| &version.resources)
+    }
+
+    /// Every version of every group, in the server's order of preference.
+    pub fn group_versions(&self) -> impl Iterator<Item = &GroupVersion> {
+        self.versions.iter().map(AsRef::as_ref)
     }
 
     /// Looks for a resource by its plural, at `version` or else at the preferred one.

@@ -2,9 +2,12 @@
 
 use futures::{StreamExt, stream};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::APIResource;
-use kube::{Client, core::discovery::v2::APIGroupDiscoveryList};
+use kube::{
+    Client,
+    core::discovery::v2::{APIGroupDiscoveryList, APISubresourceDiscovery},
+};
 
-use super::catalog::{GroupVersion, Resource};
+use super::catalog::{GroupVersion, Resource, Subresource};
 
 const CONCURRENT_REQUESTS: usize = 8;
 
@@ -38,11 +41,23 @@ fn aggregated(list: APIGroupDiscoveryList) -> impl Iterator<Item = GroupVersion>
                     categories: resource.categories,
                     namespaced: resource.scope.as_deref() == Some("Namespaced"),
                     watchable: is_watchable(&resource.verbs),
+                    verbs: resource.verbs,
+                    subresources: resource.subresources.into_iter().filter_map(aggregated_subresource).collect(),
                 })
             });
             let stale = entry.freshness.as_deref() == Some("Stale");
             GroupVersion { resources: resources.collect(), group: group.clone(), version, stale }
         })
+    })
+}
+
+fn aggregated_subresource(entry: APISubresourceDiscovery) -> Option<Subresource> {
+    let answer = entry.response_kind?;
+    Some(Subresource {
+        name: entry.subresource?,
+        group: answer.group.unwrap_or_default(),
+        version: answer.version.unwrap_or_default(),
+        kind: answer.kind?,
     })
 }
 
@@ -63,19 +78,30 @@ async fn legacy_version(client: &Client, group: String, version: String) -> Grou
     } else {
         client.list_api_group_resources(&format!("{group}/{version}")).await
     };
-    let convert = |resource: APIResource| Resource {
+    let stale = answer.is_err();
+    let listed = answer.map(|list| list.resources).unwrap_or_default();
+    let (below, main): (Vec<_>, Vec<_>) = listed.into_iter().partition(|entry| entry.name.contains('/'));
+    let subresource = |entry: &APIResource, parent: &str| {
+        Some(Subresource {
+            name: entry.name.strip_prefix(parent)?.strip_prefix('/')?.into(),
+            group: entry.group.clone().unwrap_or_else(|| group.clone()),
+            version: entry.version.clone().unwrap_or_else(|| version.clone()),
+            kind: entry.kind.clone(),
+        })
+    };
+    let resource = |entry: APIResource| Resource {
         group: group.clone(),
         version: version.clone(),
-        watchable: is_watchable(&resource.verbs),
-        kind: resource.kind,
-        plural: resource.name,
-        singular: resource.singular_name,
-        short_names: resource.short_names.unwrap_or_default(),
-        categories: resource.categories.unwrap_or_default(),
-        namespaced: resource.namespaced,
+        watchable: is_watchable(&entry.verbs),
+        subresources: below.iter().filter_map(|child| subresource(child, &entry.name)).collect(),
+        verbs: entry.verbs,
+        kind: entry.kind,
+        plural: entry.name,
+        singular: entry.singular_name,
+        short_names: entry.short_names.unwrap_or_default(),
+        categories: entry.categories.unwrap_or_default(),
+        namespaced: entry.namespaced,
     };
-    let stale = answer.is_err();
-    let listed = answer.into_iter().flat_map(|list| list.resources);
-    let resources = listed.filter(|resource| !resource.name.contains('/')).map(convert).collect();
+    let resources = main.into_iter().map(resource).collect();
     GroupVersion { group, version, stale, resources }
 }

@@ -5,7 +5,7 @@ mod fetch;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-pub use catalog::{Catalog, Resource, Served};
+pub use catalog::{Catalog, GroupVersion, Resource, Served, Subresource};
 use futures::{StreamExt, stream};
 use k8s_openapi::{
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
@@ -26,6 +26,8 @@ const SETTLING: Duration = Duration::from_secs(1);
 /// Installing many CRDs at once should cost a few refreshes, not one each.
 const DEBOUNCE: Duration = Duration::from_millis(100);
 
+/// Someone who asks can have a cache refreshed this often, if nothing tells it of changes.
+const ON_REQUEST: Duration = Duration::from_secs(2);
 /// A server that is starting serves its CRDs before its discovery shows them. A CRD that is never served looks alike.
 const TIME_TO_PUBLISH: Duration = Duration::from_secs(10);
 
@@ -41,6 +43,8 @@ struct Cache {
     generation: watch::Sender<u64>,
     /// Held while refreshing, so that it happens once for all readers.
     held: tokio::sync::Mutex<Option<Held>>,
+    /// Set while CRDs cannot be watched: when the cache may next be refreshed on request.
+    unfollowed: parking_lot::Mutex<Option<Instant>>,
     /// The groups in the last list of CRDs, and when it ended.
     expected: parking_lot::Mutex<Option<(BTreeSet<String>, Instant)>>,
 }
@@ -55,12 +59,29 @@ struct Held {
 
 impl Discovery {
     pub(crate) fn new(client: Client) -> Self {
-        Self(Arc::new(Cache { client, generation: watch::Sender::new(0), held: None.into(), expected: None.into() }))
+        Self(Arc::new(Cache {
+            client,
+            generation: watch::Sender::new(0),
+            held: None.into(),
+            expected: None.into(),
+            unfollowed: None.into(),
+        }))
     }
 
     /// Marks the cache, so that the next reader refreshes it.
     pub fn invalidate(&self) {
         self.0.generation.send_modify(|generation| *generation += 1);
+    }
+
+    /// Marks the cache if it could be out of date, as it can where CRDs may not be watched. Returns whether it did.
+    pub fn invalidate_unless_followed(&self) -> bool {
+        let mut unfollowed = self.0.unfollowed.lock();
+        let is_due = unfollowed.is_some_and(|due| Instant::now() >= due);
+        if is_due {
+            *unfollowed = Some(Instant::now() + ON_REQUEST);
+            self.invalidate();
+        }
+        is_due
     }
 
     /// What the cluster serves. What could not be refreshed keeps its last answer, marked stale.
@@ -122,11 +143,8 @@ impl Discovery {
                 due = Instant::now() + LATER_REFRESHES;
                 continue;
             };
-            match (index, &step) {
-                (0, Step::Item(crd)) => groups.extend(crd.key().name.split_once('.').map(|(_, group)| group.into())),
-                (0, Step::ListEnded) => *self.0.expected.lock() = Some((std::mem::take(&mut groups), Instant::now())),
-                (0, Step::Deleted(_)) => *self.0.expected.lock() = None,
-                _ => {}
+            if index == 0 {
+                self.note_crds(&step, &mut groups);
             }
             let is_starting = !*synced.borrow();
             has_answered[index] |= matches!(step, Step::ListEnded | Step::Stale(_));
@@ -139,6 +157,23 @@ impl Discovery {
             if is_starting && has_answered == [true; 2] {
                 synced.send_replace(true);
             }
+        }
+    }
+
+    /// `groups` gathers those of the list in progress.
+    fn note_crds(&self, step: &Step, groups: &mut BTreeSet<String>) {
+        match step {
+            Step::Item(crd) => groups.extend(crd.key().name.split_once('.').map(|(_, group)| group.into())),
+            Step::ListEnded => {
+                *self.0.expected.lock() = Some((std::mem::take(groups), Instant::now()));
+                *self.0.unfollowed.lock() = None;
+            }
+            Step::Deleted(_) => *self.0.expected.lock() = None,
+            Step::Resumed => *self.0.unfollowed.lock() = None,
+            Step::Stale(_) => {
+                self.0.unfollowed.lock().get_or_insert(Instant::now() + ON_REQUEST);
+            }
+            _ => {}
         }
     }
 

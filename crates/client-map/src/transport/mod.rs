@@ -7,6 +7,7 @@ mod body;
 mod dial;
 mod exchange;
 mod gate;
+mod home;
 mod login;
 mod plugin;
 mod pool;
@@ -47,6 +48,7 @@ use self::{
 };
 pub use self::{
     gate::{Pass, WriteGate},
+    home::sending_from,
     settings::ClientSettings,
     sockets::SocketLimit,
 };

@@ -80,7 +80,7 @@ impl Page {
                 (Place::Items, _) => Some(Part::Object(self.input.value().await?)),
                 (Place::Rows, _) => {
                     let object = self.input.value::<Row>().await?.into_object();
-                    Some(Part::Object(object.ok_or(Error::Malformed("the server's Table lacks its objects"))?))
+                    Some(Part::Object(object.ok_or(Error::EmptyRow)?))
                 }
             };
             if let Some(Part::Object(_)) = part {

@@ -80,6 +80,8 @@ pub struct WatchFailure {
     pub code: Option<u16>,
     /// One printable line.
     pub message: String,
+    /// What the server said, if it refused.
+    pub refusal: Option<String>,
 }
 
 /// Follows the objects of `query` for ever. It remembers each object's key, which a [`ListWatch`] does not.

@@ -27,6 +27,8 @@ pub enum Error {
     /// Never quotes the answer, which may hold a Secret.
     #[error("{0}")]
     Malformed(&'static str),
+    #[error("the server's Table lacks its objects")]
+    EmptyRow,
 }
 
 impl Error {

@@ -86,6 +86,11 @@ impl Machine {
 
     /// Repeats a later page where that can work, so that the earlier ones are not fetched twice.
     fn page_failed(&mut self, mut listing: Listing, error: &Error) -> State {
+        if self.query.tables && matches!(error, Error::EmptyRow | Error::Refused { code: 406, .. }) {
+            self.query.tables = false;
+            self.emit_columns(Vec::new());
+            return State::List(Paging::InPages);
+        }
         let has_pages = listing.previous.is_some();
         if has_pages && error.code() == Some(410) {
             return self.list_again("the list took longer than the server keeps it", Paging::InOneAnswer);
@@ -96,7 +101,7 @@ impl Machine {
                 listing.failures += 1;
                 has_pages && listing.failures <= MOST_ATTEMPTS
             }
-            Error::Refused { .. } | Error::Malformed(_) => false,
+            Error::Refused { .. } | Error::Malformed(_) | Error::EmptyRow => false,
         };
         let next = if may_repeat { State::AskPage(listing) } else { State::List(Paging::InPages) };
         self.pause_after(error, next)

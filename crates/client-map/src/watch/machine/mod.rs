@@ -160,7 +160,11 @@ impl Machine {
             self.fall_behind(&error.to_string());
             return State::Pause(asked, Box::new(next));
         }
-        let failure = self.failure(error.code(), &error.to_string());
+        let mut failure = self.failure(&error.to_string());
+        if let Error::Refused { code, message, .. } = error {
+            failure.code = Some(*code);
+            failure.refusal = Some(message.clone());
+        }
         tracing::debug!(error = failure.message, "watch failed");
         self.standing = Standing::Behind(None);
         self.output.push_back(Progress::Failed(failure));
@@ -169,7 +173,7 @@ impl Machine {
 
     fn fall_behind(&mut self, why: &str) {
         self.standing = Standing::Behind(None);
-        self.output.push_back(Progress::Delayed(self.failure(None, why)));
+        self.output.push_back(Progress::Delayed(self.failure(why)));
     }
 
     fn become_live(&mut self, step: Step) {
@@ -178,8 +182,9 @@ impl Machine {
         self.emit(step);
     }
 
-    fn failure(&self, code: Option<u16>, why: &str) -> WatchFailure {
-        WatchFailure { code, message: printable(&format!("watching {}: {why}", self.query.resource.plural)) }
+    fn failure(&self, why: &str) -> WatchFailure {
+        let message = printable(&format!("watching {}: {why}", self.query.resource.plural));
+        WatchFailure { code: None, message, refusal: None }
     }
 
     /// Every page and watch repeats the columns, so only a change is passed on.

@@ -312,3 +312,11 @@ async fn an_endless_object_or_event_is_cut_off() {
     assert_eq!(heard[0], "watching pods: an object is larger than 16 MiB");
     assert_eq!(heard[2], "watching pods: a watch event is larger than 16 MiB");
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_server_whose_tables_lack_their_objects_is_asked_for_plain_lists() {
+    let mut server = Server::start_with(Query::of::<Pod>().tables());
+    server.expect("includeObject=Object").await.open().send(r#"{"rows":[{"cells":["a"]}]}"#);
+    server.expect("limit=100$").await.list("10", &[pod("a", "5")]);
+    assert_eq!(server.heard().await, ["columns none", "a", "listed a"]);
+}

@@ -164,6 +164,6 @@ fn describe(change: &Change) -> String {
             format!("listed {}", Vec::from_iter(names).join(","))
         }
         Change::Failed(failure) => failure.to_string(),
-        Change::Columns(columns) => format!("columns {}", columns[0].name),
+        Change::Columns(columns) => format!("columns {}", columns.first().map_or("none", |column| &column.name)),
     }
 }
