@@ -1,112 +1,206 @@
-//! Discovery, legacy and aggregated, and `/version`.
+//! Discovery, legacy and aggregated, and `/version`. A seed's view has that seed's, and the others have the union.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::cmp::Reverse;
 
 use http::{HeaderMap, StatusCode, header};
 use kube::core::Version;
-use seedlet_client_map::discovery::Resource;
-use seedlet_fleet_store::Store;
+use seedlet_client_map::discovery::{Resource, Subresource};
+use seedlet_fleet_store::{
+    Store,
+    serving::{Offer, roster_resource},
+};
 use serde_json::{Value, json};
 
 use crate::{
+    ApiSettings,
     failure::Failure,
     response::{self, Response, offers},
     route::Route,
 };
 
-const VERBS: [&str; 3] = ["get", "list", "watch"];
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
 
-struct Group {
-    name: String,
+pub struct Group {
+    pub name: String,
     /// The preferred one first.
-    versions: Vec<(String, Vec<Resource>)>,
+    pub versions: Vec<GroupVersion>,
 }
 
-/// What is cached and, on demand, all else that some seed can watch.
-fn groups(store: &Store, on_demand: bool) -> Vec<Group> {
-    let (collections, catalogs) = (store.collections(), if on_demand { store.catalogs() } else { Vec::new() });
-    let served = catalogs.iter().flat_map(seedlet_client_map::discovery::Catalog::resources).filter(|r| r.watchable);
-    let mut tree = BTreeMap::<&str, BTreeMap<&str, BTreeMap<&str, &Resource>>>::new();
-    for resource in collections.iter().map(seedlet_fleet_store::Collection::resource).chain(served) {
-        tree.entry(&resource.group)
-            .or_default()
-            .entry(&resource.version)
-            .or_default()
-            .entry(&resource.plural)
-            .or_insert(resource);
+pub struct GroupVersion {
+    pub version: String,
+    pub resources: Vec<Resource>,
+    /// Set if the seed has it, but cannot say what it holds.
+    has_failed: bool,
+}
+
+/// The groups that a view offers: the core group first, and ours last so that `seeds` stays Gardener's.
+pub fn groups(offers: &[Offer], settings: &ApiSettings) -> Vec<Group> {
+    let ours = roster_resource();
+    let is_of_one_seed = matches!(offers, [only] if only.seeds.len() == 1);
+    let core = GroupVersion::new("v1", Vec::new());
+    let mut groups = vec![Group { name: String::new(), versions: vec![core] }];
+    for offer in offers {
+        let mut place = 0;
+        for theirs in offer.catalog.group_versions().filter(|theirs| theirs.group != ours.group) {
+            let resources = theirs.resources.iter().filter_map(|resource| as_offered(resource, offer, settings));
+            let mut known = GroupVersion::new(&theirs.version, resources.collect());
+            known.has_failed = is_of_one_seed && settings.on_demand && theirs.stale && known.resources.is_empty();
+            if known.resources.is_empty() && !known.has_failed {
+                continue;
+            }
+            // A new group goes after the one that it follows on its seed.
+            place = groups.iter().position(|group| group.name == theirs.group).unwrap_or_else(|| {
+                groups.insert(place + 1, Group { name: theirs.group.clone(), versions: Vec::new() });
+                place + 1
+            });
+            groups[place].add(known);
+        }
     }
-    let group = |(name, versions): (&str, BTreeMap<&str, BTreeMap<&str, &Resource>>)| {
-        let mut versions =
-            Vec::from_iter(versions.into_iter().map(|(v, all)| (v.to_owned(), all.into_values().cloned().collect())));
-        versions.sort_by_key(|(version, _): &(String, _)| Reverse(Version::parse(version).priority()));
-        Group { name: name.into(), versions }
-    };
-    let mut groups: Vec<_> = tree.into_iter().map(group).collect();
-    // kubectl gives an ambiguous name to the first group, and the built-in ones should win as they do on a seed.
-    groups.sort_by_key(|group| (group.name.contains('.'), !group.name.ends_with(".k8s.io")));
-    if groups.first().is_none_or(|group| !group.name.is_empty()) {
-        groups.insert(0, Group { name: String::new(), versions: vec![("v1".into(), Vec::new())] });
+    for group in &mut groups {
+        group.order_versions(offers);
     }
+    let versions = vec![GroupVersion::new(&ours.version, vec![ours.clone()])];
+    groups.push(Group { name: ours.group, versions });
     groups
 }
 
-pub fn answer(route: &Route, headers: &HeaderMap, store: &Store, on_demand: bool) -> Result<Response, Failure> {
-    let all = groups(store, on_demand);
-    let named = |name: &str| all.iter().find(|group| group.name == name).ok_or_else(Failure::no_such_path);
+/// Without its write verbs, and without the subresources that are not served. None if no rule names its kind.
+fn as_offered(resource: &Resource, offer: &Offer, settings: &ApiSettings) -> Option<Resource> {
+    let is_named = offer.named.iter().any(|named| named.group == resource.group && named.plural == resource.plural);
+    if !is_named && !settings.on_demand {
+        return None;
+    }
+    let mut resource = resource.clone();
+    resource.verbs.retain(|verb| ["get", "list", "watch"].contains(&verb.as_str()));
+    resource.subresources.retain(|below| match below.name.as_str() {
+        "scale" => true,
+        "status" => settings.on_demand,
+        "log" => settings.on_demand && settings.logs,
+        _ => false,
+    });
+    Some(resource)
+}
+
+impl GroupVersion {
+    fn new(version: &str, resources: Vec<Resource>) -> Self {
+        Self { version: version.into(), resources, has_failed: false }
+    }
+}
+
+impl Group {
+    fn add(&mut self, theirs: GroupVersion) {
+        let Some(known) = self.versions.iter_mut().find(|known| known.version == theirs.version) else {
+            return self.versions.push(theirs);
+        };
+        for resource in theirs.resources {
+            if !known.resources.iter().any(|other| other.plural == resource.plural) {
+                known.resources.push(resource);
+            }
+        }
+    }
+
+    /// A version that a rule caches comes first. Else one seed's order stands, and several get Kubernetes' own.
+    fn order_versions(&mut self, offers: &[Offer]) {
+        if offers.len() > 1 {
+            self.versions.sort_by_key(|known| Reverse(Version::parse(&known.version).priority()));
+        }
+        let named: Vec<_> =
+            offers.iter().flat_map(|offer| &offer.named).filter(|named| named.group == self.name).collect();
+        self.versions.sort_by_key(|known| !named.iter().any(|named| named.version == known.version));
+    }
+
+    pub fn path_of(&self, version: &str) -> String {
+        if self.name.is_empty() { format!("api/{version}") } else { format!("apis/{}/{version}", self.name) }
+    }
+
+    fn api_version(&self, version: &str) -> String {
+        if self.name.is_empty() { version.into() } else { format!("{}/{version}", self.name) }
+    }
+}
+
+pub fn answer(route: &Route, headers: &HeaderMap, groups: &[Group]) -> Result<Response, Failure> {
+    let named = |name: &str| groups.iter().find(|group| group.name == name).ok_or_else(Failure::no_such_path);
+    let (core, others) = groups.split_at(1);
     let wants_aggregated = offers(headers, header::ACCEPT).any(|(media_type, parameters)| {
         media_type == response::JSON && AGGREGATED.split(';').skip(1).all(|part| parameters.contains(&part))
     });
     let body = match route {
-        Route::CoreVersions | Route::Groups if wants_aggregated => {
-            let groups = if *route == Route::Groups { &all[1..] } else { &all[..1] };
-            let items: Vec<_> = groups.iter().map(aggregated).collect();
-            let list = json!({"kind": "APIGroupDiscoveryList", "apiVersion": "apidiscovery.k8s.io/v2", "metadata": {}, "items": items});
-            return Ok(response::whole(StatusCode::OK, AGGREGATED, list.to_string()));
-        }
+        Route::CoreVersions if wants_aggregated => return Ok(aggregated(core)),
+        Route::Groups if wants_aggregated => return Ok(aggregated(others)),
         Route::CoreVersions => json!({"kind": "APIVersions", "versions": ["v1"], "serverAddressByClientCIDRs": []}),
         Route::Groups => {
-            json!({"kind": "APIGroupList", "apiVersion": "v1", "groups": Vec::from_iter(all[1..].iter().map(legacy))})
+            let groups: Vec<_> = others.iter().map(legacy_group).collect();
+            json!({"kind": "APIGroupList", "apiVersion": "v1", "groups": groups})
         }
-        Route::Group(name) => legacy(named(name)?),
+        Route::Group(name) => legacy_group(named(name)?),
         Route::Resources { group, version } => {
-            let (_, resources) =
-                named(group)?.versions.iter().find(|(v, _)| v == version).ok_or_else(Failure::no_such_path)?;
-            let entry = |r: &Resource| {
-                json!({
-                    "name": r.plural, "singularName": r.singular, "namespaced": r.namespaced, "kind": r.kind,
-                    "verbs": VERBS, "shortNames": r.short_names, "categories": r.categories,
-                })
-            };
-            let resources: Vec<_> = resources.iter().map(entry).collect();
-            json!({"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": group_version(group, version), "resources": resources})
+            let group = named(group)?;
+            let known =
+                group.versions.iter().find(|known| known.version == *version).ok_or_else(Failure::no_such_path)?;
+            if known.has_failed {
+                return Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, "the seed cannot reach this API"));
+            }
+            let resources: Vec<_> = known.resources.iter().flat_map(legacy_resources).collect();
+            let name = group.api_version(version);
+            json!({"kind": "APIResourceList", "apiVersion": "v1", "groupVersion": name, "resources": resources})
         }
         _ => return Err(Failure::no_such_path()),
     };
     Ok(response::json(StatusCode::OK, &body))
 }
 
-fn group_version(group: &str, version: &str) -> String {
-    if group.is_empty() { version.into() } else { format!("{group}/{version}") }
-}
-
-fn legacy(group: &Group) -> Value {
+fn legacy_group(group: &Group) -> Value {
     let version =
-        |(version, _): &(String, _)| json!({"groupVersion": group_version(&group.name, version), "version": version});
+        |known: &GroupVersion| json!({"groupVersion": group.api_version(&known.version), "version": known.version});
     let versions: Vec<_> = group.versions.iter().map(version).collect();
-    json!({"kind": "APIGroup", "apiVersion": "v1", "name": group.name, "preferredVersion": versions.first(), "versions": versions})
+    json!({
+        "kind": "APIGroup", "apiVersion": "v1", "name": group.name,
+        "preferredVersion": versions.first(), "versions": versions,
+    })
 }
 
-fn aggregated(group: &Group) -> Value {
-    let resource = |r: &Resource| {
+/// A resource, and then its subresources.
+fn legacy_resources(resource: &Resource) -> impl Iterator<Item = Value> {
+    let main = json!({
+        "name": resource.plural, "singularName": resource.singular, "namespaced": resource.namespaced,
+        "kind": resource.kind, "verbs": resource.verbs,
+        "shortNames": resource.short_names, "categories": resource.categories,
+    });
+    let below = |below: &Subresource| {
         json!({
-            "resource": r.plural, "singularResource": r.singular, "scope": if r.namespaced { "Namespaced" } else { "Cluster" },
-            "responseKind": {"group": r.group, "version": r.version, "kind": r.kind},
-            "verbs": VERBS, "shortNames": r.short_names, "categories": r.categories,
+            "name": format!("{}/{}", resource.plural, below.name), "singularName": "", "namespaced": resource.namespaced,
+            "group": below.group, "version": below.version, "kind": below.kind, "verbs": ["get"],
         })
     };
-    let version = |(version, resources): &(String, Vec<Resource>)| json!({"version": version, "freshness": "Current", "resources": Vec::from_iter(resources.iter().map(resource))});
-    json!({"metadata": {"name": group.name}, "versions": Vec::from_iter(group.versions.iter().map(version))})
+    std::iter::once(main).chain(resource.subresources.iter().map(below))
+}
+
+fn aggregated(groups: &[Group]) -> Response {
+    let version = |known: &GroupVersion| {
+        let resources: Vec<_> = known.resources.iter().map(aggregated_resource).collect();
+        json!({"version": known.version, "freshness": if known.has_failed { "Stale" } else { "Current" }, "resources": resources})
+    };
+    let group = |group: &Group| {
+        let versions: Vec<_> = group.versions.iter().map(version).collect();
+        json!({"metadata": {"name": group.name}, "versions": versions})
+    };
+    let items: Vec<_> = groups.iter().map(group).collect();
+    let list = json!({"kind": "APIGroupDiscoveryList", "apiVersion": "apidiscovery.k8s.io/v2", "metadata": {}, "items": items});
+    response::whole(StatusCode::OK, AGGREGATED, list.to_string())
+}
+
+fn aggregated_resource(resource: &Resource) -> Value {
+    let below = |below: &Subresource| {
+        let kind = json!({"group": below.group, "version": below.version, "kind": below.kind});
+        json!({"subresource": below.name, "responseKind": kind, "verbs": ["get"]})
+    };
+    json!({
+        "resource": resource.plural, "singularResource": resource.singular,
+        "scope": if resource.namespaced { "Namespaced" } else { "Cluster" },
+        "responseKind": {"group": resource.group, "version": resource.version, "kind": resource.kind},
+        "verbs": resource.verbs, "shortNames": resource.short_names, "categories": resource.categories,
+        "subresources": Vec::from_iter(resource.subresources.iter().map(below)),
+    })
 }
 
 /// That of the oldest seed, since clients take it for what they may rely on.

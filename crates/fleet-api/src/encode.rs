@@ -3,91 +3,127 @@
 use std::io::Write;
 
 use http::{HeaderMap, StatusCode, header};
-use seedlet_fleet_store::{Collection, Form, Object, Version};
+use seedlet_client_map::discovery::Resource;
+use seedlet_fleet_store::{Form, Object, Version, serving::Columns};
 use serde_json::{Value, json};
 
-use crate::{failure::Failure, options::Options, response::offers, route::View, table::Printer};
+use crate::{failure::Failure, options::Options, response::offers, route::View, table::Table};
+
+const FLOW_SCHEMAS: &str = "flowschemas.flowcontrol.apiserver.k8s.io";
+
+/// What a client wants of each object.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Shape {
+    Whole,
+    Metadata,
+    Table,
+}
 
 pub struct Encoder {
     form: Form,
     kind: String,
     api_version: String,
-    table: Option<Rows>,
+    rows: Option<Rows>,
 }
 
 struct Rows {
-    printer: Printer,
+    table: Table,
     with_object: bool,
     /// A watch sends its columns once.
     columns_sent: bool,
+    /// The stored cells of the current object.
+    buffer: Vec<u8>,
+}
+
+impl Shape {
+    /// Takes the first offer that can be served.
+    pub fn negotiate(headers: &HeaderMap) -> Result<Self, Failure> {
+        let mut offered = offers(headers, header::ACCEPT).peekable();
+        if offered.peek().is_none() {
+            return Ok(Self::Whole);
+        }
+        let mut in_json =
+            offered.filter(|(media_type, _)| ["application/json", "application/*", "*/*"].contains(media_type));
+        let servable = in_json.find_map(|(_, parameters)| {
+            let parameter = |name: &str| parameters.iter().find_map(|p| p.strip_prefix(name));
+            match (parameter("as="), parameter("g="), parameter("v=")) {
+                (None, ..) => Some(Self::Whole),
+                (Some("Table"), Some("meta.k8s.io"), Some("v1")) => Some(Self::Table),
+                (Some("PartialObjectMetadata" | "PartialObjectMetadataList"), Some("meta.k8s.io"), Some("v1")) => {
+                    Some(Self::Metadata)
+                }
+                _ => None,
+            }
+        });
+        servable.ok_or_else(|| Failure::new(StatusCode::NOT_ACCEPTABLE, "only application/json is served"))
+    }
 }
 
 impl Encoder {
-    /// Takes the first offer that can be served.
-    pub fn negotiate(
-        headers: &HeaderMap,
-        options: &Options,
-        view: &View,
-        collection: &Collection,
-    ) -> Result<Self, Failure> {
-        let mut offered = offers(headers, header::ACCEPT).peekable();
-        let is_indifferent = offered.peek().is_none();
-        let servable = offered.find_map(|(media_type, parameters)| {
-            let parameter = |name: &str| parameters.iter().find_map(|p| p.strip_prefix(name));
-            let shape = match (parameter("as="), parameter("g="), parameter("v=")) {
-                (None, ..) => "",
-                (Some("Table"), Some("meta.k8s.io"), Some("v1")) => "Table",
-                (Some("PartialObjectMetadata" | "PartialObjectMetadataList"), Some("meta.k8s.io"), Some("v1")) => {
-                    "PartialObjectMetadata"
-                }
-                _ => return None,
-            };
-            ["application/json", "application/*", "*/*"].contains(&media_type).then_some(shape)
-        });
-        let shape = servable.or(is_indifferent.then_some(""));
-        let shape = shape.ok_or_else(|| Failure::new(StatusCode::NOT_ACCEPTABLE, "only application/json is served"))?;
+    /// `columns` are those of the seeds that the answer is from.
+    pub fn new(shape: Shape, options: &Options, view: &View, resource: &Resource, columns: &[Columns]) -> Self {
         let mut form = Form::default();
         form.qualified = *view == View::Qualified;
-        form.metadata_only =
-            shape == "PartialObjectMetadata" || (shape == "Table" && options.include_object != "Object");
-        let table = (shape == "Table").then(|| Rows {
-            printer: Printer::new(collection.resource(), &collection.definition()),
+        form.unique = *view == View::Unique;
+        form.metadata_only = shape == Shape::Metadata || (shape == Shape::Table && options.include_object != "Object");
+        let rows = (shape == Shape::Table).then(|| Rows {
+            table: Table::new(resource, columns),
             with_object: options.include_object != "None",
             columns_sent: false,
+            buffer: Vec::new(),
         });
-        let own = collection.resource().api_resource();
-        let (kind, api_version) =
-            if shape.is_empty() { (own.kind, own.api_version) } else { (shape.into(), "meta.k8s.io/v1".into()) };
-        Ok(Self { form, kind, api_version, table })
+        let (kind, api_version) = match shape {
+            Shape::Whole => (resource.kind.clone(), resource.api_resource().api_version),
+            Shape::Metadata => ("PartialObjectMetadata".into(), "meta.k8s.io/v1".into()),
+            Shape::Table => ("Table".into(), "meta.k8s.io/v1".into()),
+        };
+        Self { form, kind, api_version, rows }
+    }
+
+    /// Puts a page into the order of the seeds' own Tables. That differs from a list's only for FlowSchemas.
+    pub fn arrange(&self, objects: &mut [Object]) {
+        let is_flow_schema = |object: &Object| object.resource().qualified_name() == FLOW_SCHEMAS;
+        if self.rows.is_some() && objects.first().is_some_and(is_flow_schema) {
+            let precedence = |object: &Object| object.decode::<Value>().ok()?["spec"]["matchingPrecedence"].as_i64();
+            objects.sort_by_cached_key(precedence);
+        }
     }
 
     /// A list is this, its items with commas between them, and `]}`.
     pub fn open_list(&mut self, metadata: &Value, out: &mut Vec<u8>) {
-        let kind = json!(if self.table.is_some() { self.kind.clone() } else { format!("{}List", self.kind) });
+        let kind = json!(if self.rows.is_some() { self.kind.clone() } else { format!("{}List", self.kind) });
         // Writing to a vector cannot fail.
         let _ = write!(out, r#"{{"kind":{kind},"apiVersion":{},"metadata":{metadata},"#, json!(self.api_version));
-        let Some(rows) = &mut self.table else { return out.extend(br#""items":["#) };
-        let columns =
-            if std::mem::replace(&mut rows.columns_sent, true) { Value::Null } else { rows.printer.columns() };
-        let _ = write!(out, r#""columnDefinitions":{columns},"rows":["#);
+        let Some(rows) = &mut self.rows else { return out.extend(br#""items":["#) };
+        out.extend(br#""columnDefinitions":"#);
+        if rows.columns_sent {
+            out.extend(b"null");
+        } else {
+            rows.table.write_columns(out);
+            rows.columns_sent = true;
+        }
+        out.extend(br#","rows":["#);
     }
 
-    pub fn item(&self, object: &Object, version: Option<Version>, out: &mut Vec<u8>) {
+    pub fn item(&mut self, object: &Object, version: Option<Version>, out: &mut Vec<u8>) {
         let mut form = self.form;
         form.version = version;
-        let Some(rows) = &self.table else { return object.write_json(form, out) };
-        let _ = write!(out, r#"{{"cells":{},"object":"#, rows.printer.cells(object, form.qualified));
-        if rows.with_object {
-            object.write_json(form, out);
-        } else {
+        let Some(rows) = &mut self.rows else { return object.write_json(form, out) };
+        out.extend(br#"{"object":"#);
+        let start = out.len();
+        object.write_json_and_row(form, out, &mut rows.buffer);
+        if !rows.with_object {
+            out.truncate(start);
             out.extend(b"null");
         }
+        out.extend(br#","cells":"#);
+        rows.table.write_cells(object, &rows.buffer, form, out);
         out.push(b'}');
     }
 
     /// One object on its own, as in a get or an event.
     pub fn single(&mut self, object: &Object, version: Option<Version>, out: &mut Vec<u8>) {
-        if self.table.is_none() {
+        if self.rows.is_none() {
             return self.item(object, version, out);
         }
         self.open_list(&json!({"resourceVersion": version.unwrap_or(object.version()).to_string()}), out);

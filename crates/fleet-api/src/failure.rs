@@ -2,7 +2,7 @@
 
 use http::{HeaderValue, StatusCode, header};
 use seedlet_client_map::{discovery::Resource, printable};
-use seedlet_fleet_store::VersionError;
+use seedlet_fleet_store::{Gap, VersionError, serving::ExcerptError};
 use serde_json::{Value, json};
 
 use crate::response::{self, Response};
@@ -12,15 +12,50 @@ pub struct Failure {
     pub code: StatusCode,
     message: String,
     details: Value,
+    /// Whether the client should ask again in a second.
+    is_passing: bool,
 }
 
 impl Failure {
     pub fn new(code: StatusCode, message: impl AsRef<str>) -> Self {
-        Self { code, message: printable(message.as_ref()), details: json!({}) }
+        Self {
+            code,
+            message: printable(message.as_ref()),
+            details: json!({}),
+            is_passing: code == StatusCode::TOO_MANY_REQUESTS,
+        }
     }
 
     pub fn bad_request(message: impl AsRef<str>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, message)
+    }
+
+    pub fn of_seed(seed: &str, why: &str) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, format!("seed {seed}: {why}"))
+    }
+
+    /// A seed's own refusal.
+    pub fn passed_on(code: u16, message: &str) -> Self {
+        let code = StatusCode::from_u16(code).ok().filter(|code| code.is_client_error() || code.is_server_error());
+        // A 401 would tell the client that its own token is bad.
+        Self::new(
+            code.filter(|code| *code != StatusCode::UNAUTHORIZED).unwrap_or(StatusCode::SERVICE_UNAVAILABLE),
+            message,
+        )
+    }
+
+    /// For an answer that would lack every seed, and so would look like an empty one.
+    pub fn unanswered(gaps: &[Gap]) -> Self {
+        let causes: Vec<_> = gaps.iter().take(3).map(|gap| format!("seed {}: {}", gap.seed, gap.reason)).collect();
+        let message = match gaps.len() {
+            1 => causes.concat(),
+            all => format!("none of the {all} seeds has answered; {}", causes.join("; ")),
+        };
+        Self { is_passing: gaps.iter().any(|gap| gap.loading), ..Self::new(StatusCode::SERVICE_UNAVAILABLE, message) }
+    }
+
+    pub fn no_such_seed(seed: &str) -> Self {
+        Self::new(StatusCode::NOT_FOUND, format!("there is no seed {seed:?}"))
     }
 
     pub fn no_such_path() -> Self {
@@ -37,7 +72,7 @@ impl Failure {
 
     pub fn response(&self) -> Response {
         let mut response = response::json(self.code, &self.status());
-        if self.code == StatusCode::TOO_MANY_REQUESTS {
+        if self.is_passing {
             response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
         }
         response
@@ -74,5 +109,14 @@ impl From<VersionError> for Failure {
         }
         let details = json!({"causes": [{"reason": "ResourceVersionTooLarge", "message": error.to_string()}]});
         Self { details, ..Self::new(StatusCode::GATEWAY_TIMEOUT, error.to_string()) }
+    }
+}
+
+impl From<ExcerptError> for Failure {
+    fn from(error: ExcerptError) -> Self {
+        match error {
+            ExcerptError::Withheld(why) => Self::bad_request(why),
+            ExcerptError::TooLarge(_) => Self::new(StatusCode::INSUFFICIENT_STORAGE, format!("{error}; ask for less")),
+        }
     }
 }

@@ -1,19 +1,20 @@
-//! Field selectors: those that Kubernetes supports for each kind, and two of our own for Pods.
+//! Field selectors. The usual ones and two of our own for Pods are answered here, and the seeds are asked the rest.
 
-use seedlet_fleet_store::{Collection, Form, Object, Selection};
-use serde_json::Value;
-
-use crate::{
-    failure::Failure,
-    route::View,
-    table::{outline, pod, text},
+use seedlet_client_map::discovery::Resource;
+use seedlet_fleet_store::{
+    Form, Object, Selection,
+    serving::{text, values_at},
 };
 
+use crate::{failure::Failure, route::View};
+
+const NAME: &str = "metadata.name";
+const NAMESPACE: &str = "metadata.namespace";
 const IMAGE: &str = "seedlet.dev/image";
 const STATUS: &str = "seedlet.dev/status";
 const MOST_TERMS: usize = 32;
 
-/// `name`, or `name=path` where they differ, and then `:default` for a value that is left out when it is zero.
+/// `name`, or `name=path|fallback` where they differ, and then `:default` for a value that is left out when it is zero.
 fn supported(resource: &str) -> &'static [&'static str] {
     match resource {
         "pods" => &[
@@ -38,7 +39,7 @@ fn supported(resource: &str) -> &'static [&'static str] {
             "involvedObject.fieldPath",
             "reason",
             "reportingComponent",
-            "source=source.component",
+            "source=source.component|reportingComponent",
             "type",
         ],
         "events.events.k8s.io" => &[
@@ -61,105 +62,150 @@ fn supported(resource: &str) -> &'static [&'static str] {
     }
 }
 
+/// A field selector, for one resource in one view.
+pub struct Fields {
+    local: Vec<Test>,
+    /// The terms that only the seeds understand, each with its field.
+    pub foreign: Vec<(String, String)>,
+    /// Whether names carry their seed.
+    qualifies_names: bool,
+    view: View,
+}
+
+#[derive(Debug, PartialEq)]
 struct Term {
-    path: String,
-    default: &'static str,
+    field: String,
+    is_negated: bool,
     value: String,
-    negated: bool,
 }
 
-/// Narrows `selection` by a field selector. Also returns whether objects will have to be decoded.
-pub fn select(
-    selector: &str,
-    collection: &Collection,
-    view: &View,
-    mut selection: Selection,
-) -> Result<(Selection, bool), Failure> {
-    let (resource, qualified) = (collection.resource().qualified_name(), *view == View::Qualified);
-    let definition = collection.definition();
-    let mut terms = Vec::new();
-    for (field, negated, value) in parse(selector)? {
-        let built_in = supported(&resource).iter().find(|entry| entry.split(['=', ':']).next() == Some(&field));
-        let is_common = ["metadata.name", "metadata.namespace"].contains(&field.as_str());
-        let (path, default) = match built_in {
-            Some(entry) => entry.split_once(':').unwrap_or((entry, "")),
-            None if is_common || definition.selectable_fields.contains(&field) => (field.as_str(), ""),
-            None => return Err(Failure::bad_request(format!("field label not supported for {resource}: {field}"))),
-        };
-        if field == "metadata.name" && !negated && !qualified {
-            selection = selection.name(&value);
-        }
-        terms.push(Term { path: path.rsplit('=').next().unwrap_or(path).into(), default, value, negated });
-    }
-    let decodes = terms.iter().any(|term| !term.path.starts_with("metadata."));
-    if !terms.is_empty() {
-        selection = selection.filter(move |object| matches(&terms, object, qualified));
-    }
-    Ok((selection, decodes))
+struct Test {
+    term: Term,
+    /// Where the value is, with `|` before a place to try if it is empty.
+    paths: String,
+    default: &'static str,
 }
 
-fn parse(selector: &str) -> Result<Vec<(String, bool, String)>, Failure> {
-    let protected = selector.replace(r"\\", "\u{1}").replace(r"\,", "\u{2}").replace(r"\=", "\u{3}");
-    let term = |term: &str| {
-        let (field, value) =
-            term.split_once('=').ok_or_else(|| Failure::bad_request(format!("invalid field selector: {term:?}")))?;
-        let (field, negated) = field.strip_suffix('!').map_or((field, false), |field| (field, true));
-        let value = value.strip_prefix('=').filter(|_| !negated).unwrap_or(value);
-        Ok((field.trim().into(), negated, value.replace('\u{1}', r"\").replace('\u{2}', ",").replace('\u{3}', "=")))
-    };
-    let terms: Vec<_> =
-        protected.split(',').filter(|term| !term.is_empty()).map(term).collect::<Result<_, Failure>>()?;
-    if terms.len() > MOST_TERMS {
-        Err(Failure::bad_request("a field selector has at most 32 terms"))
-    } else {
-        Ok(terms)
-    }
-}
-
-fn matches(terms: &[Term], object: &Object, qualified: bool) -> bool {
-    let (mut json, mut decoded) = (Vec::new(), None);
-    terms.iter().all(|Term { path, default, value, negated }| {
-        // kubectl describe asks for what refers to an object by the name that it knows, and references keep real names.
-        let unqualified =
-            value.strip_suffix(object.seed()).and_then(|rest| rest.strip_suffix('.')).filter(|_| qualified);
-        let is_equal = match path.as_str() {
-            "metadata.name" => Some(object.name()) == if qualified { unqualified } else { Some(value) },
-            "metadata.namespace" => object.namespace() == value,
-            _ => {
-                if json.is_empty() {
-                    object.write_json(Form::default(), &mut json);
+impl Fields {
+    /// `is_selectable` says whether a CRD declares a field.
+    pub fn parse(
+        selector: &str,
+        resource: &Resource,
+        view: &View,
+        is_selectable: impl Fn(&str) -> bool,
+    ) -> Result<Self, Failure> {
+        let built_in = supported(&resource.qualified_name());
+        let qualifies_names = view.qualifies_names_of(resource);
+        let mut fields = Self { local: Vec::new(), foreign: Vec::new(), qualifies_names, view: view.clone() };
+        for term in parse(selector)? {
+            let entry = built_in.iter().find(|entry| entry.split(['=', ':']).next() == Some(&term.field));
+            let (names, default) = match entry {
+                Some(entry) => entry.split_once(':').unwrap_or((entry, "")),
+                None if [NAME, NAMESPACE].contains(&&*term.field) || is_selectable(&term.field) => (&*term.field, ""),
+                None => {
+                    fields.foreign.push((term.field.clone(), term.to_string()));
+                    continue;
                 }
-                let is_reference = [".name", ".uid", ".nodeName"].iter().any(|end| path.ends_with(end));
-                let value = unqualified.filter(|_| is_reference).unwrap_or(value);
-                // Looking for the text is twenty times cheaper than decoding, and rules most objects out.
-                let is_literal = path != STATUS
-                    && value != *default
-                    && value.bytes().all(|b| b.is_ascii_alphanumeric() || b"-._:".contains(&b));
-                (!is_literal || memchr::memmem::find(&json, value.as_bytes()).is_some())
-                    && has_value(decoded.get_or_insert_with(|| outline(&json)), path, default, value)
-            }
+            };
+            let paths = names.rsplit('=').next().unwrap_or(names).into();
+            fields.local.push(Test { term, paths, default });
+        }
+        Ok(fields)
+    }
+
+    /// The one name that it selects, as the reader spells it.
+    pub fn name(&self) -> Option<&str> {
+        let by_name = self.local.iter().find(|test| test.term.field == NAME && !test.term.is_negated);
+        by_name.map(|test| test.term.value.as_str())
+    }
+
+    /// Whether objects have to be unpacked to be tested.
+    pub fn is_slow(&self) -> bool {
+        self.local.iter().any(|test| ![NAME, NAMESPACE, STATUS].contains(&&*test.term.field))
+    }
+
+    /// Whether it tests a cell of the seeds' Tables.
+    pub fn needs_cells(&self) -> bool {
+        self.local.iter().any(|test| test.term.field == STATUS)
+    }
+
+    /// Applies the terms that are answered here.
+    pub fn narrow(self, mut selection: Selection) -> Selection {
+        selection = match self.name() {
+            Some(name) if !self.qualifies_names => selection.name(name),
+            Some(name) if let Some((name, seed)) = name.rsplit_once('.') => selection.name(name).seed(seed),
+            _ => selection,
         };
-        is_equal != *negated
-    })
+        if self.local.is_empty() { selection } else { selection.filter(move |object| self.matches(object)) }
+    }
+
+    fn matches(&self, object: &Object) -> bool {
+        let mut json = Vec::new();
+        self.local.iter().all(|test| self.is_equal(test, object, &mut json) != test.term.is_negated)
+    }
+
+    /// `json` is filled with the object once some test needs it.
+    fn is_equal(&self, test: &Test, object: &Object, json: &mut Vec<u8>) -> bool {
+        let wanted = test.term.value.as_str();
+        let without_seed = wanted.strip_suffix(object.seed()).and_then(|rest| rest.strip_suffix('.'));
+        match test.paths.as_str() {
+            NAME if self.qualifies_names => without_seed == Some(object.name()),
+            NAME => wanted == object.name(),
+            NAMESPACE if self.view == View::Unique && !wanted.is_empty() => without_seed == Some(object.namespace()),
+            NAMESPACE => wanted == object.namespace(),
+            STATUS => object.status() == Some(wanted),
+            paths => {
+                if json.is_empty() {
+                    object.write_json(Form::default(), json);
+                }
+                // kubectl describe asks for what refers to an object by the name that it knows.
+                let is_reference = [".name", ".namespace", ".uid", ".nodeName"].iter().any(|end| paths.ends_with(end));
+                let is_renamed = is_reference && matches!(self.view, View::Qualified | View::Unique);
+                let wanted = if is_renamed { without_seed.unwrap_or(wanted) } else { wanted };
+                has_value(str::from_utf8(json).unwrap_or_default(), test, wanted)
+            }
+        }
+    }
 }
 
-fn has_value(object: &Value, path: &str, default: &str, value: &str) -> bool {
-    match path {
-        STATUS => pod::summarize(object).status == value,
-        IMAGE => {
-            let lists =
-                ["containers", "initContainers", "ephemeralContainers"].map(|list| object["spec"][list].as_array());
-            lists
-                .into_iter()
-                .flatten()
-                .flatten()
-                .filter_map(|container| container["image"].as_str())
-                .any(|image| is_image(image, value))
-        }
-        _ => match path.split('.').fold(object, |parent, name| &parent[name]) {
-            Value::Null => default == value,
-            found => text(found) == value,
-        },
+fn has_value(object: &str, test: &Test, wanted: &str) -> bool {
+    // Looking for the text is far cheaper than finding the field, and rules most objects out.
+    let is_plain = wanted.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._:".contains(&byte));
+    if is_plain && wanted != test.default && !object.contains(wanted) {
+        return false;
+    }
+    if test.paths == IMAGE {
+        let spec = values_at(object, "spec").pop().unwrap_or_default();
+        let lists = ["containers.image", "initContainers.image", "ephemeralContainers.image"];
+        return lists.into_iter().flat_map(|path| values_at(spec, path)).any(|image| is_image(&text(image), wanted));
+    }
+    let mut values = test.paths.split('|').filter_map(|path| values_at(object, path).pop()).map(text);
+    values.find(|value| !value.is_empty()).as_deref().unwrap_or(test.default) == wanted
+}
+
+fn parse(selector: &str) -> Result<Vec<Term>, Failure> {
+    let protected = selector.replace(r"\\", "\u{1}").replace(r"\,", "\u{2}").replace(r"\=", "\u{3}");
+    let mut terms = Vec::new();
+    for term in protected.split(',').filter(|term| !term.is_empty()) {
+        let invalid = || Failure::bad_request(format!("invalid field selector: {term:?}"));
+        let (left, right) = term.split_once('=').ok_or_else(invalid)?;
+        let (field, value) = match left.strip_suffix('!') {
+            Some(field) => (field, right),
+            None => (left, right.strip_prefix('=').unwrap_or(right)),
+        };
+        let value = value.replace('\u{1}', r"\").replace('\u{2}', ",").replace('\u{3}', "=");
+        terms.push(Term { field: field.trim().into(), is_negated: left.ends_with('!'), value });
+    }
+    if terms.len() > MOST_TERMS {
+        return Err(Failure::bad_request("a field selector has at most 32 terms"));
+    }
+    Ok(terms)
+}
+
+impl std::fmt::Display for Term {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let value = self.value.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+        write!(f, "{}{}={value}", self.field, if self.is_negated { "!" } else { "" })
     }
 }
 
@@ -189,10 +235,10 @@ mod tests {
     }
 
     #[test]
-    fn operators_and_escapes_parse() {
+    fn operators_and_escapes_parse_and_print() {
         let terms = parse(r"a==1,b!=2\,3,c=").unwrap();
-        let expected = [("a", false, "1"), ("b", true, "2,3"), ("c", false, "")];
-        assert_eq!(terms, expected.map(|(field, negated, value)| (field.into(), negated, value.into())));
+        assert_eq!(terms[1], Term { field: "b".into(), is_negated: true, value: "2,3".into() });
+        assert_eq!(Vec::from_iter(terms.iter().map(Term::to_string)), ["a=1", r"b!=2\,3", "c="]);
         assert!(parse("a").is_err());
     }
 }

@@ -1,36 +1,35 @@
 //! From a request to its answer: authenticate, route, authorise, read.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
 use futures::FutureExt;
 use http::{Method, Request, StatusCode, request::Parts};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
-use seedlet_client_map::{discovery::Served, printable};
-use seedlet_fleet_store::{Collection, Gap, Selection, Store};
+use seedlet_client_map::printable;
+use seedlet_fleet_store::{Gap, Store};
 use serde_json::json;
-use tokio::runtime::Handle;
+use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     ApiSettings, Statistics,
     access::{Access, Action, User},
     discovery,
-    encode::Encoder,
     failure::Failure,
-    fields,
     limits::Limits,
-    logs,
+    objects, openapi,
     options::Options,
-    read::Question,
+    parking::Parking,
     response::{self, Response},
-    route::{self, Route, Target, View},
+    route::{self, Document, Route, Target, View},
     self_review,
     warm_up::WarmUp,
-    watch,
 };
 
-const UNCACHED: &str = "this resource is not cached for this namespace or seed; see fleet.resources";
+pub const UNCACHED: &str = "this resource is not cached for this namespace or seed; see fleet.resources";
+/// How long a request waits for a seed that is about to say what it serves.
+const FOR_A_CATALOG: Duration = Duration::from_secs(10);
 const MOST_WARNINGS: usize = 8;
 const LARGEST_REVIEW: usize = 64 << 10;
 
@@ -40,19 +39,18 @@ pub struct Handler {
     pub settings: ApiSettings,
     pub access: Access,
     pub limits: Arc<Limits>,
-    /// The supervisor's runtime.
-    pub home: Handle,
+    pub parking: Parking,
     pub stopped: CancellationToken,
     pub statistics: Statistics,
 }
 
 /// What is learnt while a request is served, and needed however it ends.
 #[derive(Default)]
-struct Record {
+pub struct Record {
     user: Option<User>,
-    verb: Option<&'static str>,
-    gaps: Vec<Gap>,
-    is_uncached: bool,
+    pub verb: Option<&'static str>,
+    pub gaps: Vec<Gap>,
+    pub is_uncached: bool,
 }
 
 impl Handler {
@@ -104,10 +102,11 @@ impl Handler {
         }
         self.warm_up.admit(self.settings.strict).await?;
         match parsed.ok_or_else(Failure::no_such_path)? {
-            (view, Route::Objects(target)) => self.read(head, &user, &view, target, record).await,
+            (view, Route::Objects(target)) => self.read(head, &user, view, target, record).await,
+            (View::Seed(seed), Route::Version) => self.version_of(&seed, record).await,
             (_, Route::Version) => Ok(response::json(StatusCode::OK, &discovery::version(&self.store))),
             (_, Route::Health) => Ok(response::whole(StatusCode::OK, "text/plain", "ok")),
-            (_, route) => discovery::answer(&route, &head.headers, &self.store, self.settings.on_demand),
+            (view, route) => self.describe(head, &view, &route, record).await,
         }
     }
 
@@ -115,7 +114,7 @@ impl Handler {
         &self,
         head: &Parts,
         user: &User,
-        view: &View,
+        view: View,
         target: Target,
         record: &mut Record,
     ) -> Result<Response, Failure> {
@@ -126,119 +125,88 @@ impl Handler {
             None => "list",
         };
         record.verb = Some(verb);
+        let place = view.place(target.namespace.as_deref())?;
         let action = Action {
             verb: verb.into(),
             resource: route::qualified(&target.plural, &target.group),
             subresource: target.subresource.clone(),
-            namespace: target.namespace.clone(),
-            seed: view.seed().map(String::from),
+            namespace: place.namespace.clone(),
+            seed: place.seed.clone(),
         };
         self.offers(&action)?;
         self.access.authorize(user, &action).await?;
+        self.read_objects(objects::Request { head, view, place, target, options }, record).await
+    }
 
-        let mut selection = Selection::default().labels(options.labels.clone());
-        if let Some(seed) = view.seed() {
-            self.store
-                .seed(seed)
-                .ok_or_else(|| Failure::new(StatusCode::NOT_FOUND, format!("there is no seed {seed:?}")))?;
-            selection = selection.seed(seed);
-        }
-        if let Some(namespace) = &target.namespace {
-            selection = selection.namespace(namespace);
-        }
-        let collection = self.collection(&target, view, &selection).await?;
-        let (mut selection, is_slow) = fields::select(&options.fields, &collection, view, selection)?;
-        if let Some(name) = &target.name {
-            selection = selection.namespace(target.namespace.as_deref().unwrap_or_default());
-            selection = match name.rsplit_once('.').filter(|_| *view == View::Qualified) {
-                Some((name, seed)) => selection.name(name).seed(seed),
-                None if *view == View::Qualified => return Err(Failure::no_such_object(collection.resource(), name)),
-                None => selection.name(name),
-            };
-        }
-        record.gaps = self.store.gaps(&collection, &selection);
-        let strict = self.settings.strict;
-        complete(&record.gaps, strict)?;
-        record.is_uncached = !self.store.cache().covers(collection.resource(), &selection);
-        if record.is_uncached && strict {
-            return Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, UNCACHED));
-        }
+    async fn version_of(&self, seed: &str, record: &mut Record) -> Result<Response, Failure> {
+        self.await_catalogs_or_warn(Some(seed), record).await?;
+        let connection = self.store.seed(seed).and_then(|seed| seed.connection());
+        let connection = connection.ok_or_else(|| Failure::of_seed(seed, "not connected"))?;
+        Ok(response::json(StatusCode::OK, &json!(connection.version_info())))
+    }
 
-        let accept = if target.subresource.is_some() { &http::HeaderMap::new() } else { &head.headers };
-        let encoder = Encoder::negotiate(accept, &options, view, &collection)?;
-        let (may_repeat_names, stall_timeout) = (*view == View::Merged, self.settings.stall_timeout);
-        let question = Question {
-            collection,
-            selection,
-            is_slow,
-            options,
-            encoder,
-            may_repeat_names,
-            stall_timeout,
-            limits: self.limits.clone(),
-        };
-        match (verb, &target.name) {
-            ("watch", _) => {
-                let (store, collection, selection) =
-                    (self.store.clone(), question.collection.clone(), question.selection.clone());
-                let check = move || if strict { complete(&store.gaps(&collection, &selection), true) } else { Ok(()) };
-                watch::start(question, self.limits.watches.take()?, check).await
-            }
-            (_, Some(name)) if target.subresource.is_some() => {
-                logs::forward(
-                    &self.store,
-                    &self.home,
-                    &question.find(name)?,
-                    &head.uri,
-                    self.limits.watches.take()?,
-                    stall_timeout,
-                )
-                .await
-            }
-            (_, Some(name)) => question.get(name),
-            (_, None) => question.list(&head.headers).await,
+    /// Discovery and OpenAPI.
+    async fn describe(
+        &self,
+        head: &Parts,
+        view: &View,
+        route: &Route,
+        record: &mut Record,
+    ) -> Result<Response, Failure> {
+        self.await_catalogs_or_warn(view.seed(), record).await?;
+        if *route == Route::Groups {
+            self.store.refresh_catalogs(view.seed()).await;
         }
+        let offers = self.store.offers(view.seed());
+        let groups = discovery::groups(&offers, &self.settings);
+        match route {
+            Route::OpenApi(Document::Index) => Ok(openapi::index(&groups[..groups.len() - 1])),
+            Route::OpenApi(Document::Of { group, version }) => {
+                let group = groups.iter().find(|known| known.name == *group).ok_or_else(Failure::no_such_path)?;
+                let _turn = self.limits.forwards.turn().await?;
+                openapi::document(&self.store, &offers, group, version, &head.headers).await
+            }
+            Route::OpenApi(Document::Version2) if self.settings.on_demand => {
+                let _turn = self.limits.forwards.turn().await?;
+                openapi::version_2(&self.store, &offers, &head.headers).await
+            }
+            _ => discovery::answer(route, &head.headers, &groups),
+        }
+    }
+
+    /// Waits a while for one seed, or any, to say what it serves. Fails if there are seeds and none has.
+    pub async fn await_catalogs(&self, seed: Option<&str>) -> Result<(), Failure> {
+        if let Some(seed) = seed {
+            self.store.seed(seed).ok_or_else(|| Failure::no_such_seed(seed))?;
+        }
+        let deadline = Instant::now() + FOR_A_CATALOG;
+        loop {
+            let absent = self.store.absences(seed);
+            if absent.is_empty() || !self.store.offers(seed).is_empty() {
+                return Ok(());
+            }
+            if Instant::now() >= deadline || !absent.iter().any(|gap| gap.loading) {
+                return Err(Failure::unanswered(&absent));
+            }
+            sleep(Duration::from_millis(20)).await;
+        }
+    }
+
+    /// kubectl does not show why discovery failed, but it shows warnings.
+    async fn await_catalogs_or_warn(&self, seed: Option<&str>, record: &mut Record) -> Result<(), Failure> {
+        self.await_catalogs(seed).await.inspect_err(|_| record.gaps = self.store.absences(seed))
     }
 
     /// Whether anyone at all may do this.
     fn offers(&self, action: &Action) -> Result<(), Failure> {
         let why = match action.subresource.as_deref() {
             _ if !["get", "list", "watch"].contains(&action.verb.as_str()) => "the fleet API is read-only",
-            None => return Ok(()),
+            None | Some("status" | "scale") => return Ok(()),
             Some("log") if action.resource == "pods" && self.settings.logs => return Ok(()),
             Some("log") if action.resource == "pods" => "logs are switched off; see fleet.logs",
-            Some(_) => "the fleet API serves no subresource but pods/log",
+            Some(_) => "the fleet API serves no subresource but status, scale and pods/log",
         };
         Err(Failure::new(StatusCode::METHOD_NOT_ALLOWED, why))
-    }
-
-    async fn collection(&self, target: &Target, view: &View, selection: &Selection) -> Result<Collection, Failure> {
-        let Target { group, version, plural, namespace, name, .. } = target;
-        let cached = self.store.collections().into_iter().find(|collection| {
-            let resource = collection.resource();
-            (&resource.plural, &resource.group, &resource.version) == (plural, group, version)
-        });
-        let served = || {
-            self.store.catalogs().iter().find_map(|catalog| match catalog.find(group, Some(version), plural) {
-                Served::Yes(resource) if resource.watchable && self.settings.on_demand => Some(resource.clone()),
-                _ => None,
-            })
-        };
-        let resource = cached.as_ref().map(|collection| collection.resource().clone()).or_else(served);
-        // After a 404 kubectl looks for the namespace, and would blame it for a second 404 that says nothing about it.
-        let is_namespace = |name: &String| group.is_empty() && plural == "namespaces" && !name.contains('.');
-        if name.as_ref().is_some_and(is_namespace) && (resource.is_none() || *view == View::Qualified) {
-            return Err(Failure::bad_request("namespaces are not cached, or are named NAME.SEED in this view"));
-        }
-        let fits =
-            |namespaced: bool| if namespaced { name.is_none() || namespace.is_some() } else { namespace.is_none() };
-        let resource = resource.filter(|resource| fits(resource.namespaced)).ok_or_else(Failure::no_such_path)?;
-        match cached {
-            Some(collection) if !self.settings.on_demand => Ok(collection),
-            _ => self.store.cache().demand(&resource, selection).await.map_err(|error| {
-                Failure::new(StatusCode::INSUFFICIENT_STORAGE, format!("{error}; raise it, or choose fewer seeds"))
-            }),
-        }
     }
 
     async fn review(&self, user: &User, view: &View, body: Incoming) -> Result<Response, Failure> {
@@ -252,6 +220,7 @@ impl Handler {
         let allowed = if spec["resourceAttributes"].is_null() {
             spec["nonResourceAttributes"]["verb"] == "get"
         } else {
+            let place = view.place(attribute("namespace").as_deref()).or_else(|_| view.place(None))?;
             let action = Action {
                 verb: attribute("verb").unwrap_or_default(),
                 resource: route::qualified(
@@ -259,8 +228,8 @@ impl Handler {
                     &attribute("group").unwrap_or_default(),
                 ),
                 subresource: attribute("subresource"),
-                namespace: attribute("namespace"),
-                seed: view.seed().map(String::from),
+                namespace: place.namespace,
+                seed: place.seed,
             };
             self.offers(&action).is_ok() && self.access.allows(user, &action).await?
         };
@@ -270,10 +239,4 @@ impl Handler {
         });
         Ok(response::json(StatusCode::CREATED, &review))
     }
-}
-
-fn complete(gaps: &[Gap], strict: bool) -> Result<(), Failure> {
-    gaps.first()
-        .filter(|_| strict)
-        .map_or(Ok(()), |gap| Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, gap.to_string())))
 }

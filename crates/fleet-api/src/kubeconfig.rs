@@ -39,7 +39,8 @@ impl Kubeconfig {
         let earlier = earlier.filter_map(|context| context["name"].as_str()?.strip_prefix("seeds/"));
         let seeds = BTreeSet::from_iter(self.seeds.iter().map(String::as_str).chain(earlier));
 
-        let fixed = [("fleet".to_owned(), String::new()), ("qualified".to_owned(), "/qualified".to_owned())];
+        let fixed = [("fleet", ""), ("qualified", "/qualified"), ("unique", "/unique")];
+        let fixed = fixed.map(|(name, path)| (name.to_owned(), path.to_owned()));
         let views = Vec::from_iter(
             fixed.into_iter().chain(seeds.iter().map(|s| (format!("seeds/{s}"), format!("/seeds/{s}")))),
         );

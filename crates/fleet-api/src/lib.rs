@@ -5,6 +5,7 @@
 //! | `/` | all seeds merged, under their real names |
 //! | `/seeds/NAME` | one seed |
 //! | `/qualified` | all seeds, with each name made unique as `NAME.SEED` |
+//! | `/unique` | all seeds, with each namespace made unique as `NAMESPACE.SEED` |
 //!
 //! It always speaks TLS and always authenticates. This crate does not know how the store is filled.
 
@@ -20,7 +21,10 @@ mod identity;
 mod kubeconfig;
 mod limits;
 mod logs;
+mod objects;
+mod openapi;
 mod options;
+mod parking;
 mod read;
 mod response;
 mod route;
@@ -29,6 +33,7 @@ mod server;
 mod settings;
 mod table;
 mod threads;
+mod twins;
 mod warm_up;
 mod watch;
 

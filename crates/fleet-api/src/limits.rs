@@ -10,6 +10,10 @@ use crate::failure::Failure;
 
 const QUEUED_SCANS: usize = 256;
 const STREAMED_LISTS: usize = 256;
+/// Requests to seeds share the workers' rate limit, so few may be ahead of a worker's.
+const FORWARDED_AT_ONCE: usize = 8;
+const QUEUED_FORWARDS: usize = 256;
+const FORWARDED_WATCHES: usize = 64;
 
 /// Things of which only so many may be under way.
 #[derive(Clone)]
@@ -23,8 +27,26 @@ pub struct Limits {
     pub watches: Limit,
     /// Lists that are too large to be sent in one piece.
     pub lists: Limit,
-    queued_scans: Limit,
-    running_scans: Arc<Semaphore>,
+    pub forwarded_watches: Limit,
+    pub forwards: Queue,
+    scans: Queue,
+}
+
+/// Things of which a few run at once, while a bounded number wait.
+pub struct Queue {
+    waiting: Limit,
+    running: Arc<Semaphore>,
+}
+
+impl Queue {
+    fn new(at_once: usize, waiting: Limit) -> Self {
+        Self { waiting, running: Arc::new(Semaphore::new(at_once)) }
+    }
+
+    pub async fn turn(&self) -> Result<Option<OwnedSemaphorePermit>, Failure> {
+        let _place = self.waiting.take()?;
+        Ok(self.running.clone().acquire_owned().await.ok())
+    }
 }
 
 impl Limit {
@@ -50,8 +72,9 @@ impl Limits {
         Self {
             watches: Limit::new(max_watches, "watches"),
             lists: Limit::new(STREAMED_LISTS, "large lists under way"),
-            queued_scans: Limit::new(QUEUED_SCANS, "heavy requests waiting"),
-            running_scans: Arc::new(Semaphore::new(cores.div_ceil(2))),
+            forwarded_watches: Limit::new(FORWARDED_WATCHES, "forwarded watches"),
+            forwards: Queue::new(FORWARDED_AT_ONCE, Limit::new(QUEUED_FORWARDS, "requests waiting to be forwarded")),
+            scans: Queue::new(cores.div_ceil(2), Limit::new(QUEUED_SCANS, "heavy requests waiting")),
         }
     }
 
@@ -60,9 +83,7 @@ impl Limits {
         &self,
         work: impl FnOnce(CancellationToken) -> T + Send + 'static,
     ) -> Result<T, Failure> {
-        let place = self.queued_scans.take()?;
-        let turn = self.running_scans.clone().acquire_owned().await;
-        drop(place);
+        let turn = self.scans.turn().await?;
         let abandoned = CancellationToken::new();
         let _unless_awaited = abandoned.clone().drop_guard();
         let running = tokio::task::spawn_blocking(move || {
@@ -83,7 +104,7 @@ mod tests {
     async fn scans_beyond_the_queue_are_refused_and_an_abandoned_one_frees_its_turn() {
         let limits = Limits::new(1);
         let endless = || Box::pin(limits.scan(|abandoned| block_on(abandoned.cancelled())));
-        let room = limits.running_scans.available_permits() + QUEUED_SCANS;
+        let room = limits.scans.running.available_permits() + QUEUED_SCANS;
         let mut scans: Vec<_> = std::iter::repeat_with(endless).take(room).collect();
         for scan in &mut scans {
             assert!(tokio::task::unconstrained(scan).now_or_never().is_none());

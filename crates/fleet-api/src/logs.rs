@@ -1,4 +1,4 @@
-//! Pod logs, the one thing that is forwarded to a seed.
+//! Pod logs, streamed from their seed.
 
 use std::time::Duration;
 
@@ -7,12 +7,11 @@ use http_body_util::BodyExt;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use seedlet_client_map::describe;
 use seedlet_fleet_store::{Object, Store};
-use tokio::{runtime::Handle, sync::OwnedSemaphorePermit};
+use tokio::sync::OwnedSemaphorePermit;
 
 use crate::{
     failure::Failure,
     response::{self, Gone, Response},
-    threads::sending_from,
 };
 
 /// `insecureSkipTLSVerifyBackend` is left out: that is not the reader's to choose.
@@ -30,16 +29,12 @@ const PARAMETERS: &[&str] = &[
 
 pub async fn forward(
     store: &Store,
-    home: &Handle,
     pod: &Object,
     uri: &Uri,
     permit: OwnedSemaphorePermit,
     stall: Duration,
 ) -> Result<Response, Failure> {
-    let unavailable =
-        |why: String| Failure::new(StatusCode::SERVICE_UNAVAILABLE, format!("seed {}: {why}", pod.seed()));
-    let connection = store.seed(pod.seed()).and_then(|seed| seed.connection());
-    let client = sending_from(home, connection.ok_or_else(|| unavailable("not connected".into()))?.client());
+    let client = store.client_for_readers(pod.seed()).ok_or_else(|| Failure::of_seed(pod.seed(), "not connected"))?;
 
     let asked = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
     let query = form_urlencoded::Serializer::new(String::new())
@@ -50,14 +45,13 @@ pub async fn forward(
     let request = http::Request::get(format!("/api/v1/namespaces/{namespace}/pods/{name}/log?{query}"));
     let request = request.body(kube::client::Body::empty()).map_err(|error| Failure::bad_request(error.to_string()))?;
 
-    let (head, mut body) = client.send(request).await.map_err(|error| unavailable(describe(&error)))?.into_parts();
+    let (head, mut body) =
+        client.send(request).await.map_err(|error| Failure::of_seed(pod.seed(), &describe(&error)))?.into_parts();
     if head.status != StatusCode::OK {
         let status =
             body.collect_bytes().await.ok().and_then(|body| serde_json::from_slice::<serde_json::Value>(&body).ok());
         let message = status.as_ref().and_then(|status| status["message"].as_str()).unwrap_or("refused");
-        // A 401 would tell the client that its own token is bad.
-        let code = if head.status == StatusCode::UNAUTHORIZED { StatusCode::SERVICE_UNAVAILABLE } else { head.status };
-        return Err(Failure::new(code, format!("seed {}: {message}", pod.seed())));
+        return Err(Failure::passed_on(head.status.as_u16(), &format!("seed {}: {message}", pod.seed())));
     }
     Ok(response::streamed("text/plain", false, stall, async move |mut sink| {
         let _permit = permit;

@@ -25,11 +25,11 @@ pub struct Options {
     pub include_object: String,
     /// None for `0` too.
     pub version: Option<Version>,
-    version_given: bool,
+    pub version_given: bool,
     version_match: String,
     token: String,
-    /// Binds a continue token to its list.
-    question: u64,
+    /// Binds a continue token, or a forwarded list's version, to its list.
+    pub question: u64,
     exact: bool,
 }
 

@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use http::{HeaderMap, StatusCode, header};
-use seedlet_fleet_store::{Collection, Object, Page, Read, Selection};
+use seedlet_fleet_store::{Collection, Object, Page, Read, Selection, Version};
 use serde_json::json;
 
 use crate::{
@@ -12,10 +12,20 @@ use crate::{
     limits::Limits,
     options::Options,
     response::{self, CHUNK, JSON, Response, offers},
+    twins,
 };
 
 /// A list of more objects than this is heavy.
 const QUICK: usize = 20_000;
+
+/// What to do about objects of one name.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Twins {
+    /// The view has none.
+    Impossible,
+    Warn,
+    Refuse,
+}
 
 /// A read of one collection, checked and authorised.
 pub struct Question {
@@ -25,14 +35,21 @@ pub struct Question {
     pub is_slow: bool,
     pub options: Options,
     pub encoder: Encoder,
-    /// Whether two objects can have one name.
-    pub may_repeat_names: bool,
+    pub twins: Twins,
     pub stall_timeout: Duration,
     pub limits: Arc<Limits>,
 }
 
 impl Question {
     pub async fn page(&self, read: Read, limit: Option<usize>) -> Result<Page, Failure> {
+        let page = self.select(read, limit).await?;
+        if self.twins == Twins::Refuse {
+            page.objects.iter().try_for_each(|object| twins::refuse(&self.collection, object))?;
+        }
+        Ok(page)
+    }
+
+    async fn select(&self, read: Read, limit: Option<usize>) -> Result<Page, Failure> {
         if !self.is_slow && (self.collection.count() <= QUICK || limit.is_some_and(|limit| limit <= QUICK)) {
             return Ok(self.collection.page(&self.selection, &read, limit)?);
         }
@@ -50,17 +67,7 @@ impl Question {
         match &found[..] {
             [] => Err(Failure::no_such_object(self.collection.resource(), name)),
             [only] => Ok(only.clone()),
-            [first, ..] => {
-                let (resource, seeds) =
-                    (self.collection.resource().qualified_name(), Vec::from_iter(found.iter().map(Object::seed)));
-                let message = format!(
-                    "{resource} {name:?} exists on {} seeds; choose one, as with --context seeds/{}: {}",
-                    seeds.len(),
-                    first.seed(),
-                    seeds.join(", "),
-                );
-                Err(Failure::new(StatusCode::CONFLICT, message))
-            }
+            several => Err(twins::conflict(several)),
         }
     }
 
@@ -71,18 +78,21 @@ impl Question {
         Ok(response::whole(StatusCode::OK, JSON, body))
     }
 
-    pub async fn list(self, headers: &HeaderMap) -> Result<Response, Failure> {
-        let Page { objects, version, next, .. } = self.page(self.options.read()?, self.options.limit).await?;
+    /// Also returns the list's version.
+    pub async fn list(self, headers: &HeaderMap) -> Result<(Response, Version), Failure> {
+        let Page { mut objects, version, next, .. } = self.page(self.options.read()?, self.options.limit).await?;
         let mut metadata = json!({"resourceVersion": version.to_string()});
         if let Some(next) = &next {
             metadata["continue"] = self.options.token_for(next).into();
         }
         let is_twin = |pair: &[Object]| (pair[0].name(), pair[0].namespace()) == (pair[1].name(), pair[1].namespace());
-        let has_twins = self.may_repeat_names
+        let has_twins = self.twins == Twins::Warn
             && (objects.windows(2).any(is_twin)
                 || next.zip(objects.last()).is_some_and(|(next, last)| next.is_at_a_twin_of(last)));
 
-        let (mut encoder, mut opening) = (self.encoder, Vec::new());
+        let mut encoder = self.encoder;
+        let mut opening = Vec::new();
+        encoder.arrange(&mut objects);
         encoder.open_list(&metadata, &mut opening);
         let mut chunks = Chunks { encoder, objects: objects.into_iter(), opening: Some(opening), is_done: false };
         let first = chunks.next().unwrap_or_default();
@@ -102,10 +112,10 @@ impl Question {
         if has_twins {
             response::warn(
                 &mut response,
-                "some names exist on several seeds; the context 'qualified' makes them unique",
+                "some names exist on several seeds; the contexts 'unique' and 'qualified' tell them apart",
             );
         }
-        Ok(response)
+        Ok((response, version))
     }
 }
 

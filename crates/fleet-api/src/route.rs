@@ -1,12 +1,18 @@
 //! What a path asks for.
 
 use percent_encoding::percent_decode_str;
+use seedlet_client_map::discovery::Resource;
+
+use crate::failure::Failure;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum View {
     Merged,
     Seed(String),
+    /// Every name is `NAME.SEED`.
     Qualified,
+    /// Every namespace is `NAMESPACE.SEED`, and a name outside one is `NAME.SEED`.
+    Unique,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -17,8 +23,23 @@ pub enum Route {
     Groups,
     Group(String),
     Resources { group: String, version: String },
+    OpenApi(Document),
     SelfReview,
     Objects(Target),
+}
+
+/// A part of OpenAPI.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Document {
+    Index,
+    Of { group: String, version: String },
+    Version2,
+}
+
+/// Where a request reads, by the seeds' own names.
+pub struct Place {
+    pub seed: Option<String>,
+    pub namespace: Option<String>,
 }
 
 #[derive(Debug, Default, PartialEq, Eq)]
@@ -34,6 +55,23 @@ pub struct Target {
 impl View {
     pub fn seed(&self) -> Option<&str> {
         if let Self::Seed(name) = self { Some(name) } else { None }
+    }
+
+    /// Whether objects of this resource are named `NAME.SEED`.
+    pub fn qualifies_names_of(&self, resource: &Resource) -> bool {
+        *self == Self::Qualified || (*self == Self::Unique && !resource.namespaced)
+    }
+
+    pub fn place(&self, namespace: Option<&str>) -> Result<Place, Failure> {
+        let (Self::Unique, Some(qualified)) = (self, namespace) else {
+            return Ok(Place { seed: self.seed().map(String::from), namespace: namespace.map(String::from) });
+        };
+        let (namespace, seed) = qualified.split_once('.').ok_or_else(|| {
+            Failure::bad_request(format!(
+                "in this view, namespaces are named like {qualified}.SEED; give one, or use -A"
+            ))
+        })?;
+        Ok(Place { seed: Some(seed.into()), namespace: Some(namespace.into()) })
     }
 }
 
@@ -53,11 +91,20 @@ pub fn parse(path: &str) -> Option<(View, Route)> {
     let (view, parts) = match &parts[..] {
         ["seeds", seed, rest @ ..] => (View::Seed((*seed).into()), rest),
         ["qualified", rest @ ..] => (View::Qualified, rest),
+        ["unique", rest @ ..] => (View::Unique, rest),
         all => (View::Merged, all),
     };
     let route = match parts {
         ["version"] => Route::Version,
         ["healthz" | "readyz" | "livez"] => Route::Health,
+        ["openapi", "v2"] => Route::OpenApi(Document::Version2),
+        ["openapi", "v3"] => Route::OpenApi(Document::Index),
+        ["openapi", "v3", "api", version] => {
+            Route::OpenApi(Document::Of { group: String::new(), version: (*version).into() })
+        }
+        ["openapi", "v3", "apis", group, version] => {
+            Route::OpenApi(Document::Of { group: (*group).into(), version: (*version).into() })
+        }
         ["api"] => Route::CoreVersions,
         ["apis"] => Route::Groups,
         ["apis", group] => Route::Group((*group).into()),
@@ -73,6 +120,7 @@ fn within(group: &str, version: &str, parts: &[&str]) -> Option<Route> {
     let (group, version) = (group.to_owned(), version.to_owned());
     let (namespace, parts) = match parts {
         [] => return Some(Route::Resources { group, version }),
+        ["namespaces", _, "status"] => (None, parts),
         ["namespaces", namespace, rest @ ..] if !rest.is_empty() => (Some((*namespace).to_owned()), rest),
         all => (None, all),
     };

@@ -10,7 +10,7 @@ use std::{
 
 use anyhow::Context;
 use parking_lot::Mutex;
-use seedlet_client_map::Credentials;
+use seedlet_client_map::{Credentials, sending_from};
 use seedlet_fleet_store::Store;
 use seedlet_supervisor::Status;
 use tokio::{net::TcpListener, runtime::Handle, task::JoinSet};
@@ -25,10 +25,12 @@ use crate::{
     handler::Handler,
     identity::Identity,
     limits::{Limit, Limits},
-    threads::{Threads, sending_from},
+    parking::Parking,
+    threads::Threads,
     warm_up::WarmUp,
 };
 
+const ROSTER_INTERVAL: Duration = Duration::from_secs(1);
 const AFTER_A_FAILED_ACCEPT: Duration = Duration::from_millis(500);
 
 /// The fleet API, bound to its port. Connections wait there until it [serves](Self::serve).
@@ -106,7 +108,7 @@ impl FleetApi {
             limits: limits.into(),
             store,
             settings,
-            home,
+            parking: Parking::default(),
             stopped: CancellationToken::new(),
         });
 
@@ -153,9 +155,19 @@ impl FleetApi {
         // Readers must hear nothing of the seeds' stop, which may begin before the threads have ended.
         let _silences_readers = handler.stopped.clone().drop_guard();
         threads.handle.spawn(files.keep_current(handler.clone()));
+        threads.handle.spawn(keep_the_roster_current(handler.store.clone()));
         match threads.handle.spawn(accept(listener, acceptor, handler)).await {
             Ok(never) => never,
             Err(failure) => std::panic::resume_unwind(failure.into_panic()),
+        }
+    }
+}
+
+async fn keep_the_roster_current(store: Store) {
+    loop {
+        tokio::time::sleep(ROSTER_INTERVAL).await;
+        if store.is_roster_watched() {
+            store.roster();
         }
     }
 }

@@ -2,10 +2,7 @@
 
 use std::io;
 
-use http::Request;
-use kube::{Client, client::Body};
 use tokio::runtime::{Builder, Handle, Runtime};
-use tokio_util::task::AbortOnDropHandle;
 
 /// When the cores are full, a thread of the supervisor gets three times the share of one of these.
 #[cfg(target_os = "linux")]
@@ -45,16 +42,4 @@ fn give_way() -> impl Fn() {
         // It only tunes.
         let _ = setpriority_process(None, lower);
     }
-}
-
-/// A client that sends from the supervisor's threads. A socket that it opens is shared, and must not live on ours.
-pub fn sending_from(home: &Handle, client: &Client) -> Client {
-    let home = home.clone();
-    let inner = client.clone();
-    let service = tower::service_fn(move |request: Request<Body>| {
-        let inner = inner.clone();
-        let sending = AbortOnDropHandle::new(home.spawn(async move { inner.send(request).await }));
-        async { Ok::<_, tower::BoxError>(sending.await??) }
-    });
-    Client::new(service, client.default_namespace())
 }

@@ -3,18 +3,16 @@
 use std::{io::Write, time::Duration};
 
 use http::StatusCode;
-use seedlet_fleet_store::{Event, Object, Read, Version, Watch};
+use seedlet_fleet_store::{Collection, Event, Object, Read, Version, Watch};
 use serde_json::Value;
-use tokio::{
-    sync::OwnedSemaphorePermit,
-    time::{Instant, MissedTickBehavior, interval_at, sleep},
-};
+use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
 
 use crate::{
     encode::Encoder,
     failure::Failure,
-    read::Question,
+    read::{Question, Twins},
     response::{self, CHUNK, Gone, JSON, Response, Sink},
+    twins,
 };
 
 /// Also bounds how long a watch outlives the right to it.
@@ -23,10 +21,10 @@ const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 /// Well within the time for which the store keeps changes.
 const BOOKMARK_INTERVAL: Duration = Duration::from_secs(20);
 
-/// `check` is asked now and then whether the watch may go on.
+/// `held` lives as long as the watch. `check` is asked now and then whether it may go on.
 pub async fn start(
     question: Question,
-    permit: OwnedSemaphorePermit,
+    held: impl Send + 'static,
     check: impl Fn() -> Result<(), Failure> + Send + Sync + 'static,
 ) -> Result<Response, Failure> {
     // Clients list again only if a 410 comes inside the stream.
@@ -35,9 +33,10 @@ pub async fn start(
         opened => opened,
     };
     Ok(response::streamed(JSON, false, question.stall_timeout, async move |sink| {
-        let _permit = permit;
-        let Question { options, encoder, .. } = question;
-        let mut stream = Stream { sink, encoder, buffer: Vec::new() };
+        let _held = held;
+        let Question { options, encoder, collection, twins, .. } = question;
+        let without_twins = (twins == Twins::Refuse).then_some(collection);
+        let mut stream = Stream { sink, encoder, buffer: Vec::new(), without_twins };
         let (initial, watch) = match opened {
             Ok(opened) => opened,
             Err(failure) => return stream.send("ERROR", &failure.status()).await,
@@ -61,7 +60,12 @@ async fn open(question: &Question) -> Result<(Option<(Vec<Object>, Version)>, Wa
             page.objects.sort_unstable_by_key(Object::version);
             (Some((page.objects, page.version)), page.version)
         }
-        (_, Some(version)) => (None, version),
+        (_, Some(version)) => {
+            if question.twins == Twins::Refuse {
+                question.page(Read::Latest, None).await?;
+            }
+            (None, version)
+        }
         (Some(false), None) => (None, question.page(Read::Latest, Some(0)).await?.version),
     };
     Ok((initial, collection.watch(selection.clone(), after)?))
@@ -71,6 +75,8 @@ struct Stream {
     sink: Sink,
     encoder: Encoder,
     buffer: Vec<u8>,
+    /// Set if the watch must end once an object gains a twin there.
+    without_twins: Option<Collection>,
 }
 
 impl Stream {
@@ -92,6 +98,9 @@ impl Stream {
                 _ = checks.tick() => false,
                 events = watch.next() => match events {
                     Ok(events) => {
+                        if let Err(failure) = self.refuse_twins(&events) {
+                            break failure;
+                        }
                         self.send_events(events).await?;
                         continue;
                     }
@@ -110,6 +119,14 @@ impl Stream {
             }
         };
         self.send("ERROR", &failure.status()).await
+    }
+
+    fn refuse_twins(&self, events: &[Event]) -> Result<(), Failure> {
+        let Some(collection) = &self.without_twins else { return Ok(()) };
+        events.iter().try_for_each(|event| match event {
+            Event::Added(object) => twins::refuse(collection, object),
+            _ => Ok(()),
+        })
     }
 
     async fn send_events(&mut self, events: impl IntoIterator<Item = Event, IntoIter: Send>) -> Result<(), Gone> {

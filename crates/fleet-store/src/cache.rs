@@ -6,11 +6,11 @@ use std::{
     time::Duration,
 };
 
-use seedlet_client_map::discovery::{Resource, Served};
+use seedlet_client_map::discovery::{Catalog, Resource, Served};
 use seedlet_supervisor::Seed;
 use tokio::time::{Instant, timeout_at};
 
-use crate::{Collection, Rule, Selection, Store, rule::hide_more};
+use crate::{Collection, Rule, Selection, Store, member::is_same_kind, rule::hide_more};
 
 /// A kind that broke the budget is not fetched again for this long.
 const REFUSAL: Duration = Duration::from_secs(60);
@@ -84,13 +84,17 @@ impl Wishes {
 /// Whether kubectl would take `name` for this resource.
 pub(crate) fn names(name: &str, resource: &Resource) -> bool {
     let (name, qualifier) = name.split_once('.').map_or((name, None), |(name, rest)| (name, Some(rest)));
-    let mut known = [&resource.plural, &resource.singular, &resource.kind].into_iter().chain(&resource.short_names);
-    known.any(|known| known.eq_ignore_ascii_case(name))
+    has_name(name, resource)
         && qualifier.is_none_or(|qualifier| {
             let (version, group) = qualifier.split_once('.').unwrap_or((qualifier, ""));
             qualifier.eq_ignore_ascii_case(&resource.group)
                 || (version.eq_ignore_ascii_case(&resource.version) && group.eq_ignore_ascii_case(&resource.group))
         })
+}
+
+fn has_name(name: &str, resource: &Resource) -> bool {
+    let mut known = [&resource.plural, &resource.singular, &resource.kind].into_iter().chain(&resource.short_names);
+    known.any(|known| known.eq_ignore_ascii_case(name))
 }
 
 fn full_name(resource: &Resource) -> String {
@@ -137,16 +141,15 @@ impl Cache {
         })
     }
 
-    /// `services` also names `services.serving.knative.dev`, but no seed takes it for that.
-    fn has_rule_for(&self, resource: &Resource) -> bool {
+    /// Whether some seed takes a rule's name for this kind. `services` could mean Knative's too, but never does.
+    #[doc(hidden)]
+    pub fn has_rule_for(&self, resource: &Resource) -> bool {
         let rules = self.0.0.wishes.borrow().rules.clone();
-        let is_it = |found: &Resource| (&found.group, &found.plural) == (&resource.group, &resource.plural);
-        let mut candidates = rules.iter().filter(|rule| names(&rule.name, resource));
-        candidates.any(|rule| {
-            self.0
-                .catalogs()
-                .iter()
-                .any(|catalog| matches!(catalog.resolve(&rule.name), Served::Yes(found) if is_it(found)))
+        let members = self.0.members();
+        let could_mean_it = |rule: &&Arc<Rule>| has_name(rule.name.split('.').next().unwrap_or_default(), resource);
+        rules.iter().filter(could_mean_it).any(|rule| {
+            let means_it = |catalog: &Catalog| matches!(catalog.resolve(&rule.name), Served::Yes(found) if is_same_kind(found, resource));
+            members.iter().any(|member| member.state.lock().catalog.as_ref().is_some_and(means_it))
         })
     }
 

@@ -2,25 +2,25 @@
 
 use std::{
     collections::BTreeMap,
-    hash::{DefaultHasher, Hash, Hasher},
     sync::{
-        Arc,
+        Arc, Weak,
         atomic::{AtomicUsize, Ordering::Relaxed},
     },
 };
 
 use parking_lot::Mutex;
-use seedlet_client_map::discovery::Resource;
+use seedlet_client_map::{TableColumn, discovery::Resource};
 use tokio::sync::watch;
 
 use crate::{
     Object, Version, VersionError,
     budget::Usage,
+    cells::Columns,
     contents::Contents,
     history::{Entry, History},
     labels::LabelIndex,
     object::{OVERHEAD, Origin, Stored},
-    pack::{Packed, Packer},
+    pack::{Packed, Packer, short},
     shape::Shaped,
     version::Clock,
 };
@@ -33,7 +33,9 @@ const REMOVAL_BATCH: usize = 1000;
 pub struct Collection(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
-    resource: Resource,
+    pub resource: Arc<Resource>,
+    /// The distinct columns of its seeds.
+    columns: Mutex<Vec<Weak<[TableColumn]>>>,
     packer: Packer,
     log_capacity: usize,
     /// What the lists in progress take.
@@ -60,15 +62,19 @@ struct Prepared {
     labels: Box<str>,
     digest: u64,
     body: Packed,
-    metadata_len: usize,
+    metadata_len: u32,
+    object_len: u32,
+    identity: u32,
 }
 
 /// A list in progress. Readers see none of it until it is whole.
 pub(crate) struct PendingList {
     collection: Collection,
-    /// By key; None for an object that is stored as it is.
-    items: BTreeMap<Box<str>, Option<Prepared>>,
+    /// By key, each with its identity; None for an object that is stored as it is.
+    items: BTreeMap<Box<str>, (u32, Option<Prepared>)>,
     bytes: usize,
+    /// Whether two objects had one key.
+    pub repeats_a_name: bool,
 }
 
 /// What a resource's CustomResourceDefinition says about printing and selecting. Empty for any other resource.
@@ -101,7 +107,8 @@ impl Collection {
         let now = clock.tick();
         let state = Mutex::new(State { history: History::starting_at(now), last_change: now, ..State::default() });
         Self(Arc::new(Shared {
-            resource,
+            resource: resource.into(),
+            columns: Mutex::default(),
             packer: Packer::default(),
             log_capacity,
             pending_bytes: AtomicUsize::new(0),
@@ -136,8 +143,23 @@ impl Collection {
         self.0.state.lock().history.floor == Version::MAX
     }
 
-    pub(crate) fn define(&self, definition: Definition) {
-        self.0.state.lock().definition = Arc::new(definition);
+    pub(crate) fn define(&self, definition: Arc<Definition>) {
+        self.0.state.lock().definition = definition;
+    }
+
+    pub(crate) fn is(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+
+    pub(crate) fn share_columns(&self, columns: Vec<TableColumn>) -> Columns {
+        let mut known = self.0.columns.lock();
+        known.retain(|other| other.strong_count() > 0);
+        if let Some(equal) = known.iter().filter_map(Weak::upgrade).find(|other| **other == columns[..]) {
+            return equal;
+        }
+        let columns = Columns::from(columns);
+        known.push(Arc::downgrade(&columns));
+        columns
     }
 
     pub(crate) fn usage(&self) -> Usage {
@@ -156,32 +178,44 @@ impl Collection {
     }
 
     /// Stores an object, unless it is there unchanged. Only one task writes for a seed.
-    pub(crate) fn apply(&self, origin: &Arc<Origin>, key: String, shaped: &Shaped) {
-        if let Some(prepared) = self.prepare(&origin.seed, &key, shaped) {
-            self.store(&mut self.0.state.lock(), origin, key.into(), prepared);
-            self.0.changed.send_replace(());
-        }
+    ///
+    /// Returns whether it took the place of another object of its name, which had not been deleted.
+    pub(crate) fn apply(&self, origin: &Arc<Origin>, key: String, shaped: &Shaped) -> bool {
+        let Some(prepared) = self.prepare(origin, &key, shaped) else { return false };
+        let old = self.store(&mut self.0.state.lock(), origin, key.into(), prepared);
+        self.0.changed.send_replace(());
+        old.is_some_and(|old| old.0.identity != shaped.identity)
     }
 
     /// None if the object is there unchanged.
-    fn prepare(&self, seed: &str, key: &str, shaped: &Shaped) -> Option<Prepared> {
-        let mut hasher = DefaultHasher::new();
-        shaped.body.hash(&mut hasher);
-        let digest = hasher.finish();
-        if self.0.state.lock().contents.get(seed, key).is_some_and(|old| old.0.digest == digest) {
+    fn prepare(&self, origin: &Origin, key: &str, shaped: &Shaped) -> Option<Prepared> {
+        let Shaped { digest, identity, .. } = *shaped;
+        let is_unchanged = |old: &Object| {
+            old.0.digest == digest && old.0.identity == identity && Arc::ptr_eq(old.columns(), &origin.columns)
+        };
+        if self.0.state.lock().contents.get(&origin.seed, key).is_some_and(is_unchanged) {
             return None;
         }
-        let body = self.0.packer.pack(&shaped.body);
-        Some(Prepared { labels: shaped.labels.as_str().into(), digest, body, metadata_len: shaped.metadata_len })
+        Some(Prepared {
+            labels: shaped.labels.as_str().into(),
+            digest,
+            body: self.0.packer.pack(&shaped.body),
+            metadata_len: short(shaped.metadata_len),
+            object_len: short(shaped.object_len),
+            identity,
+        })
     }
 
-    fn store(&self, state: &mut State, origin: &Arc<Origin>, key: Box<str>, prepared: Prepared) {
-        let Prepared { labels, digest, body, metadata_len } = prepared;
+    /// Returns the object that it replaces.
+    fn store(&self, state: &mut State, origin: &Arc<Origin>, key: Box<str>, prepared: Prepared) -> Option<Object> {
+        let Prepared { labels, digest, body, metadata_len, object_len, identity } = prepared;
         let old = state.contents.get(&origin.seed, &key).cloned();
         let version = self.0.clock.tick();
         let labels = state.labels.intern(&labels);
-        let new = Stored { origin: origin.clone(), key, version, labels, digest, body, metadata_len };
-        state.record(version, old, Some(Object(Arc::new(new))), self.0.log_capacity);
+        let origin = origin.clone();
+        let new = Stored { origin, key, version, labels, digest, body, metadata_len, object_len, identity };
+        state.record(version, old.clone(), Some(Object(Arc::new(new))), self.0.log_capacity);
+        old
     }
 
     pub(crate) fn delete(&self, seed: &str, key: &str) {
@@ -239,15 +273,18 @@ impl Collection {
 
 impl PendingList {
     pub fn new(collection: &Collection) -> Self {
-        Self { collection: collection.clone(), items: BTreeMap::new(), bytes: 0 }
+        Self { collection: collection.clone(), items: BTreeMap::new(), bytes: 0, repeats_a_name: false }
     }
 
-    pub fn add(&mut self, seed: &str, key: String, shaped: &Shaped) {
-        let prepared = self.collection.prepare(seed, &key, shaped);
+    pub fn add(&mut self, origin: &Origin, key: String, shaped: &Shaped) {
+        let prepared = self.collection.prepare(origin, &key, shaped);
         let bytes = key.len() + prepared.as_ref().map_or(0, |prepared| OVERHEAD + prepared.body.size());
         self.bytes += bytes;
         self.collection.0.pending_bytes.fetch_add(bytes, Relaxed);
-        self.items.insert(key.into(), prepared);
+        // Some APIs, such as that of external metrics, list things that have no name at all.
+        self.repeats_a_name |= key.ends_with('/') && self.items.contains_key(key.as_str());
+        let earlier = self.items.insert(key.into(), (shaped.identity, prepared));
+        self.repeats_a_name |= earlier.is_some_and(|(identity, _)| identity != shaped.identity);
     }
 
     /// In one step, makes its items the seed's objects among those that `was_listed` says the list covered.
@@ -259,7 +296,7 @@ impl PendingList {
         drop(before);
 
         let mut state = collection.0.state.lock();
-        for (key, prepared) in std::mem::take(&mut self.items) {
+        for (key, (_, prepared)) in std::mem::take(&mut self.items) {
             if let Some(prepared) = prepared {
                 collection.store(&mut state, origin, key, prepared);
             }

@@ -4,11 +4,11 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use seedlet_client_map::discovery::Resource;
 use serde::de::Error as _;
-use serde_json::{Value, value::RawValue};
+use serde_json::value::RawValue;
 
 use crate::{
     Rule,
-    json::{enclose, find, members, push_member},
+    json::{enclose, find, leaves, members, push_member},
     secrets::{self, COPY_ANNOTATIONS, Finder},
 };
 
@@ -24,10 +24,19 @@ pub struct Cuts {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cut {
     Remove,
+    /// Removes what no cell could show, without taking note of it.
+    Discard,
     /// Empties a string, and removes anything else.
     Hide,
     /// Keeps the names in a map.
     EmptyValues,
+}
+
+/// An object as it may be served.
+pub struct Remainder<'a> {
+    pub json: Cow<'a, str>,
+    /// The values that were taken out of it, which its cells must not show either.
+    pub withheld: Vec<String>,
 }
 
 /// Paths that share their beginnings.
@@ -54,40 +63,49 @@ impl Cuts {
             cuts.always_drops_copies = secrets::is_a_secret(resource);
         }
         for path in &rule.prune {
-            cuts.pruned.add(path.0.iter().map(String::as_str), Cut::Remove);
+            let cut = if path.0 == ["metadata", "managedFields"] { Cut::Discard } else { Cut::Remove };
+            cuts.pruned.add(path.0.iter().map(String::as_str), cut);
         }
         cuts
     }
 
-    /// The object as it may be served.
-    pub fn apply<'a>(&self, json: &'a str) -> serde_json::Result<Cow<'a, str>> {
-        let mut json = Cow::Borrowed(json);
+    pub fn apply<'a>(&self, json: &'a str) -> serde_json::Result<Remainder<'a>> {
+        let mut remainder = Remainder { json: json.into(), withheld: Vec::new() };
         if !self.key_material.is_empty() {
-            json = self.without_key_material(&json)?.into();
+            let had_key_material = remainder.cut(&self.key_material)?;
+            let copies = self.copies_in(&remainder, had_key_material)?;
+            if !copies.is_empty() {
+                remainder.cut(&copies)?;
+            }
         }
         if !self.pruned.is_empty() {
-            json = self.pruned.cut(&json)?.0.into();
+            remainder.cut(&self.pruned)?;
         }
-        Ok(json)
+        Ok(remainder)
     }
 
-    fn without_key_material(&self, json: &str) -> serde_json::Result<String> {
-        let (rest, taken) = self.key_material.cut(json)?;
-        let metadata = members(find(&members(&rest)?, "metadata"))?;
-        let annotations = members(find(&metadata, "annotations"))?;
-        let Some(longest) = annotations.iter().map(|(_, value)| value.len()).max() else { return Ok(rest) };
+    /// Whether anything is taken out at, above or below a dotted path.
+    pub fn touch(&self, path: &str) -> bool {
+        self.key_material.touches(path) || self.pruned.touches(path)
+    }
 
-        let finder = Finder::new(&strings_in(&taken), longest);
-        let drops_known_copies = self.always_drops_copies || !taken.is_empty();
+    /// The annotations that hold a copy of the key material.
+    fn copies_in(&self, object: &Remainder, had_key_material: bool) -> serde_json::Result<Tree> {
         let mut copies = Tree::default();
+        let metadata = members(find(&members(&object.json)?, "metadata"))?;
+        let annotations = members(find(&metadata, "annotations"))?;
+        let Some(longest) = annotations.iter().map(|(_, value)| value.len()).max() else { return Ok(copies) };
+
+        let finder = Finder::new(&object.withheld, longest);
+        let drops_known_copies = self.always_drops_copies || had_key_material;
         for (name, value) in &annotations {
-            let text: String = serde_json::from_str(value).unwrap_or_else(|_| (*value).into());
+            let text = crate::json::text(value);
             let is_known_copy = drops_known_copies && COPY_ANNOTATIONS.contains(&&**name);
             if is_known_copy || finder.is_in(&text) || self.is_a_copy(&text) {
                 copies.add(["metadata", "annotations", name], Cut::Remove);
             }
         }
-        if copies.is_empty() { Ok(rest) } else { Ok(copies.cut(&rest)?.0) }
+        Ok(copies)
     }
 
     /// Whether a text is itself such an object, with key material. Its values may be short, or former ones.
@@ -96,7 +114,34 @@ impl Cuts {
     }
 }
 
+impl Remainder<'_> {
+    /// Returns whether there was anything to take out.
+    fn cut(&mut self, tree: &Tree) -> serde_json::Result<bool> {
+        let (rest, taken) = tree.cut(&self.json)?;
+        let has_cut = !taken.is_empty();
+        self.withheld.extend(leaves(&taken));
+        self.json = rest.into();
+        Ok(has_cut)
+    }
+
+    /// Whether a text, such as a cell, shows a value that the object no longer does.
+    pub fn is_betrayed_by(&self, text: &str) -> bool {
+        self.withheld.iter().any(|value| text.contains(value) && !self.json.contains(value))
+    }
+}
+
 impl Tree {
+    fn touches(&self, path: &str) -> bool {
+        let mut node = self;
+        for name in path.split('.') {
+            match node.below.get(name) {
+                Some(below) if below.here.is_none() => node = below,
+                found => return found.is_some(),
+            }
+        }
+        true
+    }
+
     fn is_empty(&self) -> bool {
         self.below.is_empty()
     }
@@ -147,6 +192,7 @@ impl Tree {
                 push_member(&mut out.json, name, value);
                 return Ok(());
             }
+            (.., Some(Cut::Discard)) => return Ok(()),
             (.., Some(Cut::Hide)) if value.starts_with('"') => Some(r#""""#),
             (.., Some(Cut::Hide | Cut::Remove)) => None,
             (.., Some(Cut::EmptyValues)) if !value.starts_with('{') => Some("null"),
@@ -165,25 +211,10 @@ impl Tree {
     }
 }
 
-/// Every string within these JSON values.
-fn strings_in(values: &[&str]) -> Vec<String> {
-    let mut pending: Vec<Value> = values.iter().filter_map(|json| serde_json::from_str(json).ok()).collect();
-    let mut strings = Vec::new();
-    while let Some(value) = pending.pop() {
-        match value {
-            Value::String(text) => strings.push(text),
-            Value::Array(items) => pending.extend(items),
-            Value::Object(members) => pending.extend(members.into_values()),
-            _ => {}
-        }
-    }
-    strings
-}
-
 #[cfg(test)]
 mod tests {
     use base64::{Engine, prelude::BASE64_STANDARD};
-    use serde_json::json;
+    use serde_json::{Value, json};
 
     use super::*;
 
@@ -192,7 +223,7 @@ mod tests {
         let mut resource = Resource::default();
         resource.plural = plural.into();
         resource.group = group.into();
-        serde_json::from_str(&Cuts::new(rule, &resource).apply(&object.to_string()).unwrap()).unwrap()
+        serde_json::from_str(&Cuts::new(rule, &resource).apply(&object.to_string()).unwrap().json).unwrap()
     }
 
     #[test]

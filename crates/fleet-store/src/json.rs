@@ -3,7 +3,7 @@
 use std::{borrow::Cow, fmt};
 
 use serde::{Deserialize, Deserializer, de};
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 
 /// A name, and its value as JSON.
 pub type Member<'a> = (Cow<'a, str>, &'a str);
@@ -36,6 +36,7 @@ pub fn find<'a>(members: &[Member<'a>], name: &str) -> &'a str {
     members.iter().find(|(other, _)| other == name).map_or("null", |(_, value)| value)
 }
 
+/// Appends a text as a JSON string.
 pub fn push_string(out: &mut Vec<u8>, text: &str) {
     // Writing a string to a vector cannot fail.
     let _ = serde_json::to_writer(out, text);
@@ -56,4 +57,48 @@ pub fn enclose(out: &mut Vec<u8>, start: usize, [open, close]: [u8; 2]) {
         None => out.push(open),
     }
     out.push(close);
+}
+
+/// The values at a dotted path, which passes through lists.
+pub fn values_at<'a>(json: &'a str, path: &str) -> Vec<&'a str> {
+    let mut values = vec![json];
+    for name in path.split('.') {
+        let parents = values.into_iter().flat_map(items_or_itself);
+        let children = parents.map(|parent| find(&members(parent).unwrap_or_default(), name));
+        values = children.filter(|child| *child != "null").collect();
+    }
+    values
+}
+
+fn items_or_itself(json: &str) -> Vec<&str> {
+    if !json.starts_with('[') {
+        return vec![json];
+    }
+    let items: Vec<&RawValue> = serde_json::from_str(json).unwrap_or_default();
+    items.into_iter().map(RawValue::get).collect()
+}
+
+/// A string without its quotes, or any other value as it is.
+pub fn text(json: &str) -> Cow<'_, str> {
+    match json.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
+        Some(plain) if !plain.contains('\\') => plain.into(),
+        Some(_) => serde_json::from_str::<String>(json).unwrap_or_default().into(),
+        None => json.into(),
+    }
+}
+
+/// Every string and number within these JSON values, as text.
+pub fn leaves(values: &[&str]) -> Vec<String> {
+    let mut pending: Vec<Value> = values.iter().filter_map(|json| serde_json::from_str(json).ok()).collect();
+    let mut leaves = Vec::new();
+    while let Some(value) = pending.pop() {
+        match value {
+            Value::String(text) => leaves.push(text),
+            Value::Number(number) => leaves.push(number.to_string()),
+            Value::Array(items) => pending.extend(items),
+            Value::Object(members) => pending.extend(members.into_values()),
+            Value::Null | Value::Bool(_) => {}
+        }
+    }
+    leaves
 }

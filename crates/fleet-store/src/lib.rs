@@ -10,11 +10,15 @@
 
 mod budget;
 mod cache;
+mod catalogs;
+mod cells;
 mod collection;
 mod contents;
+mod coverage;
 mod cuts;
-mod feed;
+mod excerpt;
 mod history;
+mod intake;
 mod json;
 mod labels;
 mod member;
@@ -23,6 +27,7 @@ mod model;
 mod object;
 mod pack;
 mod read;
+mod roster;
 mod rule;
 mod secrets;
 mod selection;
@@ -33,7 +38,8 @@ mod worker;
 
 pub use cache::{Cache, OnDemand, OverBudget};
 pub use collection::{Collection, Column, Definition};
-pub use member::{Gap, SeedEvent};
+pub use coverage::Gap;
+pub use member::SeedEvent;
 pub use object::{Form, Object, SEED_LABEL};
 pub use read::{Cursor, Event, Page, Read, Watch};
 pub use rule::{FieldPath, FieldPathError, Rule};
@@ -41,3 +47,16 @@ pub use selection::{SEED_LABEL_PREFIX, Selection};
 pub use store::{Store, StoreSettings};
 pub use version::{Version, VersionError};
 pub use worker::CacheWorker;
+
+/// What the fleet API needs beyond the stable interface. It can change in any release.
+#[doc(hidden)]
+pub mod serving {
+    pub use crate::{
+        catalogs::Offer,
+        cells::{Age, Cell, Columns, plain_columns},
+        coverage::Coverage,
+        excerpt::{Errand, Excerpt, ExcerptError},
+        json::{push_string, text, values_at},
+        roster::roster_resource,
+    };
+}

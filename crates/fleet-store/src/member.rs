@@ -1,16 +1,17 @@
 //! What the store knows about one seed.
 
-use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
+use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock};
 use seedlet_client_map::discovery::{Catalog, Resource};
-use seedlet_supervisor::{Seed, SeedHandle, status::Phase};
+use seedlet_supervisor::{Seed, SeedHandle};
 use tokio::time::Instant;
 
-use crate::{Collection, Object, Selection};
-
-/// Nobody waits longer than this for a seed that has yet to answer at all.
-const CONNECTING_GRACE: Duration = Duration::from_secs(2);
+use crate::{Collection, Definition, Object, cells::Columns, intake::Intake};
 
 /// A change in the fleet.
 #[derive(Clone, Debug)]
@@ -38,36 +39,20 @@ pub enum SeedEvent {
     },
 }
 
-/// A seed whose part of an answer is missing or out of date.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Gap {
-    /// The seed's name.
-    pub seed: String,
-    /// How old its objects are, if it has ever been listed.
-    pub age: Option<Duration>,
-    /// Why.
-    pub reason: String,
-    /// Whether it is only a matter of waiting for a list.
-    pub loading: bool,
-}
-
-impl fmt::Display for Gap {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.age {
-            Some(age) => write!(f, "seed {} is stale, its data is {}s old: {}", self.seed, age.as_secs(), self.reason),
-            None => write!(f, "seed {} is missing from this answer: {}", self.seed, self.reason),
-        }
-    }
-}
-
 pub(crate) struct Member {
     pub handle: SeedHandle,
     pub labels: Arc<RwLock<BTreeMap<String, String>>>,
-    pub state: Mutex<MemberState>,
     /// The description that `labels` are from.
     pub described: Mutex<Arc<Seed>>,
-    joined: Instant,
+    pub state: Mutex<MemberState>,
+    pub joined: Moment,
+}
+
+/// One moment on both clocks: the steady one for ages, and the calendar for showing it.
+#[derive(Clone, Copy)]
+pub(crate) struct Moment {
+    pub instant: Instant,
+    pub time: Timestamp,
 }
 
 #[derive(Default)]
@@ -82,48 +67,150 @@ pub(crate) struct MemberState {
 /// A collection that a seed contributes to.
 pub(crate) struct Holding {
     pub collection: Collection,
-    /// By namespace; the empty one stands for all.
-    pub parts: BTreeMap<String, Part>,
-    /// Whether the watch of its CustomResourceDefinition has yet to list or fail.
-    pub awaits_definition: bool,
+    pub parts: BTreeMap<Scope, Part>,
+    pub on_demand: bool,
+    /// The seed's own, if it has one that we may read.
+    pub definition: Option<Arc<Definition>>,
 }
 
+/// What one watch covers.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Scope {
+    All,
+    Namespace(String),
+}
+
+/// How the copy of one scope stands.
 #[derive(Clone, Default)]
 pub(crate) struct Part {
-    pub listed: bool,
-    /// Since when it is not live, and why.
-    pub failure: Option<(Instant, String)>,
+    /// Set once it has been listed.
+    pub columns: Option<Columns>,
+    pub has_table: bool,
+    pub repeats_a_name: bool,
+    pub failure: Option<Failure>,
 }
 
-impl Part {
-    pub fn is_live(&self) -> bool {
-        self.listed && self.failure.is_none()
+#[derive(Clone)]
+pub(crate) struct Failure {
+    pub since: Moment,
+    pub reason: String,
+    /// The HTTP status, if the seed refused.
+    pub code: Option<u16>,
+}
+
+/// Whether the objects of both can be in one collection.
+pub(crate) fn is_same(a: &Resource, b: &Resource) -> bool {
+    is_same_kind(a, b) && a.version == b.version && a.namespaced == b.namespaced
+}
+
+/// Whether they differ at most in version and scope.
+pub(crate) fn is_same_kind(a: &Resource, b: &Resource) -> bool {
+    a.plural == b.plural && a.group == b.group
+}
+
+impl Moment {
+    fn now() -> Self {
+        Self { instant: Instant::now(), time: Timestamp::now() }
     }
 }
 
-pub(crate) fn is_same(a: &Resource, b: &Resource) -> bool {
-    (&a.plural, &a.group, &a.version) == (&b.plural, &b.group, &b.version)
+impl Scope {
+    pub fn namespace(&self) -> Option<&str> {
+        match self {
+            Self::All => None,
+            Self::Namespace(name) => Some(name),
+        }
+    }
+}
+
+impl Part {
+    pub fn is_listed(&self) -> bool {
+        self.columns.is_some()
+    }
+
+    pub fn is_live(&self) -> bool {
+        self.is_listed() && self.failure.is_none()
+    }
+
+    pub fn is_loading(&self) -> bool {
+        !self.is_listed() && self.failure.is_none()
+    }
+
+    pub fn become_live(&mut self) {
+        self.columns.get_or_insert_default();
+        self.failure = None;
+    }
+
+    pub fn note_traits(&mut self, intake: &Intake) {
+        self.columns = Some(intake.columns().clone());
+        self.has_table = intake.has_table;
+        self.repeats_a_name = intake.repeats_a_name;
+    }
+
+    pub fn fail(&mut self, reason: &str, code: Option<u16>) {
+        let since = self.failure.as_ref().map_or_else(Moment::now, |failure| failure.since);
+        self.failure = Some(Failure { since, reason: reason.into(), code });
+    }
 }
 
 impl Holding {
-    pub fn mark_stale(&mut self, reason: &str) {
-        for part in self.parts.values_mut() {
-            part.failure.get_or_insert_with(|| (Instant::now(), reason.into()));
+    pub fn new(collection: Collection, scopes: BTreeSet<Scope>, on_demand: bool) -> Self {
+        let parts = scopes.into_iter().map(|scope| (scope, Part::default())).collect();
+        Self { collection, parts, on_demand, definition: None }
+    }
+
+    /// Takes the parts that stay. `old` keeps the others.
+    pub fn take_over_from(&mut self, old: &mut Self) {
+        self.definition = old.definition.take();
+        for (scope, part) in &mut self.parts {
+            *part = old.parts.remove(scope).unwrap_or_default();
         }
+    }
+
+    pub fn mark_stale(&mut self, reason: &str) {
+        for part in self.parts.values_mut().filter(|part| part.failure.is_none()) {
+            part.fail(reason, None);
+        }
+    }
+
+    /// The parts that answer for one namespace, or for all.
+    pub fn parts_for(&self, namespace: Option<&str>) -> Vec<&Part> {
+        let Some(namespace) = namespace.filter(|name| !name.is_empty()) else { return self.parts.values().collect() };
+        let own = self.parts.get(&Scope::Namespace(namespace.into()));
+        Vec::from_iter(own.or(self.parts.get(&Scope::All)))
     }
 }
 
 impl MemberState {
     pub fn holding(&mut self, collection: &Collection) -> Option<&mut Holding> {
-        self.holdings.iter_mut().find(|holding| Arc::ptr_eq(&holding.collection.0, &collection.0))
+        self.holdings.iter_mut().find(|holding| holding.collection.is(collection))
+    }
+
+    /// A closed collection stays among the holdings until the seed's worker has seen the new wishes.
+    pub fn holding_of(&self, resource: &Resource) -> Option<&Holding> {
+        let is_it = |holding: &&Holding| is_same(holding.collection.resource(), resource);
+        self.holdings.iter().find(is_it).filter(|holding| !holding.collection.is_closed())
+    }
+
+    pub fn parts(&self) -> impl Iterator<Item = &Part> {
+        self.holdings.iter().flat_map(|holding| holding.parts.values())
+    }
+
+    pub fn mark_stale(&mut self, reason: &str) {
+        self.holdings.iter_mut().for_each(|holding| holding.mark_stale(reason));
     }
 }
 
 impl Member {
     pub fn new(handle: &SeedHandle) -> Self {
-        let labels = Arc::new(RwLock::new(handle.description().labels().clone()));
-        let described = Mutex::new(handle.description());
-        Self { handle: handle.clone(), labels, described, state: Mutex::default(), joined: Instant::now() }
+        let description = handle.description();
+        Self {
+            handle: handle.clone(),
+            labels: Arc::new(RwLock::new(description.labels().clone())),
+            described: Mutex::new(description),
+            state: Mutex::default(),
+            joined: Moment::now(),
+        }
     }
 
     pub fn is_ready(&self) -> bool {
@@ -132,92 +219,16 @@ impl Member {
 
     pub fn is_synced(&self, generation: u64) -> bool {
         let state = self.state.lock();
-        state.generation == Some(generation) && state.holdings.iter().flat_map(|h| h.parts.values()).all(Part::is_live)
+        state.generation == Some(generation) && state.parts().all(Part::is_live)
     }
 
     /// Whether waiting a little may bring more of its objects.
     pub fn is_loading(&self, generation: u64) -> bool {
         let state = self.state.lock();
         if state.generation == Some(generation) {
-            return state
-                .holdings
-                .iter()
-                .flat_map(|h| h.parts.values())
-                .any(|part| !part.listed && part.failure.is_none());
+            return state.parts().any(Part::is_loading);
         }
         drop(state);
         self.absence().is_some_and(|gap| gap.loading)
-    }
-
-    /// `is_wanted` says whether some rule would put this resource into the cache for a seed.
-    pub fn gap(
-        &self,
-        resource: &Resource,
-        selection: &Selection,
-        generation: u64,
-        is_wanted: impl Fn(&Seed) -> bool,
-    ) -> Option<Gap> {
-        let state = self.state.lock();
-        let holding = state.holdings.iter().find(|holding| is_same(holding.collection.resource(), resource));
-        let gap = if let Some(holding) = holding {
-            self.staleness(holding, selection.namespace.as_deref(), state.generation == Some(generation))?
-        } else {
-            let seed = self.handle.description();
-            if !is_wanted(&seed) {
-                return None;
-            }
-            match &state.catalog {
-                Some(catalog) if state.generation == Some(generation) => self.unserved(catalog, &state, resource)?,
-                _ => self.absence()?,
-            }
-        };
-        selection.may_match_on(&self.handle.description()).then_some(gap)
-    }
-
-    fn missing(&self, reason: impl Into<String>, loading: bool) -> Gap {
-        Gap { seed: self.handle.name().into(), age: None, reason: reason.into(), loading }
-    }
-
-    fn absence(&self) -> Option<Gap> {
-        Some(match self.handle.phase() {
-            (Phase::Stopping, _) => return None,
-            (Phase::Connecting, _) => self.missing("still connecting", self.joined.elapsed() < CONNECTING_GRACE),
-            (Phase::Unreachable | Phase::Waiting, reason) => self.missing(reason, false),
-            _ => match self.handle.description().unready_reason().filter(|_| self.handle.connection().is_some()) {
-                Some(reason) => self.missing(reason, false),
-                None => self.missing("still loading", true),
-            },
-        })
-    }
-
-    /// A seed that is known not to serve a resource has none of its objects, which is no gap.
-    fn unserved(&self, catalog: &Catalog, state: &MemberState, resource: &Resource) -> Option<Gap> {
-        use seedlet_client_map::discovery::Served;
-        let mut held = state.holdings.iter().map(|holding| holding.collection.resource());
-        let reason = match catalog.find(&resource.group, None, &resource.plural) {
-            Served::No => return None,
-            Served::Unknown => catalog.problem()?,
-            Served::Yes(preferred) => {
-                let other =
-                    held.find(|r| (&r.group, &r.plural) == (&resource.group, &resource.plural)).unwrap_or(preferred);
-                format!("it has {} at version {}, not {}", resource.qualified_name(), other.version, resource.version)
-            }
-        };
-        Some(self.missing(reason, false))
-    }
-
-    fn staleness(&self, holding: &Holding, namespace: Option<&str>, is_current: bool) -> Option<Gap> {
-        let parts: Vec<_> = match namespace.filter(|name| !name.is_empty()) {
-            Some(name) => holding.parts.get(name).or(holding.parts.get("")).into_iter().collect(),
-            None => holding.parts.values().collect(),
-        };
-        let Some(worst) = parts.into_iter().filter(|part| !part.is_live()).min_by_key(|part| part.failure.is_some())
-        else {
-            return holding.awaits_definition.then(|| self.missing("still loading", true));
-        };
-        let Some((since, reason)) = &worst.failure else { return Some(self.missing("still loading", true)) };
-        // A worker that has yet to see the latest wishes may be about to try this namespace on its own.
-        let loading = !is_current && !worst.listed;
-        Some(Gap { age: worst.listed.then(|| since.elapsed()), ..self.missing(reason, loading) })
     }
 }

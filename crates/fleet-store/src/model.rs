@@ -6,9 +6,7 @@ use fastrand::Rng;
 use seedlet_client_map::{Selector, discovery::Resource};
 use serde_json::{Value, json};
 
-use crate::{
-    Collection, Event, Object, Read, Selection, Version, VersionError, cuts::Cuts, object::Origin, shape::shape,
-};
+use crate::{Collection, Event, Object, Read, Selection, Version, VersionError, object::Origin, shape::Shaper};
 
 const SEEDS: [&str; 3] = ["a", "a-b", "c"];
 const NAMESPACES: [&str; 2] = ["n", "n-2"];
@@ -20,6 +18,7 @@ type Model = BTreeMap<(String, String), (Option<u8>, u64)>;
 
 struct World {
     collection: Collection,
+    columns: crate::cells::Columns,
     model: Model,
     random: Rng,
 }
@@ -33,7 +32,7 @@ struct Question {
 impl World {
     fn new(seed: u64, log_capacity: usize) -> Self {
         let collection = Collection::new(Resource::default(), Arc::default(), log_capacity);
-        Self { collection, model: Model::new(), random: Rng::with_seed(seed) }
+        Self { collection, columns: Arc::default(), model: Model::new(), random: Rng::with_seed(seed) }
     }
 
     fn step(&mut self) {
@@ -54,8 +53,9 @@ impl World {
                     json!({"metadata": {"labels": app.map(|app| json!({"app": app.to_string()}))}, "spec": content});
                 let labels = Arc::new(BTreeMap::from([("zone".into(), seed.into())]).into());
                 let before = self.collection.0.clock.now();
-                let shaped = shape(&object.to_string(), seed, &Cuts::default()).unwrap();
-                self.collection.apply(&Origin::new(seed, labels, &Resource::default()), key.clone(), &shaped);
+                let shaped = Shaper::default().shape(&object.to_string(), None, seed).unwrap();
+                let origin = Origin::new(seed, labels, &Arc::default(), self.columns.clone());
+                self.collection.apply(&origin, key.clone(), &shaped);
                 let unchanged = self.model.insert((key, seed.into()), (app, content)) == Some((app, content));
                 assert_eq!(self.collection.0.clock.now() == before, unchanged, "only a true difference is a change");
             }

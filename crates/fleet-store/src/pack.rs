@@ -23,7 +23,7 @@ thread_local! {
 pub struct Packed {
     bytes: Box<[u8]>,
     dictionary: Option<Arc<DDict<'static>>>,
-    len: usize,
+    len: u32,
 }
 
 impl Packed {
@@ -33,7 +33,7 @@ impl Packed {
 
     /// Appends the original bytes.
     pub fn unpack(&self, out: &mut Vec<u8>) {
-        out.reserve(self.len);
+        out.reserve(self.len as usize);
         let end = out.len() as u64;
         let mut out = Cursor::new(out);
         out.set_position(end);
@@ -43,6 +43,11 @@ impl Packed {
         });
         unpacked.expect("what we compressed decompresses");
     }
+}
+
+/// A length within an object, which the watch bounds at 16 MiB.
+pub fn short(length: usize) -> u32 {
+    length.try_into().unwrap_or(u32::MAX)
 }
 
 #[derive(Default)]
@@ -66,7 +71,7 @@ impl Packer {
             None => context.compress(&mut bytes, body, LEVEL),
         });
         compressed.expect("the buffer has room for the worst case");
-        let packed = Packed { bytes: bytes[..].into(), dictionary: dictionary.map(|(_, d)| d), len: body.len() };
+        let packed = Packed { bytes: bytes[..].into(), dictionary: dictionary.map(|(_, d)| d), len: short(body.len()) };
         self.learn(&packed);
         packed
     }

@@ -1,9 +1,13 @@
 //! What to cache.
 
-use seedlet_client_map::Selector;
+use std::collections::BTreeSet;
+
+use seedlet_client_map::{Query, Selector, discovery::Resource};
 use seedlet_supervisor::Seed;
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
+
+use crate::member::Scope;
 
 /// One resource to cache, and how. Where several rules name a resource, the first that applies to a seed holds there.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
@@ -45,6 +49,19 @@ impl Rule {
     pub fn applies_to(&self, seed: &Seed) -> bool {
         self.seed_selector.matches(seed.labels())
             && (self.seeds.is_empty() || self.seeds.iter().any(|pattern| WildMatch::new(pattern).matches(seed.name())))
+    }
+
+    /// What to watch of a resource.
+    pub(crate) fn scopes(&self, resource: &Resource) -> BTreeSet<Scope> {
+        if self.namespaces.is_empty() || !resource.namespaced {
+            return [Scope::All].into();
+        }
+        self.namespaces.iter().cloned().map(Scope::Namespace).collect()
+    }
+
+    pub(crate) fn query(&self, resource: &Resource, namespace: Option<&str>) -> Query {
+        let query = Query::new(resource.api_resource()).namespace(namespace.unwrap_or_default());
+        query.labels(&self.selector).fields(&self.field_selector).tables()
     }
 
     fn hides_more_than(&self, other: &Self) -> bool {

@@ -19,7 +19,7 @@ pub struct Selection {
     pub(crate) name: Option<String>,
     pub(crate) labels: Selector,
     pub(crate) seed_labels: Selector,
-    filter: Option<Filter>,
+    pub(crate) filter: Option<Filter>,
 }
 
 impl Selection {

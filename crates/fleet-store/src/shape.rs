@@ -1,71 +1,122 @@
 //! From a seed's JSON to the body that is stored, by slicing it rather than building a tree.
 //!
-//! A body starts inside `metadata.annotations`. Whatever differs between readers (kind, name, resource version) comes
-//! before that, so serving an object is writing a prefix and then the body:
+//! A body starts inside `metadata.annotations`. Whatever differs between readers (kind, names, resource version) comes
+//! before that, so serving an object is writing a prefix and then the body. The object's [row](crate::cells) follows.
 //!
 //! ```text
-//! prefix  {"kind":…,"apiVersion":…,"metadata":{"name":…,"resourceVersion":…,"annotations":{
+//! prefix  {"kind":…,"apiVersion":…,"metadata":{"name":…,"namespace":…,"resourceVersion":…,"annotations":{
 //! body    "seedlet.dev/resource-version":"7",…},"labels":{"seedlet.dev/seed":"a",…},"uid":…},"spec":…}
 //! ```
 
+use std::hash::{DefaultHasher, Hash, Hasher};
+
 use crate::{
     SEED_LABEL,
+    cells::{RowWriter, Subject, timestamp},
     cuts::Cuts,
-    json::{Member, find, members, push_member, push_string},
-    object::{NAME_ANNOTATION, VERSION_ANNOTATION},
+    json::{Member, find, members, push_member, push_string, text},
+    object::{NAME_ANNOTATION, STATUS_KEY, VERSION_ANNOTATION},
 };
 
 pub struct Shaped {
+    /// The object, and then its row.
     pub body: Vec<u8>,
     /// Where `metadata` ends.
     pub metadata_len: usize,
+    /// Where the object ends.
+    pub object_len: usize,
     /// `key=value` lines.
     pub labels: String,
+    /// Changes when anything does but the time.
+    pub digest: u64,
+    /// Tells apart two objects of one name, which a seed has if it is itself a merged view.
+    pub identity: u32,
 }
 
-/// Fails only if the object, its metadata, its labels or its annotations are no JSON object.
-pub fn shape(json: &str, seed: &str, cuts: &Cuts) -> serde_json::Result<Shaped> {
-    let json = cuts.apply(json)?;
-    let top = members(&json)?;
-    let metadata = members(find(&top, "metadata"))?;
-    let mut body = Vec::with_capacity(json.len() + 128);
+/// Shapes the objects of one resource on one seed.
+#[derive(Default)]
+pub struct Shaper {
+    pub cuts: Cuts,
+    pub rows: RowWriter,
+}
 
-    push_string(&mut body, VERSION_ANNOTATION);
+impl Shaper {
+    /// Fails only if the object, its metadata, its labels or its annotations are no JSON object.
+    pub fn shape(&self, json: &str, cells: Option<&str>, seed: &str) -> serde_json::Result<Shaped> {
+        let object = self.cuts.apply(json)?;
+        let top = members(&object.json)?;
+        let metadata = members(find(&top, "metadata"))?;
+        let own_labels = members(find(&metadata, "labels"))?;
+
+        let mut body = Vec::with_capacity(object.json.len() + cells.map_or(0, str::len) + 128);
+        push_metadata(&mut body, &metadata, &own_labels, seed)?;
+        let metadata_len = body.len();
+        push_except(&mut body, &top, &["kind", "apiVersion", "metadata"]);
+        body.push(b'}');
+        let object_len = body.len();
+        // A watch has one event per line. Outside a string, where alone it can be, a line break means nothing.
+        if memchr::memchr2(b'\n', b'\r', &body).is_some() {
+            body.iter_mut().filter(|byte| matches!(byte, b'\n' | b'\r')).for_each(|byte| *byte = b' ');
+        }
+
+        let mut hasher = DefaultHasher::new();
+        body.hash(&mut hasher);
+        let name = text(find(&metadata, "name"));
+        let subject =
+            Subject { object: &object, name: &name, created: timestamp(find(&metadata, "creationTimestamp")) };
+        let status = self.rows.write(cells, &subject, &mut body, &mut hasher);
+        Ok(Shaped {
+            body,
+            metadata_len,
+            object_len,
+            labels: label_lines(status.as_deref(), &own_labels),
+            digest: hasher.finish(),
+            identity: identity(find(&metadata, "uid"), find(&own_labels, SEED_LABEL)),
+        })
+    }
+}
+
+fn push_metadata(body: &mut Vec<u8>, metadata: &[Member], labels: &[Member], seed: &str) -> serde_json::Result<()> {
+    let version = find(metadata, "resourceVersion");
+    push_string(body, VERSION_ANNOTATION);
     body.push(b':');
-    body.extend(
-        Some(find(&metadata, "resourceVersion")).filter(|text| text.starts_with('"')).unwrap_or(r#""""#).as_bytes(),
-    );
-    push_except(&mut body, &members(find(&metadata, "annotations"))?, &[VERSION_ANNOTATION, NAME_ANNOTATION]);
+    body.extend(if version.starts_with('"') { version } else { r#""""# }.as_bytes());
+    push_except(body, &members(find(metadata, "annotations"))?, &[VERSION_ANNOTATION, NAME_ANNOTATION]);
 
     body.extend(br#"},"labels":{"#);
-    push_string(&mut body, SEED_LABEL);
+    push_string(body, SEED_LABEL);
     body.push(b':');
-    push_string(&mut body, seed);
-    let own_labels = members(find(&metadata, "labels"))?;
-    push_except(&mut body, &own_labels, &[SEED_LABEL]);
+    push_string(body, seed);
+    push_except(body, labels, &[SEED_LABEL]);
     body.push(b'}');
 
-    push_except(&mut body, &metadata, &["name", "resourceVersion", "annotations", "labels"]);
+    push_except(body, metadata, &["name", "namespace", "resourceVersion", "annotations", "labels"]);
     body.push(b'}');
-    let metadata_len = body.len();
-    push_except(&mut body, &top, &["kind", "apiVersion", "metadata"]);
-    body.push(b'}');
-
-    // A watch has one event per line. Outside a string, where alone it can be, a line break means nothing.
-    if memchr::memchr2(b'\n', b'\r', &body).is_some() {
-        body.iter_mut().filter(|byte| matches!(byte, b'\n' | b'\r')).for_each(|byte| *byte = b' ');
-    }
-    let mut labels = String::new();
-    for (key, value) in own_labels.iter().filter(|(key, _)| key != SEED_LABEL && !key.contains(['\n', '='])) {
-        labels.extend([key, "=", value.trim_matches('"'), "\n"]);
-    }
-    Ok(Shaped { body, metadata_len, labels })
+    Ok(())
 }
 
 fn push_except(out: &mut Vec<u8>, members: &[Member], except: &[&str]) {
     for (name, value) in members.iter().filter(|(name, _)| !except.contains(&&**name)) {
         push_member(out, name, value);
     }
+}
+
+fn label_lines(status: Option<&str>, labels: &[Member]) -> String {
+    let mut lines = String::new();
+    if let Some(status) = status {
+        lines.extend([STATUS_KEY, "=", &status.replace('\n', " "), "\n"]);
+    }
+    for (key, value) in labels.iter().filter(|(key, _)| key != SEED_LABEL && !key.contains(['\n', '=', ' '])) {
+        lines.extend([key, "=", value.trim_matches('"'), "\n"]);
+    }
+    lines
+}
+
+#[expect(clippy::cast_possible_truncation, reason = "any bits of a hash will do")]
+fn identity(uid: &str, inner_seed: &str) -> u32 {
+    let mut hasher = DefaultHasher::new();
+    (uid, inner_seed).hash(&mut hasher);
+    hasher.finish() as u32
 }
 
 #[cfg(test)]
@@ -75,7 +126,7 @@ mod tests {
     use super::*;
 
     fn served(object: &str) -> Value {
-        let shaped = shape(object, "a", &Cuts::default()).unwrap();
+        let shaped = Shaper::default().shape(object, None, "a").unwrap();
         assert!(!shaped.body.contains(&b'\n'));
         serde_json::from_slice(&[br#"{"metadata":{"annotations":{"#, &shaped.body[..]].concat()).unwrap()
     }

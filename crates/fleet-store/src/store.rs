@@ -6,13 +6,16 @@ use std::{
     time::Duration,
 };
 
-use parking_lot::RwLock;
+use parking_lot::{Mutex, RwLock};
 use seedlet_client_map::discovery::{Catalog, Resource};
-use seedlet_supervisor::{Seed, SeedHandle};
-use tokio::sync::{broadcast, watch};
+use seedlet_supervisor::SeedHandle;
+use tokio::{
+    runtime::Handle,
+    sync::{broadcast, watch},
+};
 
 use crate::{
-    Cache, CacheWorker, Collection, Gap, OnDemand, SeedEvent, Selection,
+    Cache, CacheWorker, Collection, OnDemand, SeedEvent,
     budget::ListTurns,
     cache::{Wishes, names},
     member::{Member, is_same},
@@ -45,7 +48,12 @@ pub struct Store(pub(crate) Arc<Shared>);
 
 pub(crate) struct Shared {
     settings: StoreSettings,
-    clock: Arc<Clock>,
+    pub clock: Arc<Clock>,
+    /// The runtime that owns the seeds' sockets.
+    pub home: Handle,
+    /// The collections of the excerpts that exist.
+    pub excerpts: Mutex<Vec<Weak<crate::collection::Shared>>>,
+    pub roster: Mutex<Option<Collection>>,
     pub collections: RwLock<Vec<Collection>>,
     pub list_turns: ListTurns,
     pub members: RwLock<BTreeMap<String, Arc<Member>>>,
@@ -62,6 +70,9 @@ impl Store {
             list_turns: ListTurns::within(settings.on_demand.budget),
             settings,
             clock: Arc::default(),
+            home: Handle::current(),
+            excerpts: Mutex::default(),
+            roster: Mutex::default(),
             collections: RwLock::default(),
             members: RwLock::default(),
             wishes: watch::Sender::default(),
@@ -86,7 +97,7 @@ impl Store {
     pub fn collection(&self, name: &str) -> Option<Collection> {
         let matching = self.collections().into_iter().filter(|collection| names(name, collection.resource()));
         matching.max_by_key(|c| {
-            (c.resource().group.is_empty(), kube::core::Version::parse(&c.resource().version).priority())
+            (c.resource().group.is_empty(), kube::core::Version::parse(&c.resource().version).priority(), c.count())
         })
     }
 
@@ -101,24 +112,6 @@ impl Store {
             self.members().iter().filter_map(|member| member.state.lock().catalog.clone()).collect();
         catalogs.dedup();
         catalogs
-    }
-
-    /// The seeds whose share of a selection is missing or out of date.
-    pub fn gaps(&self, collection: &Collection, selection: &Selection) -> Vec<Gap> {
-        let (resource, wishes) = (collection.resource(), self.0.wishes.borrow());
-        let rules: Vec<_> =
-            wishes.all().map(|(rule, _)| rule.clone()).filter(|rule| names(&rule.name, resource)).collect();
-        let generation = wishes.generation;
-        drop(wishes);
-        let is_dropped =
-            |seed: &Seed| self.settings().drop_unready && seed.unready_reason().is_some() && selection.seed.is_none();
-        let is_wanted = |seed: &Seed| !is_dropped(seed) && rules.iter().any(|rule| rule.applies_to(seed));
-        self.0
-            .members
-            .read()
-            .values()
-            .filter_map(|member| member.gap(resource, selection, generation, is_wanted))
-            .collect()
     }
 
     /// One seed, ready or not.
@@ -165,7 +158,11 @@ impl Store {
         &self.0.settings
     }
 
-    fn members(&self) -> Vec<Arc<Member>> {
+    pub(crate) fn member(&self, name: &str) -> Option<Arc<Member>> {
+        self.0.members.read().get(name).cloned()
+    }
+
+    pub(crate) fn members(&self) -> Vec<Arc<Member>> {
         self.0.members.read().values().cloned().collect()
     }
 
@@ -201,5 +198,6 @@ async fn keep_tidy(store: Weak<Shared>) {
         store.cache().drop_unused();
         store.close_unwanted();
         store.collections().iter().for_each(Collection::forget_the_past);
+        store.0.roster.lock().iter().for_each(Collection::forget_the_past);
     }
 }

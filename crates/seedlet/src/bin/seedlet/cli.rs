@@ -132,4 +132,7 @@ pub struct FleetArgs {
     /// The most memory for cached objects [default: 1024]
     #[arg(long, value_name = "MIB")]
     pub memory_budget: Option<std::num::NonZeroUsize>,
+    /// Fail, rather than warn, when a seed is missing or stale
+    #[arg(long)]
+    pub strict: bool,
 }

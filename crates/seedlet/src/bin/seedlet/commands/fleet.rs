@@ -82,6 +82,7 @@ fn configure(args: &FleetArgs) -> anyhow::Result<Config> {
     let fleet = &mut config.fleet;
     (fleet.on_demand, fleet.logs, fleet.authentication) = (true, true, Authentication::Token);
     (fleet.on_demand_wait, fleet.on_demand_idle) = (configured.on_demand_wait, configured.on_demand_idle);
+    fleet.strict = args.strict;
     fleet.memory_budget_mib = args.memory_budget.unwrap_or(configured.memory_budget_mib);
     Ok(config)
 }

@@ -1,0 +1,124 @@
+//! What the seeds serve, for those who pass it on.
+
+use std::{sync::Arc, time::Duration};
+
+use futures::future::join_all;
+use seedlet_client_map::{
+    discovery::{Catalog, Resource, Served},
+    sending_from,
+};
+use tokio::time::{sleep, timeout};
+
+use crate::{
+    Rule, Selection, Store,
+    member::{Member, is_same, is_same_kind},
+};
+
+/// How long a reader waits for the discovery of seeds that had to be asked.
+const REFRESH_PATIENCE: Duration = Duration::from_secs(1);
+
+/// What some seeds serve, and what the rules take of it.
+pub struct Offer {
+    /// Those seeds.
+    pub seeds: Vec<String>,
+    /// All that they serve.
+    pub catalog: Catalog,
+    /// The resources that the rules mean there.
+    pub named: Vec<Resource>,
+}
+
+impl Store {
+    /// The distinct offers of one seed or of all.
+    #[doc(hidden)]
+    pub fn offers(&self, seed: Option<&str>) -> Vec<Offer> {
+        let rules = self.0.wishes.borrow().rules.clone();
+        let mut offers = Vec::<Offer>::new();
+        let mut seen = Vec::new();
+        for member in self.members_of(seed) {
+            let Some(catalog) = member.state.lock().catalog.clone() else { continue };
+            let description = member.handle.description();
+            let applying: Vec<_> = rules.iter().filter(|rule| rule.applies_to(&description)).collect();
+            if let Some(equal) = seen.iter().position(|(known, rules)| *known == catalog && *rules == applying) {
+                offers[equal].seeds.push(description.name().into());
+                continue;
+            }
+            let named = applying.iter().filter_map(|rule| resolve(&catalog, rule).cloned()).collect();
+            offers.push(Offer { seeds: vec![description.name().into()], catalog: catalog.clone(), named });
+            seen.push((catalog, applying));
+        }
+        offers
+    }
+
+    /// The first resource, on one seed or on any, that has this path and passes `fits`.
+    #[doc(hidden)]
+    pub fn find_resource(
+        &self,
+        seed: Option<&str>,
+        [group, version, plural]: [&str; 3],
+        fits: impl Fn(&Resource) -> bool,
+    ) -> Option<Resource> {
+        self.members_of(seed).iter().find_map(|member| {
+            match member.state.lock().catalog.as_ref()?.find(group, Some(version), plural) {
+                Served::Yes(resource) if fits(resource) => Some(resource.clone()),
+                _ => None,
+            }
+        })
+    }
+
+    /// The collection of exactly this resource.
+    #[doc(hidden)]
+    pub fn collection_of(&self, resource: &Resource) -> Option<crate::Collection> {
+        self.0.collections.read().iter().find(|collection| is_same(collection.resource(), resource)).cloned()
+    }
+
+    /// Brings the catalogs up to date where nothing tells us of new kinds.
+    #[doc(hidden)]
+    pub async fn refresh_catalogs(&self, seed: Option<&str>) {
+        let refresh = async |member: Arc<Member>| {
+            let Some(connection) = member.handle.connection() else { return };
+            if !connection.discovery().invalidate_unless_followed() {
+                return;
+            }
+            let reading = self.0.home.spawn(async move { connection.discovery().catalog().await });
+            let Ok(newest) = reading.await else { return };
+            while member.state.lock().catalog.as_ref() != Some(&newest) {
+                sleep(Duration::from_millis(20)).await;
+            }
+        };
+        // A seed that is slow keeps its last catalog.
+        let _ = timeout(REFRESH_PATIENCE, join_all(self.members_of(seed).into_iter().map(refresh))).await;
+    }
+
+    /// A client for a seed that can be used from any runtime, and that follows its rotations.
+    #[doc(hidden)]
+    pub fn client_for_readers(&self, seed: &str) -> Option<kube::Client> {
+        let connection = self.seed(seed)?.connection()?;
+        Some(sending_from(&self.0.home, connection.lasting().client()))
+    }
+
+    fn members_of(&self, seed: Option<&str>) -> Vec<Arc<Member>> {
+        self.members_for(&Selection { seed: seed.map(String::from), ..Selection::default() })
+    }
+}
+
+/// The rule that holds for a resource on a seed, and the version that it caches there.
+pub(crate) fn rule_for<'a>(
+    rules: &'a [Arc<Rule>],
+    member: &Member,
+    catalog: &'a Catalog,
+    resource: &Resource,
+) -> Option<(&'a Arc<Rule>, &'a Resource)> {
+    let seed = member.handle.description();
+    let applying = rules.iter().filter(|rule| rule.applies_to(&seed));
+    let meant = applying.filter_map(|rule| Some((rule, resolve(catalog, rule)?)));
+    meant
+        .filter(|(_, cached)| is_same_kind(cached, resource))
+        .min_by_key(|(_, cached)| cached.version != resource.version)
+}
+
+fn resolve<'a>(catalog: &'a Catalog, rule: &Rule) -> Option<&'a Resource> {
+    match catalog.resolve(&rule.name) {
+        Served::Yes(resource) => Some(resource),
+        Served::No | Served::Unknown => None,
+    }
+}

@@ -1,0 +1,188 @@
+//! What the cache cannot answer is fetched from the seeds into a collection of its own, for one reader.
+//!
+//! It goes through the same rules and cuts as the cache, so it can show nothing that the cache could not.
+
+mod fetch;
+mod terms;
+
+use std::{
+    sync::{Arc, Weak},
+    time::Duration,
+};
+
+use futures::{StreamExt, stream};
+use seedlet_client_map::{ListWatch, Step, discovery::Resource};
+use seedlet_supervisor::status::Phase;
+
+use self::fetch::Outcome;
+use crate::{Collection, Rule, Selection, Store, coverage::Coverage, intake::Intake, member::Part};
+
+const SEEDS_AT_ONCE: usize = 32;
+const CHECK_INTERVAL: Duration = Duration::from_secs(1);
+/// All excerpts together may take a quarter of the budget, and at least this.
+const LEAST_ROOM: usize = 16 << 20;
+const HISTORY_BYTES: usize = 2 << 20;
+
+/// What to fetch.
+pub struct Errand {
+    /// The resource, at the version that the reader wants.
+    pub resource: Resource,
+    /// Its seeds and namespace count here. The rest is for the reader to apply.
+    pub selection: Selection,
+    /// The terms of a field selector that only the seeds understand, each with its field.
+    pub fields: Vec<(String, String)>,
+    /// Whether to get the one object that the selection names, rather than to list.
+    pub is_get: bool,
+    /// Whether to get that object's `scale`.
+    pub is_scale: bool,
+    /// Whether a kind that no rule names may be fetched.
+    pub on_demand: bool,
+}
+
+/// Why there is no excerpt.
+#[derive(Debug, thiserror::Error)]
+pub enum ExcerptError {
+    /// The answer could show what a rule leaves out.
+    #[error("{0}")]
+    Withheld(String),
+    /// It takes too much memory.
+    #[error("the forwarded answers would take more than {} MiB", .0 >> 20)]
+    TooLarge(usize),
+}
+
+/// Some objects, fresh from their seeds.
+pub struct Excerpt {
+    /// The objects.
+    pub collection: Collection,
+    /// The seeds that they come from.
+    pub coverage: Coverage,
+    /// If every seed that was asked refused alike, the status and what the first said.
+    pub refusal: Option<(u16, String)>,
+    /// Whether the rules leave out all that was asked for.
+    pub is_uncovered: bool,
+    store: Store,
+    /// The lists, which go on as watches if they are polled again.
+    lists: Vec<(Intake, ListWatch)>,
+    premises: Premises,
+}
+
+/// An excerpt holds for as long as these do.
+struct Premises {
+    rules: Vec<Arc<Rule>>,
+    seeds: Vec<(Arc<seedlet_supervisor::Seed>, bool)>,
+}
+
+impl Store {
+    #[doc(hidden)]
+    pub async fn fetch(&self, errand: &Errand) -> Result<Excerpt, ExcerptError> {
+        let premises = Premises::of(self);
+        let (sources, gaps) = terms::sources(self, &premises.rules, errand)?;
+        let collection = Collection::new(errand.answer_resource(), self.0.clock.clone(), self.settings().log_capacity);
+        self.0.excerpts.lock().push(Arc::downgrade(&collection.0));
+
+        let mut excerpt = Excerpt {
+            collection: collection.clone(),
+            is_uncovered: sources.is_empty() && gaps.is_empty(),
+            coverage: Coverage { gaps, ..Coverage::default() },
+            refusal: None,
+            store: self.clone(),
+            lists: Vec::new(),
+            premises,
+        };
+        let fetches: Vec<_> = sources.into_iter().map(|source| source.fetch(self, errand, &collection)).collect();
+        let mut outcomes = stream::iter(fetches).buffered(SEEDS_AT_ONCE);
+        let mut refusals = Vec::new();
+        while let Some((seed, outcome)) = outcomes.next().await {
+            match outcome? {
+                Outcome::Answered(intake, watch) => excerpt.add(&seed, *intake, watch),
+                Outcome::Failed(gap, said) => {
+                    refusals.extend(gap.code.zip(said));
+                    excerpt.coverage.gaps.push(gap);
+                }
+            }
+        }
+        excerpt.coverage.gaps.dedup_by(|a, b| a.seed == b.seed);
+        let is_unanimous = refusals.iter().all(|(code, _)| *code == refusals[0].0);
+        // In one seed's view, a refusal in any namespace is that seed's answer.
+        if is_unanimous && (!excerpt.coverage.is_answered || errand.selection.seed.is_some()) {
+            excerpt.refusal = refusals.into_iter().next();
+        }
+        Ok(excerpt)
+    }
+
+    fn check_room_for_excerpts(&self) -> Result<(), ExcerptError> {
+        let room = (self.settings().on_demand.budget / 4).max(LEAST_ROOM);
+        let mut excerpts = self.0.excerpts.lock();
+        excerpts.retain(|excerpt| excerpt.strong_count() > 0);
+        let used: usize = excerpts.iter().filter_map(Weak::upgrade).map(|one| Collection(one).usage().present).sum();
+        if used > room { Err(ExcerptError::TooLarge(room)) } else { Ok(()) }
+    }
+}
+
+impl Errand {
+    fn answer_resource(&self) -> Resource {
+        let mut resource = self.resource.clone();
+        if let Some(scale) = self.resource.subresources.iter().find(|below| self.is_scale && below.name == "scale") {
+            resource.group.clone_from(&scale.group);
+            resource.version.clone_from(&scale.version);
+            resource.kind.clone_from(&scale.kind);
+        }
+        resource
+    }
+}
+
+impl Premises {
+    fn of(store: &Store) -> Self {
+        let is_up = |phase| matches!(phase, Phase::Running | Phase::Degraded);
+        let members = store.members();
+        let seeds = members.iter().map(|member| (member.handle.description(), is_up(member.handle.phase().0)));
+        Self { rules: store.0.wishes.borrow().rules.clone(), seeds: seeds.collect() }
+    }
+
+    /// A description changes with each heartbeat of a Gardener Seed, so only what selects seeds is compared.
+    fn hold(&self, store: &Store) -> bool {
+        let now = Self::of(store);
+        let key = |(seed, is_up): &(Arc<seedlet_supervisor::Seed>, bool)| {
+            (seed.name().to_owned(), seed.uid().to_owned(), seed.labels().clone(), *is_up)
+        };
+        self.rules == now.rules && self.seeds.iter().map(key).eq(now.seeds.iter().map(key))
+    }
+}
+
+impl Excerpt {
+    fn add(&mut self, seed: &str, intake: Intake, watch: Option<ListWatch>) {
+        let mut part = Part::default();
+        part.note_traits(&intake);
+        self.coverage.add(seed, &part);
+        self.lists.extend(watch.map(|watch| (intake, watch)));
+    }
+
+    /// Keeps the collection current. Once that fails, or the seeds or rules change, it closes the collection.
+    pub async fn follow(self) {
+        let Self { collection, store, lists, premises, .. } = self;
+        let (mut intakes, watches): (Vec<_>, Vec<_>) = lists.into_iter().unzip();
+        let numbered = watches.into_iter().enumerate().map(|(index, watch)| watch.map(move |step| (index, step)));
+        let mut steps = stream::select_all(numbered);
+        let mut checks = tokio::time::interval(CHECK_INTERVAL);
+        loop {
+            tokio::select! {
+                biased;
+                _ = checks.tick() => {
+                    collection.forget_the_past();
+                    if !premises.hold(&store) {
+                        break;
+                    }
+                }
+                Some((index, step)) = steps.next() => {
+                    let has_new_rules = store.0.wishes.borrow().rules != premises.rules;
+                    if matches!(step, Step::Stale(_)) || has_new_rules || store.check_room_for_excerpts().is_err() {
+                        break;
+                    }
+                    intakes[index].take_in(step);
+                    collection.shrink_history_to(HISTORY_BYTES);
+                }
+            }
+        }
+        collection.close();
+    }
+}

@@ -1,0 +1,78 @@
+//! The worker that fills the store. One task does all of a seed's writing, so nothing arrives after a removal.
+//!
+//! `plan` says which watches a seed should have, `seed_cache` runs them as `feed`s, and `report` tells the supervisor.
+
+mod feed;
+mod plan;
+mod report;
+mod seed_cache;
+
+use std::sync::Arc;
+
+use anyhow::Context as _;
+use seedlet_supervisor::{Context, SeedHandle, Worker};
+
+use self::seed_cache::SeedCache;
+use crate::{Collection, Object, SeedEvent, Store, member::Member};
+
+/// Fills a [`Store`]. It only reads, so it runs on every replica and in every shard.
+pub struct CacheWorker(pub(crate) Store);
+
+impl Worker for CacheWorker {
+    fn name(&self) -> &'static str {
+        "cache"
+    }
+
+    fn writes(&self) -> bool {
+        false
+    }
+
+    fn survives_rotation(&self) -> bool {
+        true
+    }
+
+    fn seed_changed(&self, seed: &SeedHandle) {
+        let store = &self.0;
+        let description = seed.description();
+        let member =
+            store.0.members.write().entry(seed.name().into()).or_insert_with(|| Member::new(seed).into()).clone();
+        let before = std::mem::replace(&mut *member.described.lock(), description.clone());
+        if before.labels() != description.labels() {
+            store.cache().seed_relabelled(&before, &description);
+            member.labels.write().clone_from(description.labels());
+            store.collections().iter().for_each(Collection::seed_relabelled);
+        }
+        if member.state.lock().available {
+            announce(store, SeedEvent::Updated { seed: description });
+        }
+    }
+
+    fn seed_ended(&self, seed: &SeedHandle) {
+        let removed = self.0.0.members.write().remove(seed.name());
+        if let Some(member) = removed {
+            leave(&self.0, &member);
+        }
+    }
+
+    async fn run(&self, context: Context) -> anyhow::Result<()> {
+        let member = self.0.member(context.seed().name()).context("the seed is gone")?;
+        context.token().run_until_cancelled(SeedCache::new(&self.0, &context, member).run()).await;
+        Ok(())
+    }
+}
+
+fn announce(store: &Store, event: SeedEvent) {
+    // Nobody may be listening.
+    let _ = store.0.events.send(event);
+}
+
+/// Takes all of a seed's objects out of the store.
+fn leave(store: &Store, member: &Member) {
+    let state = std::mem::take(&mut *member.state.lock());
+    let objects = state.holdings.iter().flat_map(|holding| holding.collection.retain(member.handle.name(), |_| false));
+    let objects: Arc<[Object]> = objects.collect();
+    if state.available {
+        announce(store, SeedEvent::Unavailable { seed: member.handle.description(), objects });
+    }
+    store.0.progress.send_replace(());
+}
