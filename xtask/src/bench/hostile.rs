@@ -69,7 +69,7 @@ async fn repairs(garden: &Landscape) -> anyhow::Result<Duration> {
         sleep(Duration::from_millis(500)).await;
         let path = policy_path(&format!("shoot-{number}"), Era::Old);
         let (policies, _) = path.rsplit_once('/').context("no collection")?;
-        let mut watch = garden.watch(policies).await?;
+        let mut watch = garden.watch(&format!("{policies}?resourceVersion=0")).await?;
         watch.event().await?;
         let started = Instant::now();
         garden.delete(&path).await?;

@@ -33,7 +33,12 @@ async fn rules_choose_seeds_objects_and_fields_and_a_reload_changes_them() -> Re
         "resources = [{pods}, {{ name = 'Secrets.V1', namespaces = [NS], field_selector = 'refused=1' }}]"
     ))?;
     fleet.seedlet.process()?.signal(Signal::HUP)?;
-    await_list(&api, &fleet.path("secrets"), &[]).await?;
+    eventually(async || {
+        let answer = api.ask(&fleet.path("secrets")).await?;
+        ensure!(answer.status() == 503 && text(&answer.body()["message"]).contains("refused"), "{answer:?}");
+        Ok(())
+    })
+    .await?;
 
     fleet.configure("resources = 7")?;
     fleet.seedlet.process()?.signal(Signal::HUP)?;

@@ -6,11 +6,15 @@ mod access;
 mod caching;
 mod clients;
 mod command;
+mod differential;
+mod forwarding;
 mod membership;
 mod protocol;
 mod readers;
 mod secrets;
+mod states;
 mod store;
+mod views;
 
 use tokio::sync::OnceCell;
 
@@ -95,10 +99,15 @@ impl Fleet {
 
     /// All that kubectl prints, with runs of spaces made one.
     async fn kubectl(&self, line: &str) -> Result<String> {
+        let (_, printed) = self.try_kubectl(line).await?;
+        Ok(String::from_iter(printed.lines().map(|line| Vec::from_iter(line.split_whitespace()).join(" ") + "\n")))
+    }
+
+    /// Whether kubectl succeeds, and all that it prints.
+    async fn try_kubectl(&self, line: &str) -> Result<(bool, String)> {
         let mut command = tokio::process::Command::from(self.seedlet.kubectl()?);
         let output = command.args(["-n", self.namespace]).args(line.split(' ')).kill_on_drop(true).output().await?;
-        let printed = everything(&output);
-        Ok(String::from_iter(printed.lines().map(|line| Vec::from_iter(line.split_whitespace()).join(" ") + "\n")))
+        Ok((output.status.success(), everything(&output)))
     }
 
     /// Leaves kubectl running.
@@ -149,3 +158,4 @@ fn warnings(answer: &http::Response<Value>) -> String {
 }
 
 const ALL: &[&str] = &["one@a", "twin@a", "twin@b", "two@b"];
+const ON_DEMAND: &str = "on_demand = true\non_demand_wait = '80s'";

@@ -9,8 +9,6 @@ use seedlet_testbed::Process;
 
 use super::*;
 
-const ON_DEMAND: &str = "on_demand = true\non_demand_wait = '80s'";
-
 #[tokio::test]
 async fn a_reader_that_accepts_nothing_loses_its_socket() -> Result<()> {
     let (mut fleet, _api) = Fleet::start("sockets", "stall_timeout = '1s'").await?;
