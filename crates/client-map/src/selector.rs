@@ -2,6 +2,8 @@
 
 use std::{collections::BTreeMap, fmt, str::FromStr};
 
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
+
 /// A label selector, such as `env in (prod,staging),!paused`. The default selects everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Deserialize)]
 #[serde(try_from = "String")]
@@ -154,6 +156,38 @@ impl TryFrom<String> for Selector {
     }
 }
 
+impl TryFrom<&LabelSelector> for Selector {
+    type Error = SelectorError;
+
+    fn try_from(selector: &LabelSelector) -> Result<Self, SelectorError> {
+        let mut requirements = Vec::new();
+        let mut add = |name: &str, operator: &str, given: &[String]| {
+            let requirement = structured(name, operator, given);
+            requirements.push(requirement.map_err(|problem| SelectorError { term: crate::printable(name), problem })?);
+            Ok(())
+        };
+        for (name, value) in selector.match_labels.iter().flatten() {
+            add(name, "In", std::slice::from_ref(value))?;
+        }
+        for expression in selector.match_expressions.iter().flatten() {
+            add(&expression.key, &expression.operator, expression.values.as_deref().unwrap_or_default())?;
+        }
+        Ok(Self(requirements))
+    }
+}
+
+fn structured(name: &str, operator: &str, given: &[String]) -> Result<Requirement, &'static str> {
+    let values = given.iter().map(|text| value(text)).collect::<Result<Vec<_>, _>>()?;
+    let test = match (operator, values.is_empty()) {
+        ("In", false) => Test::In(values),
+        ("NotIn", false) => Test::NotIn(values),
+        ("Exists", true) => Test::Exists,
+        ("DoesNotExist", true) => Test::Absent,
+        _ => return Err("expected In or NotIn with values, or Exists or DoesNotExist without"),
+    };
+    Ok(Requirement { key: key(name)?, test })
+}
+
 impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (index, Requirement { key, test }) in self.0.iter().enumerate() {
@@ -195,6 +229,17 @@ mod tests {
             assert!(!matches(text), "{text}");
         }
         assert!(matches("a.io/n>6,a.io/n<8"));
+    }
+
+    #[test]
+    fn converts_from_a_label_selector() {
+        let convert = |operator: &str| {
+            let expression = serde_json::json!({"key": "env", "operator": operator, "values": ["a", "b"]});
+            let json = serde_json::json!({"matchLabels": {"app": "x"}, "matchExpressions": [expression]});
+            Selector::try_from(&serde_json::from_value::<LabelSelector>(json).unwrap()).map(|ours| ours.to_string())
+        };
+        assert_eq!(convert("NotIn").unwrap(), "app=x,env notin (a,b)");
+        assert!(convert("Exists").is_err() && convert("Like").is_err());
     }
 
     #[test]

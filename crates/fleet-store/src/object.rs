@@ -134,6 +134,23 @@ impl Object {
         serde_json::from_slice(&json)
     }
 
+    /// Decodes it as its seed has it: with the seed's own resource version, and without our label and annotation.
+    ///
+    /// Use this for an object that goes back to its seed. It still lacks whatever is hidden or pruned.
+    pub fn decode_original<T: DeserializeOwned>(&self) -> serde_json::Result<T> {
+        let mut object: serde_json::Value = self.decode()?;
+        let metadata = &mut object["metadata"];
+        metadata["resourceVersion"] = metadata["annotations"][VERSION_ANNOTATION].take();
+        for (field, ours) in [("annotations", VERSION_ANNOTATION), ("labels", SEED_LABEL)] {
+            let Some(entries) = metadata[field].as_object_mut() else { continue };
+            entries.remove(ours);
+            if let (true, Some(metadata)) = (entries.is_empty(), metadata.as_object_mut()) {
+                metadata.remove(field);
+            }
+        }
+        serde_json::from_value(object)
+    }
+
     /// A Pod's `STATUS`, as its seed printed it.
     pub fn status(&self) -> Option<&str> {
         let line = self.0.labels.strip_prefix(STATUS_KEY)?.strip_prefix('=')?;

@@ -41,7 +41,9 @@ impl Scope {
     }
 
     /// Publishes, for ever, the seeds that `to_seed` makes of the objects of `query`.
-    pub(crate) async fn follow(
+    ///
+    /// With it, a [`Source`](seedlet_supervisor::Source) of your own is one call. The query alone chooses the objects.
+    pub async fn follow(
         &self,
         query: Query,
         inventory: &Inventory,

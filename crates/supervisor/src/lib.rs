@@ -5,19 +5,21 @@
 //!
 //! This crate knows nothing of Gardener, of HTTP servers or of config files.
 
-mod crew;
-mod life;
+mod group;
 #[cfg(test)]
-mod model;
+mod model_tests;
 mod name;
 mod queue;
 mod seed;
+mod seed_task;
 mod source;
 pub mod status;
+mod task;
 mod worker;
 
 pub use queue::Supervisor;
-pub use seed::{Seed, SeedHandle};
+pub use seed::{Departure, Seed, SeedHandle};
 pub use source::{Inventory, Source};
 pub use status::Status;
+pub use task::FleetContext;
 pub use worker::{Context, Lifetime, Worker};

@@ -6,7 +6,10 @@ use std::{
     time::Duration,
 };
 
-use futures::future::BoxFuture;
+use futures::{
+    FutureExt,
+    future::{BoxFuture, join_all},
+};
 use seedlet_client_map::{Backoff, ClientMap, ClientSettings, provider::Provider};
 use tokio::{
     sync::{Notify, watch},
@@ -16,8 +19,10 @@ use tokio_util::{sync::CancellationToken, task::JoinMap};
 use tracing::Instrument;
 
 use crate::{
-    Inventory, Seed, SeedHandle, Source, Status, Worker,
-    life::{Life, Providers, Shared},
+    Departure, FleetContext, Inventory, Seed, SeedHandle, Source, Status, Worker,
+    seed_task::{Providers, SeedTask, Shared},
+    status::TaskStatus,
+    task::{Conditions, Task},
     worker::DynWorker,
 };
 
@@ -33,6 +38,8 @@ pub struct Supervisor {
     owns: Filter,
     sources: Vec<BoxFuture<'static, ()>>,
     workers: Vec<Arc<dyn DynWorker>>,
+    tasks: Vec<Task>,
+    runs_tasks: bool,
     changed: Arc<Notify>,
     status: Status,
 }
@@ -47,6 +54,8 @@ impl Supervisor {
             owns: Box::new(|_| true),
             sources: Vec::new(),
             workers: Vec::new(),
+            tasks: Vec::new(),
+            runs_tasks: true,
             changed: Arc::default(),
             status: Status::new(),
         }
@@ -57,7 +66,7 @@ impl Supervisor {
         let taken = Vec::from_iter(self.status.sources().into_iter().map(|other| other.name));
         let mut names = std::iter::once(source.name()).chain((2..).map(|number| format!("{}-{number}", source.name())));
         let name = names.find(|name| !taken.contains(name)).unwrap_or_default();
-        let inventory = Arc::new(Inventory::new(name, self.changed.clone()));
+        let inventory = Arc::new(Inventory::new(name, self.changed.clone(), self.status.changed.clone()));
         self.status.board().inventories.push((inventory.clone(), false));
         self.sources.push(crate::source::keep_running(source, inventory));
         self
@@ -67,6 +76,23 @@ impl Supervisor {
     pub fn worker(mut self, worker: impl Worker) -> Self {
         self.workers.push(Arc::new(worker));
         self
+    }
+
+    /// Adds work that is done once for the whole fleet, while this replica is the [owner](Self::ownership).
+    ///
+    /// After an error or a panic it is restarted, with backoff. At shutdown it is stopped before the seeds.
+    pub fn task<F>(mut self, name: &'static str, run: impl Fn(FleetContext) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = anyhow::Result<()>> + Send + 'static,
+    {
+        self.status.board().tasks.push(TaskStatus { name: name.into(), ..TaskStatus::default() });
+        self.tasks.push(Task { index: self.tasks.len(), run: Box::new(move |context| run(context).boxed()) });
+        self
+    }
+
+    /// Whether this replica runs the [tasks](Self::task) at all. Of several shards, only one should.
+    pub fn runs_tasks(self, runs_tasks: bool) -> Self {
+        Self { runs_tasks, ..self }
     }
 
     /// Runs the workers that write only while `ownership` is true. By default it always is.
@@ -91,29 +117,58 @@ impl Supervisor {
     }
 
     /// Runs until `shutdown` is cancelled, then stops every seed.
-    pub async fn run(self, shutdown: CancellationToken) {
-        let Self { settings, stop_timeout, ownership, owns, sources, workers, changed, status } = self;
+    pub async fn run(mut self, shutdown: CancellationToken) {
+        let tasks = if self.runs_tasks { std::mem::take(&mut self.tasks) } else { Vec::new() };
+        if tasks.is_empty() {
+            return self.run_seeds(shutdown).await;
+        }
+        let conditions = Conditions {
+            status: self.status.clone(),
+            ownership: self.ownership.clone(),
+            shutdown: shutdown.clone(),
+            stop_timeout: self.stop_timeout,
+        };
+        let seeds_stop = CancellationToken::new();
+        let tasks_first = async {
+            join_all(tasks.into_iter().map(|task| task.supervise(&conditions))).await;
+            seeds_stop.cancel();
+        };
+        tokio::join!(tasks_first, self.run_seeds(seeds_stop.clone()));
+    }
+
+    async fn run_seeds(self, shutdown: CancellationToken) {
+        let Self { settings, stop_timeout, ownership, owns, sources, workers, changed, status, .. } = self;
+        let gate = settings.write_gate.clone();
         // Providers announce changes themselves, so lookups mostly serve to check the server.
         // With the defaults a check then comes just before a ping is due, and spares it.
         let lookup_interval = settings.recheck_interval * 8 / 5;
         let clients = ClientMap::new(Providers::default(), settings);
         clients.start();
-        let shared = Arc::new(Shared { clients, ownership, lookup_interval, stop_timeout });
+        let shared = Arc::new(Shared { clients, gate, ownership, lookup_interval, stop_timeout });
         let _sources: JoinSet<()> = sources.into_iter().collect();
-        let (slots, lives, wanted) = (HashMap::new(), JoinMap::new(), BTreeMap::new());
-        let mut queue = Queue { shared, workers, owns, status, shutdown: shutdown.clone(), wanted, slots, lives };
+        let mut queue = Queue {
+            shared,
+            workers,
+            owns,
+            status,
+            shutdown: shutdown.clone(),
+            wanted: BTreeMap::new(),
+            slots: HashMap::new(),
+            tasks_of_seeds: JoinMap::new(),
+        };
         loop {
             queue.status.board().heartbeat = tokio::time::Instant::now();
             tokio::select! {
                 biased;
                 () = shutdown.cancelled() => break,
-                Some((name, outcome)) = queue.lives.join_next() => queue.ended(&name, outcome.is_err()),
+                Some((name, outcome)) = queue.tasks_of_seeds.join_next() => queue.ended(&name, outcome.is_err()),
                 () = changed.notified() => queue.apply_inventories(),
                 () = tokio::time::sleep(HEARTBEAT) => {}
             }
         }
-        while let Some((name, _)) = queue.lives.join_next().await {
+        while let Some((name, _)) = queue.tasks_of_seeds.join_next().await {
             queue.status.board().seeds.remove(&name);
+            queue.status.changed.send_replace(());
         }
     }
 }
@@ -146,7 +201,7 @@ struct Queue {
     shutdown: CancellationToken,
     wanted: BTreeMap<String, Listed>,
     slots: HashMap<String, Slot>,
-    lives: JoinMap<String, ()>,
+    tasks_of_seeds: JoinMap<String, ()>,
 }
 
 impl Queue {
@@ -157,6 +212,11 @@ impl Queue {
         self.wanted = self.choose(&inventories, &lists);
         for (name, slot) in &self.slots {
             let Some(listed) = self.wanted.get(name).filter(|listed| listed.is(&slot.listed)) else {
+                slot.handle.depart(if self.wanted.contains_key(name) {
+                    Departure::Replaced
+                } else {
+                    Departure::Removed
+                });
                 slot.token.cancel();
                 continue;
             };
@@ -176,6 +236,7 @@ impl Queue {
         for ((_, synced), list) in self.status.board().inventories.iter_mut().zip(&lists) {
             *synced = list.is_some();
         }
+        self.status.changed.send_replace(());
     }
 
     /// Gives each name to one entry, and reports those that lose.
@@ -212,17 +273,22 @@ impl Queue {
         if !owned && workers.is_empty() {
             return;
         }
-        let handle = SeedHandle::new(listed.seed.clone(), &listed.source.name);
+        let handle = SeedHandle::new(
+            listed.seed.clone(),
+            &listed.source.name,
+            self.shutdown.clone(),
+            self.status.changed.clone(),
+        );
         let token = self.shutdown.child_token();
-        let life = Life::new(self.shared.clone(), handle.clone(), workers, token.clone());
+        let seed_task = SeedTask::new(self.shared.clone(), handle.clone(), workers, token.clone());
         let pause = token.clone().run_until_cancelled_owned(tokio::time::sleep(delay));
         let task = async move {
             if !delay.is_zero() {
                 pause.await;
             }
-            life.run().await;
+            seed_task.run().await;
         };
-        self.lives.spawn(name.into(), task.instrument(tracing::error_span!("seed", seed = name)));
+        self.tasks_of_seeds.spawn(name.into(), task.instrument(tracing::error_span!("seed", seed = name)));
         self.status.board().seeds.insert(name.into(), handle.clone());
         backoff.working();
         self.slots.insert(name.into(), Slot { listed, handle, token, backoff });
@@ -235,5 +301,6 @@ impl Queue {
         tracing::info!(seed = name, "seed stopped");
         let delay = if panicked { backoff.next_delay() } else { Duration::ZERO };
         self.start(name, backoff, delay);
+        self.status.changed.send_replace(());
     }
 }

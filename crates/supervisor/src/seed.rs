@@ -1,6 +1,10 @@
 //! A seed as its source describes it, and as it is seen while supervised.
 
-use std::{any::Any, collections::BTreeMap, sync::Arc};
+use std::{
+    any::Any,
+    collections::BTreeMap,
+    sync::{Arc, OnceLock},
+};
 
 use parking_lot::Mutex;
 use seedlet_client_map::{
@@ -8,6 +12,7 @@ use seedlet_client_map::{
     provider::{DynProvider, Provider},
 };
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
 use crate::status::{Phase, SeedStatus};
 
@@ -94,6 +99,18 @@ impl Seed {
     }
 }
 
+/// Why a seed's [lifetime](crate::Lifetime::Seed) has ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Departure {
+    /// Its source no longer lists it: it was deleted or deselected.
+    Removed,
+    /// Its name has passed to another cluster.
+    Replaced,
+    /// This process is stopping. The seed is still in the fleet, so clean up nothing.
+    Shutdown,
+}
+
 /// A live view of one supervised seed. Cheap to clone.
 #[derive(Clone)]
 pub struct SeedHandle(pub(crate) Arc<Cell>);
@@ -102,6 +119,10 @@ pub(crate) struct Cell {
     name: String,
     pub description: watch::Sender<Arc<Seed>>,
     state: Mutex<State>,
+    departure: OnceLock<Departure>,
+    shutdown: CancellationToken,
+    /// That of the whole status.
+    changed: watch::Sender<()>,
 }
 
 pub(crate) struct State {
@@ -112,10 +133,12 @@ pub(crate) struct State {
 }
 
 impl SeedHandle {
-    pub(crate) fn new(seed: Arc<Seed>, source: &str) -> Self {
+    pub(crate) fn new(seed: Arc<Seed>, source: &str, shutdown: CancellationToken, changed: watch::Sender<()>) -> Self {
         let status = SeedStatus::new(&seed, source);
         let state = Mutex::new(State { stage: (status.phase, String::new()), connection: None, status });
-        Self(Arc::new(Cell { name: seed.name.clone(), description: watch::Sender::new(seed), state }))
+        let name = seed.name.clone();
+        let description = watch::Sender::new(seed);
+        Self(Arc::new(Cell { name, description, state, departure: OnceLock::new(), shutdown, changed }))
     }
 
     /// The seed's name.
@@ -138,6 +161,20 @@ impl SeedHandle {
         self.0.state.lock().connection.clone()
     }
 
+    /// Why it is going. This is set before its workers are cancelled.
+    pub fn departure(&self) -> Option<Departure> {
+        self.0.departure.get().copied().or_else(|| self.0.shutdown.is_cancelled().then_some(Departure::Shutdown))
+    }
+
+    /// The first reason stands.
+    pub(crate) fn depart(&self, departure: Departure) {
+        self.0.departure.get_or_init(|| if self.0.shutdown.is_cancelled() { Departure::Shutdown } else { departure });
+    }
+
+    pub(crate) fn shutdown(&self) -> &CancellationToken {
+        &self.0.shutdown
+    }
+
     /// The phase and its reason.
     pub fn phase(&self) -> (Phase, String) {
         let state = self.0.state.lock();
@@ -154,6 +191,7 @@ impl SeedHandle {
         let mut guard = self.0.state.lock();
         let state = &mut *guard;
         change(state);
+        self.0.changed.send_replace(());
         if !state.status.derive(&state.stage, state.connection.as_ref()) {
             return;
         }

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use futures::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 use seedlet_client_map::{Backoff, printable};
-use tokio::sync::Notify;
+use tokio::sync::{Notify, watch};
 
-use crate::{Seed, crew::catch_panic, status::SourceStatus};
+use crate::{Seed, group::catch_panic, status::SourceStatus};
 
 /// An inventory of clusters.
 pub trait Source: Send + Sync + 'static {
@@ -36,6 +36,7 @@ pub struct Inventory {
     pub(crate) name: String,
     state: Mutex<State>,
     changed: Arc<Notify>,
+    status_changed: watch::Sender<()>,
 }
 
 #[derive(Default)]
@@ -47,8 +48,8 @@ struct State {
 }
 
 impl Inventory {
-    pub(crate) fn new(name: String, changed: Arc<Notify>) -> Self {
-        Self { name, state: Mutex::default(), changed }
+    pub(crate) fn new(name: String, changed: Arc<Notify>, status_changed: watch::Sender<()>) -> Self {
+        Self { name, state: Mutex::default(), changed, status_changed }
     }
 
     /// Replaces all of this source's seeds. Call it only with a complete list: a seed left out is stopped.
@@ -70,6 +71,9 @@ impl Inventory {
         for note in notes.iter().filter(|note| !before.contains(note)) {
             tracing::info!(source = self.name, note, "source has a note");
         }
+        if before != notes {
+            self.status_changed.send_replace(());
+        }
     }
 
     pub(crate) fn report_clashes(&self, clashes: &[String]) {
@@ -80,6 +84,9 @@ impl Inventory {
         let before = std::mem::replace(list(&mut self.state.lock()), problems.to_vec());
         for problem in problems.iter().filter(|problem| !before.contains(problem)) {
             tracing::warn!(source = self.name, problem, "source has a problem");
+        }
+        if before != problems {
+            self.status_changed.send_replace(());
         }
     }
 

@@ -2,38 +2,77 @@
 
 use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 
+use futures::Stream;
 use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
 use seedlet_client_map::{Connection, printable, provider::Provider};
 use serde::{Deserialize, Serialize};
-use tokio::time::Instant;
+use tokio::{sync::watch, time::Instant};
 
 use crate::{Inventory, Seed, SeedHandle};
 
 /// A live view of a [`Supervisor`](crate::Supervisor). Cheap to clone.
 #[derive(Clone)]
-pub struct Status(Arc<Mutex<Board>>);
+pub struct Status {
+    board: Arc<Mutex<Board>>,
+    pub(crate) changed: watch::Sender<()>,
+}
 
 pub(crate) struct Board {
     /// Each with whether its first list has been applied.
     pub inventories: Vec<(Arc<Inventory>, bool)>,
     pub seeds: BTreeMap<String, SeedHandle>,
+    pub tasks: Vec<TaskStatus>,
     pub heartbeat: Instant,
 }
 
 impl Status {
     pub(crate) fn new() -> Self {
-        let board = Board { inventories: Vec::new(), seeds: BTreeMap::new(), heartbeat: Instant::now() };
-        Self(Arc::new(Mutex::new(board)))
+        let board =
+            Board { inventories: Vec::new(), seeds: BTreeMap::new(), tasks: Vec::new(), heartbeat: Instant::now() };
+        Self { board: Arc::new(Mutex::new(board)), changed: watch::Sender::default() }
     }
 
     pub(crate) fn board(&self) -> MutexGuard<'_, Board> {
-        self.0.lock()
+        self.board.lock()
     }
 
     /// Every seed, by name.
     pub fn seeds(&self) -> Vec<SeedHandle> {
         self.board().seeds.values().cloned().collect()
+    }
+
+    /// One seed.
+    pub fn seed(&self, name: &str) -> Option<SeedHandle> {
+        self.board().seeds.get(name).cloned()
+    }
+
+    /// Every task of the whole fleet, in the order they were added.
+    pub fn tasks(&self) -> Vec<TaskStatus> {
+        self.board().tasks.clone()
+    }
+
+    /// Yields after anything here has changed. Changes that come while you are busy count as one.
+    pub fn changes(&self) -> impl Stream<Item = ()> + Send + Unpin + use<> {
+        let next = async |mut changed: watch::Receiver<()>| Some((changed.changed().await.ok()?, changed));
+        Box::pin(futures::stream::unfold(self.changed.subscribe(), next))
+    }
+
+    /// Waits until `look` finds something. It is called now, and after each change.
+    pub async fn wait_for<T>(&self, mut look: impl FnMut(&Self) -> Option<T>) -> T {
+        let mut changed = self.changed.subscribe();
+        loop {
+            if let Some(found) = look(self) {
+                return found;
+            }
+            // We hold the sender, so this does not fail.
+            let _ = changed.changed().await;
+        }
+    }
+
+    /// Waits until every source has listed its seeds.
+    pub async fn synced(&self) {
+        self.wait_for(|status| status.is_synced().then_some(())).await;
     }
 
     /// Every source, in the order they were added.
@@ -69,6 +108,20 @@ pub struct SourceStatus {
     /// What is worth knowing, and is no fault.
     #[serde(default)]
     pub notes: Vec<String>,
+}
+
+/// How a task of the whole fleet is doing.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct TaskStatus {
+    /// The task's name.
+    pub name: String,
+    /// Whether it runs.
+    pub state: WorkerState,
+    /// The error or panic that ended it, while it waits to be restarted.
+    pub failure: Option<String>,
+    /// How often it was restarted.
+    pub restarts: u64,
 }
 
 /// Where a seed is in its life, with the worst first.
@@ -190,6 +243,9 @@ pub struct WorkerStatus {
     pub reconciles: u64,
     /// How many of them failed, by reason.
     pub errors: BTreeMap<String, u64>,
+    /// Set if it is a program.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub program: Option<ProgramStatus>,
     /// What it says of itself.
     #[serde(flatten)]
     pub report: Report,
@@ -204,6 +260,18 @@ impl WorkerStatus {
     pub fn problems(&self) -> impl Iterator<Item = &String> {
         self.failure.iter().chain(&self.report.problems)
     }
+}
+
+/// How a worker that is a process of its own is doing.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ProgramStatus {
+    /// Its process id, while it runs.
+    pub pid: Option<u32>,
+    /// How many of its writes were refused.
+    pub refused_writes: u64,
+    /// What it printed just before it last failed.
+    pub last_lines: Vec<String>,
 }
 
 /// Whether a worker runs.

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use futures::{FutureExt, future::BoxFuture};
-use seedlet_client_map::{Connection, printable};
+use seedlet_client_map::{Connection, WriteGate, printable};
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
@@ -23,6 +23,14 @@ pub trait Worker: Send + Sync + 'static {
     /// connection. If it outlasts its cancellation by the stop timeout, its future is dropped; tasks that it spawns
     /// should end with [`Context::token`].
     fn run(&self, context: Context) -> impl Future<Output = anyhow::Result<()>> + Send;
+
+    /// Cleans up on a seed that was [removed](crate::Departure::Removed), while its connection still works.
+    ///
+    /// It is called once, after `run` has ended, and only where `run` may run. It is never called at shutdown, nor for
+    /// a seed that went while this process was down. It has the stop timeout, and a failure is only logged.
+    fn leave(&self, _context: Context) -> impl Future<Output = anyhow::Result<()>> + Send {
+        async { Ok(()) }
+    }
 
     /// Whether it may write. If so, it runs only while this replica owns the seed.
     fn writes(&self) -> bool {
@@ -50,6 +58,7 @@ pub trait Worker: Send + Sync + 'static {
 pub(crate) trait DynWorker: Send + Sync {
     fn name(&self) -> &'static str;
     fn run(&self, context: Context) -> BoxFuture<'_, anyhow::Result<()>>;
+    fn leave(&self, context: Context) -> BoxFuture<'_, anyhow::Result<()>>;
     fn writes(&self) -> bool;
     fn survives_rotation(&self) -> bool;
     fn applies_to(&self, seed: &Seed) -> bool;
@@ -63,6 +72,9 @@ impl<W: Worker> DynWorker for W {
     }
     fn run(&self, context: Context) -> BoxFuture<'_, anyhow::Result<()>> {
         Worker::run(self, context).boxed()
+    }
+    fn leave(&self, context: Context) -> BoxFuture<'_, anyhow::Result<()>> {
+        Worker::leave(self, context).boxed()
     }
     fn writes(&self) -> bool {
         Worker::writes(self)
@@ -86,6 +98,7 @@ impl<W: Worker> DynWorker for W {
 #[non_exhaustive]
 pub enum Lifetime {
     /// Ends when the seed is deleted or deselected, gets another uid or leads to another cluster, or at shutdown.
+    /// [`SeedHandle::departure`] tells those apart.
     Seed,
     /// Also ends when the credentials are replaced. For a worker that [survives](Worker::survives_rotation) that, it
     /// ends only if the new ones cannot be shown to lead to the same cluster.
@@ -108,6 +121,7 @@ pub(crate) struct Connections {
     pub own: Connection,
     /// The one that has the seed's current credentials.
     pub newest: watch::Receiver<Connection>,
+    pub gate: WriteGate,
 }
 
 /// All that a [`Worker`] needs for one seed. Cheap to clone.
@@ -151,6 +165,11 @@ impl Context {
         newest
     }
 
+    /// Whether a write would be sent now. It would not in a read-only process, or once the Lease is in doubt.
+    pub fn may_write(&self) -> bool {
+        self.0.connections.gate.is_open()
+    }
+
     /// Resolves when the worker should stop. Suits `Controller::graceful_shutdown_on`.
     pub fn cancelled(&self) -> impl Future<Output = ()> + Send + Sync + use<> {
         self.0.run.clone().cancelled_owned()
@@ -184,7 +203,8 @@ impl Context {
         });
     }
 
-    pub(crate) fn update(&self, change: impl FnOnce(&mut WorkerStatus)) {
+    #[doc(hidden)]
+    pub fn update(&self, change: impl FnOnce(&mut WorkerStatus)) {
         self.0.seed.update(|state| change(&mut state.status.workers[self.0.index]));
     }
 }

@@ -10,7 +10,7 @@ mod seed_cache;
 use std::sync::Arc;
 
 use anyhow::Context as _;
-use seedlet_supervisor::{Context, SeedHandle, Worker};
+use seedlet_supervisor::{Context, Departure, SeedHandle, Worker};
 
 use self::seed_cache::SeedCache;
 use crate::{Collection, Object, SeedEvent, Store, member::Member};
@@ -34,6 +34,11 @@ impl Worker for CacheWorker {
     fn seed_changed(&self, seed: &SeedHandle) {
         let store = &self.0;
         let description = seed.description();
+        // One that an earlier supervisor left behind.
+        if let Some(earlier) = store.member(seed.name()).filter(|member| member.handle != *seed) {
+            store.0.members.write().remove(seed.name());
+            leave(store, &earlier);
+        }
         let member =
             store.0.members.write().entry(seed.name().into()).or_insert_with(|| Member::new(seed).into()).clone();
         let before = std::mem::replace(&mut *member.described.lock(), description.clone());
@@ -48,6 +53,13 @@ impl Worker for CacheWorker {
     }
 
     fn seed_ended(&self, seed: &SeedHandle) {
+        // Readers must not take our own stop for the deletion of every object.
+        if seed.departure() == Some(Departure::Shutdown) {
+            if let Some(member) = self.0.member(seed.name()) {
+                member.state.lock().mark_stale("seedlet is stopping");
+            }
+            return;
+        }
         let removed = self.0.0.members.write().remove(seed.name());
         if let Some(member) = removed {
             leave(&self.0, &member);

@@ -18,12 +18,12 @@ const RECOVERY: Duration = Duration::from_secs(5);
 
 /// Workers that start and stop together.
 #[derive(Default)]
-pub struct Crew {
+pub struct WorkerGroup {
     tasks: JoinSet<()>,
     tokens: Option<Tokens>,
 }
 
-impl Crew {
+impl WorkerGroup {
     pub fn start<'a>(
         workers: impl Iterator<Item = (usize, &'a Arc<dyn DynWorker>)>,
         seed: &SeedHandle,

@@ -1,4 +1,4 @@
-//! One seed's life. Only this task starts and stops the seed's workers, so two generations never overlap.
+//! One seed's task. It alone starts and stops the seed's workers, so two generations never overlap.
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
@@ -6,15 +6,15 @@ use anyhow::Context as _;
 use futures::{StreamExt, future::join_all, stream};
 use parking_lot::Mutex;
 use seedlet_client_map::{
-    ClientMap, Connection, Credentials, Factory,
+    ClientMap, Connection, Credentials, Factory, WriteGate,
     provider::{DynProvider, Provider},
 };
 use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    SeedHandle,
-    crew::Crew,
+    Context, Departure, SeedHandle,
+    group::{WorkerGroup, catch_panic},
     status::{Phase, WorkerStatus},
     worker::{Connections, DynWorker, Tokens},
 };
@@ -22,6 +22,7 @@ use crate::{
 /// What all seeds share.
 pub struct Shared {
     pub clients: ClientMap<String, Providers>,
+    pub gate: WriteGate,
     pub ownership: watch::Receiver<bool>,
     pub lookup_interval: Duration,
     pub stop_timeout: Duration,
@@ -45,7 +46,7 @@ impl Factory<String> for Providers {
     }
 }
 
-pub struct Life {
+pub struct SeedTask {
     shared: Arc<Shared>,
     seed: SeedHandle,
     workers: Vec<Arc<dyn DynWorker>>,
@@ -63,11 +64,11 @@ struct Generation {
     survives_rotation: bool,
     connections: Connections,
     token: CancellationToken,
-    readers: Crew,
-    writers: Crew,
+    readers: WorkerGroup,
+    writers: WorkerGroup,
 }
 
-impl Life {
+impl SeedTask {
     pub fn new(
         shared: Arc<Shared>,
         seed: SeedHandle,
@@ -84,11 +85,40 @@ impl Life {
         self.set_stage(Phase::Stopping, reason);
         self.token.cancel();
         stop([self.per_connection.take(), self.lasting.take()], self.shared.stop_timeout).await;
+        if self.seed.departure() == Some(Departure::Removed) {
+            self.seed.shutdown().run_until_cancelled(self.let_workers_leave()).await;
+        }
+    }
+
+    async fn let_workers_leave(&self) {
+        let Some(newest) = &self.newest else { return };
+        let own = newest.borrow().clone();
+        let connections = Connections { own, newest: newest.subscribe(), gate: self.shared.gate.clone() };
+        let token = CancellationToken::new();
+        let _ends_what_they_spawn = token.clone().drop_guard();
+        let tokens = Tokens { seed: token.clone(), connection: token.clone(), ownership: token };
+        let is_owned = *self.shared.ownership.borrow();
+        let leave = async |(index, worker): (usize, &Arc<dyn DynWorker>)| {
+            let context = Context::new(self.seed.clone(), connections.clone(), tokens.clone(), index);
+            let leaving = async { tokio::time::timeout(self.shared.stop_timeout, worker.leave(context)).await? };
+            if let Err(error) = catch_panic(leaving).await {
+                tracing::warn!(worker = worker.name(), error, "could not clean up after a seed that is removed");
+            }
+        };
+        let mut leaving = Vec::new();
+        for (index, worker) in self.workers.iter().enumerate() {
+            if is_owned || !worker.writes() {
+                leaving.push(leave((index, worker)));
+            }
+        }
+        join_all(leaving).await;
     }
 
     async fn supervise(&mut self) -> &'static str {
-        let (shared, name) = (self.shared.clone(), self.seed.name().to_owned());
-        let (mut description, mut ownership) = (self.seed.subscribe(), shared.ownership.clone());
+        let shared = self.shared.clone();
+        let name = self.seed.name().to_owned();
+        let mut description = self.seed.subscribe();
+        let mut ownership = shared.ownership.clone();
         let mut provider = None;
         let mut lookups = stream::pending().boxed();
         description.mark_changed();
@@ -122,6 +152,7 @@ impl Life {
                     (Err(error), _) => self.set_stage(Phase::Unreachable, &error.to_string()),
                     (Ok(next), Some(current)) if next == current => self.set_stage(Phase::Running, ""),
                     (Ok(next), Some(current)) if !next.is_same_cluster(&current) => {
+                        self.seed.depart(Departure::Replaced);
                         return "the credentials now lead to another cluster";
                     }
                     (Ok(next), _) => {
@@ -167,17 +198,24 @@ impl Life {
                 previous.close();
             });
         }
+        let connections = Connections { own: next, newest, gate: self.shared.gate.clone() };
         if self.lasting.is_none() {
-            self.lasting = Some(self.start_readers(true, Connections { own: next.lasting(), newest: newest.clone() }));
+            let lasting = Connections { own: connections.own.lasting(), ..connections.clone() };
+            self.lasting = Some(self.start_readers(true, lasting));
         }
-        self.per_connection = Some(self.start_readers(false, Connections { own: next, newest }));
+        self.per_connection = Some(self.start_readers(false, connections));
     }
 
     fn start_readers(&self, survives_rotation: bool, connections: Connections) -> Generation {
         let token = self.token.child_token();
-        let mut generation =
-            Generation { survives_rotation, connections, token, readers: Crew::default(), writers: Crew::default() };
-        generation.readers = generation.crew(&self.workers, &self.seed, &self.token, false);
+        let mut generation = Generation {
+            survives_rotation,
+            connections,
+            token,
+            readers: WorkerGroup::default(),
+            writers: WorkerGroup::default(),
+        };
+        generation.readers = generation.start_group(&self.workers, &self.seed, &self.token, false);
         generation
     }
 
@@ -185,7 +223,7 @@ impl Life {
     fn start_writers(&mut self, is_owned: bool) {
         for generation in [&mut self.per_connection, &mut self.lasting].into_iter().flatten() {
             if is_owned && !generation.writers.is_running() {
-                generation.writers = generation.crew(&self.workers, &self.seed, &self.token, true);
+                generation.writers = generation.start_group(&self.workers, &self.seed, &self.token, true);
             }
         }
     }
@@ -198,19 +236,24 @@ impl Life {
 }
 
 impl Generation {
-    fn crew(
+    fn start_group(
         &self,
         all: &[Arc<dyn DynWorker>],
         seed: &SeedHandle,
         seed_token: &CancellationToken,
         writes: bool,
-    ) -> Crew {
+    ) -> WorkerGroup {
         let ownership = if writes { self.token.child_token() } else { self.token.clone() };
         let tokens = Tokens { seed: seed_token.clone(), connection: self.token.clone(), ownership };
         let belongs = |worker: &Arc<dyn DynWorker>| {
             worker.writes() == writes && worker.survives_rotation() == self.survives_rotation
         };
-        Crew::start(all.iter().enumerate().filter(|(_, worker)| belongs(worker)), seed, &self.connections, tokens)
+        WorkerGroup::start(
+            all.iter().enumerate().filter(|(_, worker)| belongs(worker)),
+            seed,
+            &self.connections,
+            tokens,
+        )
     }
 }
 
@@ -224,7 +267,7 @@ async fn stop(generations: [Option<Generation>; 2], stop_timeout: Duration) {
 }
 
 /// Here rather than in `run`, so that it happens even if a provider or a worker's hook panics.
-impl Drop for Life {
+impl Drop for SeedTask {
     fn drop(&mut self) {
         self.token.cancel();
         self.shared.clients.invalidate(&self.seed.name().to_owned());
