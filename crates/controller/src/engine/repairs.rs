@@ -2,26 +2,18 @@
 
 use std::{collections::HashMap, time::Duration};
 
-use seedlet_client_map::ObjectKey;
 use tokio::time::Instant;
 
 const WINDOW: Duration = Duration::from_secs(60);
 const MOST_REPAIRS: usize = 5;
 
-#[derive(Debug)]
+#[derive(Debug, thiserror::Error)]
+#[error("another writer keeps undoing our change; backing off to one write a minute")]
 pub struct Contested;
-
-impl std::fmt::Display for Contested {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("another writer keeps undoing our change; backing off to one write a minute")
-    }
-}
-
-impl std::error::Error for Contested {}
 
 /// The recent writes to each object. Writing the same thing again means that someone undid it.
 #[derive(Default)]
-pub struct Fights(HashMap<ObjectKey, History>);
+pub struct RepairLimiter(HashMap<String, History>);
 
 struct History {
     content: u64,
@@ -30,19 +22,19 @@ struct History {
     contested: bool,
 }
 
-impl Fights {
+impl RepairLimiter {
     /// Something new may always be written.
-    pub fn admit(&mut self, key: &ObjectKey, content: u64) -> Result<(), Contested> {
-        let Some(history) = self.0.get_mut(key).filter(|history| history.content == content) else { return Ok(()) };
+    pub fn admit(&mut self, object: &str, content: u64) -> Result<(), Contested> {
+        let Some(history) = self.0.get_mut(object).filter(|history| history.content == content) else { return Ok(()) };
         history.repairs.retain(|at| at.elapsed() < WINDOW);
         let since = history.last.elapsed();
         history.contested = history.repairs.len() >= MOST_REPAIRS || (history.contested && since < WINDOW * 2);
         if history.contested && since < WINDOW { Err(Contested) } else { Ok(()) }
     }
 
-    pub fn wrote(&mut self, key: &ObjectKey, content: u64) {
+    pub fn wrote(&mut self, object: &str, content: u64) {
         let last = Instant::now();
-        if let Some(history) = self.0.get_mut(key).filter(|history| history.content == content) {
+        if let Some(history) = self.0.get_mut(object).filter(|history| history.content == content) {
             history.last = last;
             history.repairs.push(last);
             return;
@@ -50,7 +42,7 @@ impl Fights {
         if self.0.len() == self.0.capacity() {
             self.0.retain(|_, history| history.last.elapsed() < WINDOW * 2);
         }
-        self.0.insert(key.clone(), History { content, last, repairs: Vec::new(), contested: false });
+        self.0.insert(object.into(), History { content, last, repairs: Vec::new(), contested: false });
     }
 }
 
@@ -59,10 +51,11 @@ mod tests {
     use super::*;
 
     async fn writes_in_ten_minutes(every: u64, content: impl Fn(u64) -> u64) -> u64 {
-        let (mut fights, key, mut writes) = (Fights::default(), ObjectKey::default(), 0);
+        let mut limiter = RepairLimiter::default();
+        let mut writes = 0;
         for turn in 0..600 / every {
-            if fights.admit(&key, content(turn)).is_ok() {
-                fights.wrote(&key, content(turn));
+            if limiter.admit("x", content(turn)).is_ok() {
+                limiter.wrote("x", content(turn));
                 writes += 1;
             }
             tokio::time::advance(Duration::from_secs(every)).await;

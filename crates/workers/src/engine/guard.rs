@@ -1,51 +1,41 @@
-//! The one way in which a worker writes.
+//! What a Gardener worker must know before it writes.
 
-use std::{
-    hash::{DefaultHasher, Hash, Hasher},
-    time::Duration,
-};
+use std::time::Duration;
 
 use anyhow::{Context as _, bail};
+use futures::TryFutureExt;
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::Api;
-use parking_lot::Mutex;
-use seedlet_client_map::ObjectKey;
+use seedlet_controller::engine::{StaleView, Writes};
 use seedlet_gardener::Seed;
 use seedlet_supervisor::{
     Context,
     status::{Difference, Mode},
 };
 
-use super::{Confirmed, Outcome, fights::Fights};
+use super::{Confirmed, Outcome};
 use crate::ModeSetting;
 
 const IDENTITY_MAX_AGE: Duration = Duration::from_secs(5);
 
-/// A live read contradicts what a watch shows. The watch is about to catch up, or to be found dead.
-#[derive(Debug)]
-pub struct StaleView(pub &'static str);
-
-impl std::fmt::Display for StaleView {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "nothing was written, since our view of {} is out of date", self.0)
-    }
-}
-
-impl std::error::Error for StaleView {}
-
 /// Holds every write to the mode, to the cluster's identity and to the limit on repairs.
-pub struct Pen {
+pub struct WriteGuard {
     context: Context,
     setting: ModeSetting,
     auto_allowed: Box<dyn Fn(&Seed) -> bool + Send + Sync>,
     identity: Confirmed<String>,
-    fights: Mutex<Fights>,
+    writes: Writes,
 }
 
-impl Pen {
+impl WriteGuard {
     pub fn new(context: &Context, setting: ModeSetting) -> Self {
-        let (identity, fights) = Default::default();
-        Self { context: context.clone(), setting, auto_allowed: Box::new(|_| true), identity, fights }
+        Self {
+            context: context.clone(),
+            setting,
+            auto_allowed: Box::new(|_| true),
+            identity: Confirmed::default(),
+            writes: Writes::default(),
+        }
     }
 
     /// Narrows the Seeds on which `auto` writes.
@@ -78,26 +68,12 @@ impl Pen {
     /// Awaits `write` in write mode, and otherwise returns the difference. `content` stands for what is written.
     pub async fn write(
         &self,
-        key: &ObjectKey,
         difference: Difference,
-        content: impl Hash,
+        content: impl std::hash::Hash,
         write: impl Future<Output = anyhow::Result<()>>,
     ) -> anyhow::Result<Outcome> {
-        if self.mode() != Mode::Write {
-            return Ok(Outcome::Observed(difference));
-        }
-        let mut hasher = DefaultHasher::new();
-        content.hash(&mut hasher);
-        self.fights.lock().admit(key, hasher.finish())?;
-        write.await?;
-        self.fights.lock().wrote(key, hasher.finish());
-        let action = match (difference.current.is_empty(), difference.wanted.is_empty()) {
-            (true, _) => "created",
-            (_, true) => "deleted",
-            _ => "updated",
-        };
-        tracing::info!(object = difference.object, "{action}");
-        Ok(Outcome::Done)
+        let observed = self.writes.write(self.mode(), difference, content, write.map_ok(|()| true)).await?;
+        Ok(observed.map_or(Outcome::Done, Outcome::Observed))
     }
 
     /// Fails unless the cluster was recently seen to be the one that the Seed describes.

@@ -1,30 +1,25 @@
-//! The loop that all three workers share: plan from the watches, run the jobs, report.
+//! The loop that all three workers share: plan from the watches, give the jobs to the queue, report.
 
 mod confirmed;
-mod fights;
-mod pen;
-mod queue;
+mod guard;
 
-use std::{collections::BTreeMap, num::NonZeroUsize, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, num::NonZeroUsize, time::Duration};
 
 pub use confirmed::Confirmed;
 use futures::{
-    Stream, StreamExt,
-    stream::{self, BoxStream, FuturesUnordered},
+    FutureExt, Stream, StreamExt,
+    stream::{self, BoxStream},
 };
-pub use pen::Pen;
-use seedlet_client_map::{MirrorState, ObjectKey, describe, discovery::Catalog, status_code};
+pub use guard::WriteGuard;
+use seedlet_client_map::{MirrorState, ObjectKey, discovery::Catalog};
+use seedlet_controller::engine::{Completed, MOST_PROBLEMS, Queue};
 use seedlet_gardener::Seed;
-use seedlet_supervisor::{
-    Context,
-    status::{Difference, Mode},
-};
+use seedlet_supervisor::status::{Difference, Mode};
 use tokio::{
     sync::watch,
     time::{Instant, sleep_until},
 };
 
-use self::queue::{Failure, Queue};
 use crate::ModeSetting;
 
 /// A plan looks at everything, so a burst of changes is planned for once.
@@ -69,60 +64,107 @@ pub struct Pace {
 
 /// Runs until the context is cancelled. `plan` is called after each of `changes`, and each change of the Seed or of
 /// discovery. It gets no catalog until the first has arrived.
-pub async fn run<J: Clone + PartialEq, F: Future<Output = anyhow::Result<Outcome>>>(
-    pen: &Pen,
+pub async fn run<J: Clone + PartialEq, F: Future<Output = anyhow::Result<Outcome>> + Send>(
+    guard: &WriteGuard,
     pace: Pace,
     changes: impl Stream<Item = ()> + Send + Unpin,
     mut plan: impl FnMut(&Seed, Option<&Catalog>) -> Plan<J>,
     execute: impl Fn(ObjectKey, J) -> F,
 ) {
-    let context = pen.context();
+    let context = guard.context();
     let mut changes = stream::select(changes, wakes(context.seed().subscribe()));
     let mut catalogs = context.connection().discovery().subscribe();
     let mut rotations = context.rotations();
-    let (mut queue, mut running) = (Queue::new(pace.repeat_after), FuturesUnordered::new());
-    let (mut catalog, mut mode, mut last) = (None, None, Plan::default());
-    let (mut must_plan, mut next_turn, mut must_turn) = (true, Instant::now(), true);
+    let mut queue = Queue::new(pace.concurrency.get());
+    let mut catalog = None;
+    let mut current = Current { plan: Plan::default(), mode: None };
+    let mut pending = Pending::Plan;
+    let mut next_turn = Instant::now();
     loop {
-        if must_turn && next_turn <= Instant::now() {
-            if std::mem::take(&mut must_plan) {
-                if mode.replace(pen.mode()) != mode {
-                    announce(pen);
-                    queue.start_over();
-                }
-                last = plan(&pen.seed(), catalog.as_ref());
-                queue.replace(std::mem::take(&mut last.jobs));
+        if pending != Pending::Nothing && next_turn <= Instant::now() {
+            if pending == Pending::Plan {
+                current.replace(plan(&guard.seed(), catalog.as_ref()), guard, &mut queue);
             }
-            let mut report = queue.report();
-            report.mode = mode;
-            report.settled &= !last.waiting;
-            report.problems.splice(..0, last.problems.iter().take(queue::MOST_PROBLEMS).cloned());
-            context.report(report);
-            (must_turn, next_turn) = (false, Instant::now() + SHORTEST_TURN);
+            context.report(current.report(&queue));
+            pending = Pending::Nothing;
+            next_turn = Instant::now() + SHORTEST_TURN;
         }
-        let mut is_full = running.len() >= pace.concurrency.get();
-        while !is_full && let Some((key, job)) = queue.start_next() {
-            let work = execute(key.clone(), job);
-            running.push(Box::pin(async move {
-                let checked = async { pen.check_identity().await.and(Ok(work))?.await };
-                (key, checked.await)
-            }));
-            is_full = running.len() >= pace.concurrency.get();
-        }
-        let due = queue.next_due().filter(|_| !is_full).into_iter().chain(must_turn.then_some(next_turn)).min();
+        let start = |key: &ObjectKey| {
+            let work = current.plan.jobs.get(key).map(|job| execute(key.clone(), job.clone()));
+            run_job(guard, work, pace.repeat_after).boxed()
+        };
         tokio::select! {
             biased;
             () = context.token().cancelled() => return,
-            Some((key, outcome)) = running.next() => {
-                queue.finish(&key, conclude(context, &key, outcome));
-                must_turn = true;
+            failure = queue.work(start) => {
+                context.count(failure);
+                pending = pending.max(Pending::Report);
             }
             Ok(()) = rotations.changed() => queue.retry_failures_now(),
-            Some(next) = catalogs.next() => (catalog, must_plan, must_turn) = (Some(next), true, true),
-            Some(()) = changes.next(), if !must_plan => (must_plan, must_turn) = (true, true),
-            () = sleep_until(due.unwrap_or(next_turn)), if due.is_some() => {}
+            Some(next) = catalogs.next() => {
+                catalog = Some(next);
+                pending = Pending::Plan;
+            }
+            Some(()) = changes.next(), if pending != Pending::Plan => pending = Pending::Plan,
+            () = sleep_until(next_turn), if pending != Pending::Nothing => {}
         }
     }
+}
+
+/// What the next turn has to do. A plan is followed by a report.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Pending {
+    Nothing,
+    Report,
+    Plan,
+}
+
+/// The plan that the queue works on, and the mode that it was made in.
+struct Current<J> {
+    plan: Plan<J>,
+    mode: Option<Mode>,
+}
+
+impl<J: PartialEq> Current<J> {
+    /// New and changed jobs become due. Those that are left out are dropped, with their problems.
+    fn replace(&mut self, plan: Plan<J>, guard: &WriteGuard, queue: &mut Queue) {
+        let mode = Some(guard.mode());
+        let is_same_mode = mode == self.mode;
+        if !is_same_mode {
+            announce(guard);
+        }
+        for key in self.plan.jobs.keys().filter(|key| !is_same_mode || !plan.jobs.contains_key(key)) {
+            queue.forget(key);
+        }
+        for (key, job) in &plan.jobs {
+            if !is_same_mode || self.plan.jobs.get(key) != Some(job) {
+                queue.add(key);
+            }
+        }
+        *self = Self { plan, mode };
+    }
+
+    fn report(&self, queue: &Queue) -> seedlet_supervisor::status::Report {
+        let mut report = queue.report();
+        report.mode = self.mode;
+        report.settled &= !self.plan.waiting;
+        report.problems.splice(..0, self.plan.problems.iter().take(MOST_PROBLEMS).cloned());
+        report
+    }
+}
+
+async fn run_job(
+    guard: &WriteGuard,
+    work: Option<impl Future<Output = anyhow::Result<Outcome>>>,
+    repeat_after: Duration,
+) -> anyhow::Result<Completed> {
+    let Some(work) = work else { return Ok(Completed::default()) };
+    guard.check_identity().await?;
+    let differences = match work.await? {
+        Outcome::Done => Vec::new(),
+        Outcome::Observed(difference) => vec![difference],
+    };
+    Ok(Completed { differences, again_after: Some(repeat_after.mul_f64(1.0 - fastrand::f64() / 10.0)) })
 }
 
 /// Yields after each change of a channel.
@@ -130,34 +172,8 @@ pub fn wakes<T: Send + Sync + 'static>(receiver: watch::Receiver<T>) -> BoxStrea
     stream::unfold(receiver, async |mut receiver| Some((receiver.changed().await.ok()?, receiver))).boxed()
 }
 
-fn announce(pen: &Pen) {
-    if (pen.setting(), pen.mode()) == (ModeSetting::Auto, Mode::Observe) {
+fn announce(guard: &WriteGuard) {
+    if (guard.setting(), guard.mode()) == (ModeSetting::Auto, Mode::Observe) {
         tracing::info!(r#"observing, since a gardenlet may be doing this work; set mode = "write" to write anyway"#);
-    }
-}
-
-fn conclude(
-    context: &Context,
-    key: &ObjectKey,
-    outcome: anyhow::Result<Outcome>,
-) -> Result<Option<Arc<Difference>>, Failure> {
-    let reason = outcome.as_ref().err().map(|error| match status_code(error.as_ref()) {
-        _ if error.is::<fights::Contested>() => "contested",
-        _ if error.is::<pen::StaleView>() => "conflict",
-        Some(409) => "conflict",
-        Some(401 | 403) => "forbidden",
-        Some(404) => "not_found",
-        Some(429) => "throttled",
-        Some(500..) => "server",
-        _ => "other",
-    });
-    context.count(reason);
-    match outcome {
-        Ok(Outcome::Done) => Ok(None),
-        Ok(Outcome::Observed(difference)) => Ok(Some(Arc::new(difference))),
-        Err(error) => Err(Failure {
-            message: format!("{key}: {}", describe(error.as_ref())),
-            routine: reason == Some("conflict"),
-        }),
     }
 }

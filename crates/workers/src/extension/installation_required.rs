@@ -21,7 +21,7 @@ use super::{
 };
 use crate::{
     RequiredSettings,
-    engine::{self, Outcome, Pace, Pen, Plan, wakes},
+    engine::{self, Outcome, Pace, Plan, WriteGuard, wakes},
 };
 
 /// Keeps the `Required` condition of a seed's ControllerInstallations true to its extension objects.
@@ -51,14 +51,14 @@ impl Worker for InstallationRequired {
     }
 
     async fn run(&self, context: Context) -> anyhow::Result<()> {
-        let pen = Pen::new(&context, self.settings.mode);
-        let installations = self.garden.installations(&pen.seed().metadata.name);
+        let guard = WriteGuard::new(&context, self.settings.mode);
+        let installations = self.garden.installations(&guard.seed().metadata.name);
         let mut objects = self.garden.seed_watches().join(&context);
         let changes = stream::select(objects.changes(), wakes(installations.clone()));
         let pace = Pace { concurrency: self.settings.concurrency, repeat_after: Duration::from_secs(30) };
         let in_use = watch::Sender::default();
         let plan = |_: &_, catalog: Option<&Catalog>| plan(&installations.borrow(), &mut objects, catalog, &in_use);
-        engine::run(&pen, pace, changes, plan, |key, job| self.execute(&pen, in_use.subscribe(), key, job)).await;
+        engine::run(&guard, pace, changes, plan, |key, job| self.execute(&guard, in_use.subscribe(), key, job)).await;
         Ok(())
     }
 }
@@ -115,7 +115,7 @@ impl InstallationRequired {
     /// On a conflict the watch brings the newer installation, and with it a new job.
     async fn execute(
         &self,
-        pen: &Pen,
+        guard: &WriteGuard,
         mut in_use: watch::Receiver<TypesInUse>,
         key: ObjectKey,
         job: Job,
@@ -126,7 +126,7 @@ impl InstallationRequired {
         let difference = Difference::new(&object, &[summary(installation.conditions())], &[summary(&conditions)]);
         let write = async {
             if verdict.matches.is_empty() {
-                self.confirm_unused(pen, installation.registration(), &registration).await?;
+                self.confirm_unused(guard, installation.registration(), &registration).await?;
             }
             let version = installation.resource_version();
             let patch = json!({"metadata": {"resourceVersion": version}, "status": {"conditions": conditions}});
@@ -137,39 +137,39 @@ impl InstallationRequired {
             // The request can wait long for the garden's rate limit, and an object may appear meanwhile.
             let patched = tokio::select! {
                 biased;
-                Ok(()) = in_use.wait_for(is_used).map_ok(drop), if verdict.matches.is_empty() => return Err(Pen::stale("the extension objects")),
+                Ok(()) = in_use.wait_for(is_used).map_ok(drop), if verdict.matches.is_empty() => return Err(WriteGuard::stale("the extension objects")),
                 patched = api.patch_status(&key.name, &params, &patch) => patched,
             };
             match patched {
-                Err(kube::Error::Api(status)) if status.code == 404 => Err(Pen::stale("the installation")),
+                Err(kube::Error::Api(status)) if status.code == 404 => Err(WriteGuard::stale("the installation")),
                 patched => patched.map(drop).context("writing Required"),
             }
         };
-        pen.write(&key, difference, &verdict.matches, write).await
+        guard.write(difference, &verdict.matches, write).await
     }
 
     /// A wrong `False` removes an extension that still has work to do, so no watch is believed.
-    async fn confirm_unused(&self, pen: &Pen, name: &str, registration: &Registration) -> anyhow::Result<()> {
-        self.confirm_seed(pen).await?;
+    async fn confirm_unused(&self, guard: &WriteGuard, name: &str, registration: &Registration) -> anyhow::Result<()> {
+        self.confirm_seed(guard).await?;
         let registrations = Api::<RawObject>::all_with(self.garden.link().client().clone(), &Registration::resource());
         if registrations.get(name).await?.decode::<Registration>()? != *registration {
-            return Err(Pen::stale("the registration"));
+            return Err(WriteGuard::stale("the registration"));
         }
         let mut in_use = TypesInUse::new();
         for kind in kinds_of(registration) {
-            let types = types_in_use(pen, kind).await.with_context(|| format!("listing {}", kind.plural))?;
+            let types = types_in_use(guard, kind).await.with_context(|| format!("listing {}", kind.plural))?;
             in_use.insert(kind.kind, types);
         }
         if Verdict::reach(registration, &in_use).is_none_or(|verdict| !verdict.matches.is_empty()) {
-            pen.context().connection().discovery().invalidate();
-            return Err(Pen::stale("the extension objects"));
+            guard.context().connection().discovery().invalidate();
+            return Err(WriteGuard::stale("the extension objects"));
         }
-        pen.confirm_identity().await
+        guard.confirm_identity().await
     }
 
     /// Installations name their Seed, and the name may by now be another cluster's.
-    async fn confirm_seed(&self, pen: &Pen) -> anyhow::Result<()> {
-        let (known, resource) = (pen.seed(), seedlet_gardener::Seed::resource());
+    async fn confirm_seed(&self, guard: &WriteGuard) -> anyhow::Result<()> {
+        let (known, resource) = (guard.seed(), seedlet_gardener::Seed::resource());
         let by_name = ListParams::default().fields(&format!("metadata.name={}", known.metadata.name));
         let listed = Api::<RawObject>::all_with(self.garden.link().client().clone(), &resource).list(&by_name).await?;
         let live = listed.items.first().map(RawObject::decode::<seedlet_gardener::Seed>).transpose()?;
@@ -177,12 +177,12 @@ impl InstallationRequired {
             (&live.metadata.uid, live.cluster_identity()) == (&known.metadata.uid, known.cluster_identity())
                 && self.settings.mode.writes_on(&live)
         });
-        if is_as_known { Ok(()) } else { Err(Pen::stale("the Seed")) }
+        if is_as_known { Ok(()) } else { Err(WriteGuard::stale("the Seed")) }
     }
 }
 
-async fn types_in_use(pen: &Pen, kind: ExtensionKind) -> anyhow::Result<BTreeSet<String>> {
-    let api = Api::<RawObject>::all_with(pen.context().client(), &kind.resource());
+async fn types_in_use(guard: &WriteGuard, kind: ExtensionKind) -> anyhow::Result<BTreeSet<String>> {
+    let api = Api::<RawObject>::all_with(guard.context().client(), &kind.resource());
     let (mut types, mut params) = (BTreeSet::new(), ListParams::default().limit(500));
     loop {
         let page = match api.list(&params).await {

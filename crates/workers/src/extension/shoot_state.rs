@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     ShootStateSettings,
-    engine::{self, Outcome, Pace, Pen, Plan},
+    engine::{self, Outcome, Pace, Plan, WriteGuard},
 };
 
 /// Copies the state of a seed's extension objects, and what it refers to, into existing ShootStates.
@@ -58,12 +58,13 @@ impl Worker for ShootStateSync {
         // Each job asks again. This is only so that the first report has the right mode.
         let _ = context.token().run_until_cancelled(self.shoot_states()).await;
         let old = self.garden_is_old.clone();
-        let pen = Pen::new(&context, self.settings.mode).auto_only_if(move |seed| syncs_continuously(seed, &old));
+        let guard =
+            WriteGuard::new(&context, self.settings.mode).auto_only_if(move |seed| syncs_continuously(seed, &old));
         let (mut objects, mut clusters) = (self.garden.seed_watches().join(&context), None);
         let changes = objects.changes();
         let pace = Pace { concurrency: self.settings.concurrency, repeat_after: self.settings.resync_interval };
         let plan = |_: &_, catalog: Option<&Catalog>| plan(&context, &mut objects, &mut clusters, catalog);
-        engine::run(&pen, pace, changes, plan, |shoot, job| self.execute(&pen, shoot, job)).await;
+        engine::run(&guard, pace, changes, plan, |shoot, job| self.execute(&guard, shoot, job)).await;
         Ok(())
     }
 }
@@ -142,12 +143,12 @@ impl ShootStateSync {
         bail!("the garden does not serve ShootStates")
     }
 
-    async fn execute(&self, pen: &Pen, shoot: ObjectKey, job: Job) -> anyhow::Result<Outcome> {
+    async fn execute(&self, guard: &WriteGuard, shoot: ObjectKey, job: Job) -> anyhow::Result<Outcome> {
         ensure!(is_name(&shoot.namespace) && is_name(&shoot.name), "its Cluster has no valid Shoot name");
         let in_garden = |resource: &ApiResource| {
             Api::<RawObject>::namespaced_with(self.garden.link().client().clone(), &shoot.namespace, resource)
         };
-        let (states, seed) = (in_garden(&self.shoot_states().await?), pen.seed());
+        let (states, seed) = (in_garden(&self.shoot_states().await?), guard.seed());
         let continuous = syncs_continuously(&seed, &self.garden_is_old);
         let Some(state) = states.get_opt(&shoot.name).await.context("reading the ShootState")? else {
             let has_state = job.iter().any(|(.., state)| state.is_some());
@@ -160,7 +161,7 @@ impl ShootStateSync {
         for (kind, key, _) in
             job.iter().filter(|(kind, key, state)| state.is_some() || stored.mentions(kind.kind, &key.name))
         {
-            let synced = sync_object(pen.context(), &mut wanted, *kind, key).await;
+            let synced = sync_object(guard.context(), &mut wanted, *kind, key).await;
             failure = failure.or(synced.with_context(|| format!("{} {key}", kind.kind)).err());
         }
         if wanted == stored {
@@ -185,7 +186,7 @@ impl ShootStateSync {
             }
         };
         let outcome =
-            pen.write(&shoot, Difference::new(&format!("ShootState {shoot}"), &before, &after), &wanted, write).await?;
+            guard.write(Difference::new(&format!("ShootState {shoot}"), &before, &after), &wanted, write).await?;
         failure.map_or(Ok(outcome), Err)
     }
 }

@@ -24,7 +24,7 @@ use super::{
 };
 use crate::{
     PolicySettings,
-    engine::{self, Confirmed, Outcome, Pace, Pen, Plan, wakes},
+    engine::{self, Confirmed, Outcome, Pace, Plan, WriteGuard, wakes},
 };
 
 const ENDPOINTS_MAX_AGE: Duration = Duration::from_secs(1);
@@ -102,10 +102,10 @@ impl Worker for ApiServerPolicy {
             client,
             changed,
         };
-        let (pen, confirmed) = (Pen::new(&context, self.settings.mode), Confirmed::default());
+        let (guard, confirmed) = (WriteGuard::new(&context, self.settings.mode), Confirmed::default());
         let pace = Pace { concurrency: self.settings.concurrency, repeat_after: Duration::from_secs(30) };
         let plan = |seed: &Seed, _: Option<&_>| self.plan(seed, &mut watches, &resolved.borrow());
-        engine::run(&pen, pace, changes, plan, |key, job| self.execute(&pen, &confirmed, key, job)).await;
+        engine::run(&guard, pace, changes, plan, |key, job| self.execute(&guard, &confirmed, key, job)).await;
         Ok(())
     }
 }
@@ -176,13 +176,13 @@ impl ApiServerPolicy {
 
     async fn execute(
         &self,
-        pen: &Pen,
+        guard: &WriteGuard,
         confirmed: &Confirmed<Vec<Rule>>,
         key: ObjectKey,
         job: Job,
     ) -> anyhow::Result<Outcome> {
         let Job { variant, existing, wanted } = job;
-        let client = pen.context().client();
+        let client = guard.context().client();
         let current: Value = existing.as_ref().map_or(Ok(Value::Null), |policy| serde_json::from_str(&policy.spec))?;
         let described = existing.as_ref().is_some_and(|policy| policy.described);
         let mut after = wanted.as_ref().map(|wanted| policy::lines(&wanted.spec)).unwrap_or_default();
@@ -215,7 +215,7 @@ impl ApiServerPolicy {
             }
             Ok(())
         };
-        match pen.write(&key, difference, wanted.as_ref().map(|wanted| &wanted.canonical), write).await {
+        match guard.write(difference, wanted.as_ref().map(|wanted| &wanted.canonical), Box::pin(write)).await {
             Err(error) if is_going_away(&error) => Ok(Outcome::Done),
             outcome => outcome,
         }
@@ -226,7 +226,7 @@ impl ApiServerPolicy {
         if live.deletion_timestamp.is_some()
             || variant.may_belong_in(namespace, &live.labels.unwrap_or_default(), &self.settings)
         {
-            return Err(Pen::stale("the namespace"));
+            return Err(WriteGuard::stale("the namespace"));
         }
         Ok(())
     }
@@ -251,7 +251,7 @@ fn raw<K: Resource<DynamicType = ()>>(client: &Client, namespace: &str) -> Api<R
 async fn confirm_endpoints(client: &Client, wanted: &Wanted) -> anyhow::Result<()> {
     let live = raw::<Endpoints>(client, "default").get_opt("kubernetes").await.context("reading the Endpoints")?;
     if live.as_ref().map(Rule::all_of).transpose()?.as_ref() != Some(&wanted.endpoints) {
-        return Err(Pen::stale("the Endpoints"));
+        return Err(WriteGuard::stale("the Endpoints"));
     }
     Ok(())
 }

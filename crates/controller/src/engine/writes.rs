@@ -1,0 +1,48 @@
+//! The one way in which a worker writes.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use parking_lot::Mutex;
+use seedlet_supervisor::status::{Difference, Mode};
+
+use super::repairs::RepairLimiter;
+
+/// A live read contradicts what a watch shows. The watch is about to catch up, or to be found dead.
+#[derive(Debug, thiserror::Error)]
+#[error("nothing was written, since our view of {0} is out of date")]
+pub struct StaleView(pub &'static str);
+
+/// Holds the writes for one seed to their mode and to the limit on repairs.
+#[derive(Default)]
+pub struct Writes(Mutex<RepairLimiter>);
+
+impl Writes {
+    /// Awaits `write` in write mode, and otherwise returns the difference.
+    ///
+    /// `content` stands for what is written, and `write` says whether it has changed anything.
+    pub async fn write(
+        &self,
+        mode: Mode,
+        difference: Difference,
+        content: impl Hash,
+        write: impl Future<Output = anyhow::Result<bool>>,
+    ) -> anyhow::Result<Option<Difference>> {
+        if mode != Mode::Write {
+            return Ok(Some(difference));
+        }
+        let mut hasher = DefaultHasher::new();
+        content.hash(&mut hasher);
+        self.0.lock().admit(&difference.object, hasher.finish())?;
+        if !write.await? {
+            return Ok(None);
+        }
+        self.0.lock().wrote(&difference.object, hasher.finish());
+        let action = match (difference.current.is_empty(), difference.wanted.is_empty()) {
+            (true, _) => "created",
+            (_, true) => "deleted",
+            _ => "updated",
+        };
+        tracing::info!(object = difference.object, "{action}");
+        Ok(None)
+    }
+}
