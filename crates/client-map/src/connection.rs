@@ -287,7 +287,12 @@ impl Drop for Shared {
 }
 
 fn new_handle(parent: &CancellationToken) -> Handle {
-    Handle { closed: parent.child_token(), has_dialed: Arc::default(), in_flight: TaskTracker::new() }
+    Handle {
+        closed: parent.child_token(),
+        invalidated: parent.clone(),
+        has_dialed: Arc::default(),
+        in_flight: TaskTracker::new(),
+    }
 }
 
 async fn build_client(

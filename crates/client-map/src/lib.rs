@@ -38,7 +38,7 @@ pub use selector::{Selector, SelectorError};
 #[doc(hidden)]
 pub use text::stable_hash;
 pub use text::{describe, printable, status_code};
-#[doc(hidden)]
-pub use transport::sending_from;
 pub use transport::{ClientSettings, Pass, SocketLimit, WriteGate};
+#[doc(hidden)]
+pub use transport::{Relayed, are_plugins_running, leave_the_terminal_alone, sending_from};
 pub use watch::{Change, ListWatch, Query, Step, TableColumn, WatchFailure, watch};

@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use http::{StatusCode, Uri};
-use http_body_util::BodyExt;
+use http_body_util::{BodyExt, Limited};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use seedlet_client_map::describe;
+use seedlet_client_map::{Relayed, describe};
 use seedlet_fleet_store::{Object, Store};
 use tokio::sync::OwnedSemaphorePermit;
 
@@ -14,6 +14,7 @@ use crate::{
     response::{self, Gone, Response},
 };
 
+const LARGEST_REFUSAL: usize = 64 << 10;
 /// `insecureSkipTLSVerifyBackend` is left out: that is not the reader's to choose.
 const PARAMETERS: &[&str] = &[
     "container",
@@ -43,13 +44,19 @@ pub async fn forward(
     let [namespace, name] =
         [pod.namespace(), pod.name()].map(|part| utf8_percent_encode(part, NON_ALPHANUMERIC).to_string());
     let request = http::Request::get(format!("/api/v1/namespaces/{namespace}/pods/{name}/log?{query}"));
-    let request = request.body(kube::client::Body::empty()).map_err(|error| Failure::bad_request(error.to_string()))?;
+    let request = request
+        .extension(Relayed)
+        .body(kube::client::Body::empty())
+        .map_err(|error| Failure::bad_request(error.to_string()))?;
 
     let (head, mut body) =
         client.send(request).await.map_err(|error| Failure::of_seed(pod.seed(), &describe(&error)))?.into_parts();
     if head.status != StatusCode::OK {
-        let status =
-            body.collect_bytes().await.ok().and_then(|body| serde_json::from_slice::<serde_json::Value>(&body).ok());
+        let status = Limited::new(body, LARGEST_REFUSAL)
+            .collect()
+            .await
+            .ok()
+            .and_then(|body| serde_json::from_slice::<serde_json::Value>(&body.to_bytes()).ok());
         let message = status.as_ref().and_then(|status| status["message"].as_str()).unwrap_or("refused");
         return Err(Failure::passed_on(head.status.as_u16(), &format!("seed {}: {message}", pod.seed())));
     }

@@ -1,11 +1,22 @@
+use std::{
+    net::{SocketAddr, TcpListener},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::Context;
 use seedlet_client_map::{ClientSettings, Link, WriteGate, provider::Provider};
 use seedlet_coordination::{Elector, LeaseSettings, Standing};
-use seedlet_supervisor::{Source, Status, Supervisor, Worker};
+use seedlet_supervisor::{FleetContext, Source, Status, Supervisor, Worker};
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::watch,
 };
-use tokio_util::sync::CancellationToken;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+
+use crate::admin::{self, Daemon};
+
+const ADMIN_CONNECTIONS: usize = 256;
 
 /// A supervisor with leader election and signal handling. Build it within a Tokio runtime.
 #[must_use]
@@ -13,7 +24,9 @@ pub struct Seedlet {
     settings: ClientSettings,
     supervisor: Supervisor,
     elector: Option<Elector>,
-    is_read_only: bool,
+    /// What the admin port tells of.
+    daemon: Daemon,
+    admin: Option<anyhow::Result<TcpListener>>,
 }
 
 impl Default for Seedlet {
@@ -25,8 +38,9 @@ impl Default for Seedlet {
 impl Seedlet {
     /// All clients get `settings`. If their write gate is closed, it stays closed, with or without a Lease.
     pub fn new(settings: ClientSettings) -> Self {
-        let is_read_only = !settings.write_gate.is_open();
-        Self { supervisor: Supervisor::new(settings.clone()), settings, elector: None, is_read_only }
+        let supervisor = Supervisor::new(settings.clone());
+        let daemon = Daemon::new(supervisor.status(), !settings.write_gate.is_open());
+        Self { settings, supervisor, elector: None, daemon, admin: None }
     }
 
     /// Connects to a cluster that is no seed, such as the garden. Its writes are bound to the Lease, too.
@@ -44,12 +58,44 @@ impl Seedlet {
         Self { supervisor: self.supervisor.worker(worker), ..self }
     }
 
+    /// Adds work that is done once for the whole fleet: under leader election, on the holder of shard 0.
+    ///
+    /// After an error or a panic it is restarted, with backoff. At shutdown it is stopped before the seeds.
+    pub fn task<F>(self, name: &'static str, run: impl Fn(FleetContext) -> F + Send + Sync + 'static) -> Self
+    where
+        F: Future<Output = anyhow::Result<()>> + Send + 'static,
+    {
+        Self { supervisor: self.supervisor.task(name, run), ..self }
+    }
+
+    /// How long a cancelled worker or task may go on before it is dropped. Default 3 s.
+    pub fn stop_timeout(self, timeout: Duration) -> Self {
+        Self { supervisor: self.supervisor.stop_timeout(timeout), ..self }
+    }
+
+    /// Serves probes, `/status`, `/metrics` and the status page, as the daemon does.
+    ///
+    /// If the port is taken, [`run`](Self::run) fails and [`run_until`](Self::run_until) logs an error.
+    pub fn admin(self, listen: SocketAddr) -> Self {
+        let listener = TcpListener::bind(listen).with_context(|| format!("cannot listen on {listen}"));
+        Self { admin: Some(listener), ..self }
+    }
+
+    /// Adds metrics of your own to those of the [admin port](Self::admin).
+    pub fn metrics(self, register: impl FnOnce(&prometheus::Registry)) -> Self {
+        register(&self.daemon.registry);
+        self
+    }
+
     /// Runs the workers that write only while this replica holds a Lease in `cluster`, and only on its shard's seeds.
-    pub fn leader_election(self, cluster: &Link, mut lease: LeaseSettings) -> Self {
-        lease.read_only |= self.is_read_only;
-        let gate = if self.is_read_only { WriteGate::new_closed() } else { self.settings.write_gate.clone() };
+    pub fn leader_election(mut self, cluster: &Link, mut lease: LeaseSettings) -> Self {
+        lease.read_only |= self.daemon.read_only;
+        let gate = if self.daemon.read_only { WriteGate::new_closed() } else { self.settings.write_gate.clone() };
         let elector = Elector::new(cluster.client().clone(), lease.clone(), gate);
-        let supervisor = self.supervisor.ownership(elector.ownership()).shard(move |seed| lease.covers(seed.name()));
+        self.daemon.garden = Some(cluster.clone());
+        self.daemon.election = Some((lease.clone(), elector.standing()));
+        let supervisor = self.supervisor.ownership(elector.ownership()).runs_tasks(lease.shard == 0);
+        let supervisor = supervisor.shard(move |seed| lease.covers(seed.name()));
         Self { supervisor, elector: Some(elector), ..self }
     }
 
@@ -64,27 +110,41 @@ impl Seedlet {
     }
 
     /// Runs until [`termination`].
-    pub async fn run(self) -> anyhow::Result<()> {
+    pub async fn run(mut self) -> anyhow::Result<()> {
+        self.admin = self.admin.transpose()?.map(Ok);
         self.run_until(termination()).await
     }
 
     /// Runs until `stop` resolves, then stops every worker, and only then gives up the Lease.
     pub async fn run_until<T>(self, stop: impl Future<Output = T>) -> T {
-        let (shutdown, release) = (CancellationToken::new(), CancellationToken::new());
+        let _admin = self.admin.map(|listener| AbortOnDropHandle::new(tokio::spawn(serve(listener, self.daemon))));
+        let shutdown = CancellationToken::new();
+        let release = CancellationToken::new();
         let stopping = async {
             let _then_shut_down = shutdown.clone().drop_guard();
             stop.await
         };
         let supervising = async {
-            self.supervisor.run(shutdown.clone()).await;
+            Box::pin(self.supervisor.run(shutdown.clone())).await;
             release.cancel();
         };
         let electing = async {
             if let Some(elector) = self.elector {
-                elector.run(release.clone()).await;
+                Box::pin(elector.run(release.clone())).await;
             }
         };
         tokio::join!(stopping, supervising, electing).0
+    }
+}
+
+async fn serve(listener: anyhow::Result<TcpListener>, daemon: Daemon) {
+    let listener = listener.and_then(|listener| {
+        listener.set_nonblocking(true)?;
+        Ok(tokio::net::TcpListener::from_std(listener)?)
+    });
+    match listener {
+        Ok(listener) => match admin::serve(listener, Arc::new(daemon), ADMIN_CONNECTIONS).await {},
+        Err(error) => tracing::error!(error = format!("{error:#}"), "there is no admin port"),
     }
 }
 

@@ -29,15 +29,20 @@
 //!
 //! The default feature `cli` builds the daemon. Turn it off when you use only the library.
 
+#[doc(hidden)]
+pub mod admin;
 mod builder;
 
 pub use builder::{Seedlet, termination};
 pub use kube;
+pub use prometheus;
 pub use seedlet_client_map as client_map;
+pub use seedlet_controller as controller;
 pub use seedlet_coordination as coordination;
 pub use seedlet_fleet_api as fleet_api;
 pub use seedlet_fleet_store as fleet_store;
 pub use seedlet_gardener as gardener;
+pub use seedlet_programs as programs;
 pub use seedlet_sources as sources;
 pub use seedlet_supervisor as supervisor;
 #[doc(no_inline)]

@@ -29,6 +29,13 @@ use crate::credentials::Access;
 pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin {}
 impl<T: AsyncRead + AsyncWrite + Send + Unpin> Stream for T {}
 
+/// Which versions of HTTP to offer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Protocols {
+    Any,
+    Http1,
+}
+
 pub struct Dialer {
     /// Always has a port.
     address: Uri,
@@ -67,7 +74,7 @@ impl Dialer {
     }
 
     /// Returns the stream, and whether the server speaks HTTP/2 on it.
-    pub async fn dial(&self) -> anyhow::Result<(Box<dyn Stream>, bool)> {
+    pub async fn dial(&self, protocols: Protocols) -> anyhow::Result<(Box<dyn Stream>, bool)> {
         let stream = match &self.proxy {
             Some(proxy) => {
                 let context = || format!("through the proxy {}", proxy.uri().host().unwrap_or_default());
@@ -81,7 +88,11 @@ impl Dialer {
         } else {
             "TLS handshake, with no certificate-authority in the kubeconfig"
         };
-        let stream = connector.connect(name.clone(), stream).await.map_err(tls::explain_handshake).context(step)?;
+        let handshake = match protocols {
+            Protocols::Any => connector.connect(name.clone(), stream),
+            Protocols::Http1 => connector.with_alpn(vec![b"http/1.1".into()]).connect(name.clone(), stream),
+        };
+        let stream = handshake.await.map_err(tls::explain_handshake).context(step)?;
         let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
         Ok((Box::new(stream), is_http2))
     }

@@ -12,6 +12,7 @@ mod login;
 mod plugin;
 mod pool;
 mod proxy;
+mod relay;
 mod retry;
 mod settings;
 mod sockets;
@@ -49,6 +50,8 @@ use self::{
 pub use self::{
     gate::{Pass, WriteGate},
     home::sending_from,
+    plugin::{are_plugins_running, leave_the_terminal_alone},
+    relay::Relayed,
     settings::ClientSettings,
     sockets::SocketLimit,
 };
@@ -61,6 +64,8 @@ const USER_AGENT: &str = concat!("seedlet/", env!("CARGO_PKG_VERSION"));
 pub(crate) struct Handle {
     /// Closes the sockets.
     pub closed: CancellationToken,
+    /// Closes the sockets of relayed requests, which outlive a rotation.
+    pub invalidated: CancellationToken,
     /// Set whenever a socket is opened.
     pub has_dialed: Arc<AtomicBool>,
     /// The requests that have yet to end, but for watches and logs.
@@ -73,6 +78,7 @@ struct Transport {
     authenticator: Authenticator,
     throttle: Throttle,
     pool: Pool,
+    relay_pool: Pool,
     in_flight: TaskTracker,
 }
 
@@ -84,8 +90,9 @@ pub(crate) fn client(
     handle: &Handle,
 ) -> anyhow::Result<kube::Client> {
     let certificate = Arc::new(tls::CurrentCertificate::new(access.certificate.as_ref())?);
-    let dialer = dial::Dialer::new(access, certificate.clone())?;
+    let dialer = Arc::new(dial::Dialer::new(access, certificate.clone())?);
     let transport = Arc::new(Transport {
+        relay_pool: Pool::new(dialer.clone(), settings.clone(), handle.invalidated.clone(), Arc::default()),
         pool: Pool::new(dialer, settings.clone(), handle.closed.clone(), handle.has_dialed.clone()),
         authenticator: Authenticator::new(access, settings, identity, certificate),
         throttle: Throttle::new(settings.qps, settings.burst),
@@ -112,16 +119,22 @@ impl Transport {
         let body: Full<Bytes> = body.collect_bytes().await?.into();
         let shape = shape_of(&head);
         let in_flight = matches!(shape, Shape::Document | Shape::Page).then(|| self.in_flight.token());
-        let is_our_list_or_watch = Exchange::of(&head.extensions).is_some();
+        let is_relayed = head.extensions.get::<Relayed>().is_some();
+        let sender_repeats = is_relayed || Exchange::of(&head.extensions).is_some();
         let mut repeats = Repeats::within(self.settings.request_timeout);
         loop {
-            let response = match self.attempt(&head, body.clone(), shape).await {
+            let attempt = if is_relayed {
+                Box::pin(self.relay(&head, body.clone())).await
+            } else {
+                self.attempt(&head, body.clone(), shape).await
+            };
+            let response = match attempt {
                 Ok(response) => response,
                 Err(SendError::Repeatable(_)) if repeats.take() => continue,
                 Err(SendError::Repeatable(error) | SendError::Failed(error)) => return Err(error),
             };
             match repeats.pause_after(&head.method, response.status(), response.headers()) {
-                Some(pause) if !is_our_list_or_watch => {
+                Some(pause) if !sender_repeats => {
                     drop(response);
                     sleep(pause).await;
                 }
@@ -149,7 +162,11 @@ impl Transport {
             && !head.headers.contains_key(header::ACCEPT_ENCODING);
         let mut request = Request::from_parts(head.clone(), body);
         *request.uri_mut() = self.target(&head.uri, is_short_watch.then(|| self.settings.ping_interval()))?;
-        self.add_headers(request.headers_mut(), session.header.clone(), asks_for_gzip);
+        request.headers_mut().remove(header::USER_AGENT);
+        self.add_login(request.headers_mut(), session.header.clone());
+        if asks_for_gzip {
+            request.headers_mut().insert(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
+        }
 
         // Checked last, so that no wait above can carry a write past the end of a Lease.
         self.check_gate(head)?;
@@ -174,13 +191,10 @@ impl Transport {
         Ok(Response::from_parts(head, Answer { body, channel, shape, patience, is_gzipped, asked, in_flight: None }))
     }
 
-    fn add_headers(&self, headers: &mut http::HeaderMap, authorization: Option<HeaderValue>, gzip: bool) {
-        headers.insert(header::USER_AGENT, HeaderValue::from_static(USER_AGENT));
+    fn add_login(&self, headers: &mut http::HeaderMap, authorization: Option<HeaderValue>) {
+        headers.entry(header::USER_AGENT).or_insert(HeaderValue::from_static(USER_AGENT));
         if let Some(authorization) = authorization {
             headers.insert(header::AUTHORIZATION, authorization);
-        }
-        if gzip {
-            headers.insert(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
         }
         for (name, value) in &self.access.impersonation {
             headers.append(name, value.clone());
@@ -210,7 +224,9 @@ impl Transport {
 }
 
 fn shape_of(head: &Parts) -> Shape {
-    if parameters(&head.uri).any(|parameter| parameter == "watch=true") {
+    if head.extensions.get::<Relayed>().is_some() {
+        Shape::Log
+    } else if parameters(&head.uri).any(|parameter| parameter == "watch=true") {
         Shape::Watch
     } else if head.uri.path().ends_with("/log") {
         Shape::Log

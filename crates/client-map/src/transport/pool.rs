@@ -32,7 +32,10 @@ use tokio::{
 };
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::{ClientSettings, dial::Dialer};
+use super::{
+    ClientSettings,
+    dial::{Dialer, Protocols},
+};
 
 /// kube-apiserver's default, assumed until the server states its own.
 const USUAL_STREAM_LIMIT: usize = 100;
@@ -41,7 +44,7 @@ const IDLE_LIFETIME: Duration = Duration::from_secs(2);
 const MAX_IDLE: usize = 8;
 
 pub struct Pool {
-    dialer: Dialer,
+    dialer: Arc<Dialer>,
     settings: Arc<ClientSettings>,
     closed: CancellationToken,
     has_dialed: Arc<AtomicBool>,
@@ -101,7 +104,7 @@ enum Socket {
 
 impl Pool {
     pub fn new(
-        dialer: Dialer,
+        dialer: Arc<Dialer>,
         settings: Arc<ClientSettings>,
         closed: CancellationToken,
         has_dialed: Arc<AtomicBool>,
@@ -125,11 +128,16 @@ impl Pool {
         }
         if self.sockets.lock().http1_only {
             drop(last_failure);
-            return self.open().await.map(channel);
+            return self.open(Protocols::Any).await.map(channel);
         }
-        let opened = self.open().await;
+        let opened = self.open(Protocols::Any).await;
         *last_failure = opened.as_ref().err().map(|error| (Instant::now(), crate::describe(error.as_ref())));
         opened.map(channel)
+    }
+
+    /// A socket of its own, on HTTP/1.1, which is never used again.
+    pub async fn open_for_an_upgrade(&self) -> anyhow::Result<Channel> {
+        Ok(Channel(self.open(Protocols::Http1).await?, Weak::new()))
     }
 
     fn reuse(&self, certificate_generation: u64) -> Option<Socket> {
@@ -150,24 +158,26 @@ impl Pool {
         })
     }
 
-    async fn open(&self) -> anyhow::Result<Socket> {
+    async fn open(&self, protocols: Protocols) -> anyhow::Result<Socket> {
         let patience = self.settings.connect_timeout;
-        let opened = timeout(patience, Box::pin(self.handshake())).await;
+        let opened = timeout(patience, Box::pin(self.handshake(protocols))).await;
         let opened = opened.unwrap_or_else(|_| Err(anyhow!("no answer within {patience:?}")));
         opened.with_context(|| format!("connecting to {}", self.dialer.address()))
     }
 
-    async fn handshake(&self) -> anyhow::Result<Socket> {
+    async fn handshake(&self, protocols: Protocols) -> anyhow::Result<Socket> {
         let certificate_generation = self.sockets.lock().certificate_generation;
         let permit = self.settings.socket_limit.take()?;
-        let (stream, is_http2) = self.dialer.dial().await?;
+        let (stream, is_http2) = self.dialer.dial(protocols).await?;
         self.has_dialed.store(true, Relaxed);
         let tasks = SocketTasks(self.closed.child_token());
         let guard = SocketGuard { _ends_its_tasks: tasks.0.clone().drop_guard(), _share_of_the_limit: permit };
-        self.sockets.lock().http1_only = !is_http2;
+        if protocols == Protocols::Any {
+            self.sockets.lock().http1_only = !is_http2;
+        }
         if !is_http2 {
             let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
-            tasks.execute(connection);
+            tasks.execute(connection.with_upgrades());
             let forwarding_proxy = self.dialer.forwarding_proxy().cloned().map(Box::new);
             let socket =
                 Exclusive { sender, certificate_generation, forwarding_proxy, was_idle: false, _socket: guard };

@@ -5,7 +5,7 @@
 
 use std::fmt::{Display, Write};
 
-use seedlet::supervisor::status::{Mode, SeedStatus, WorkerStatus};
+use crate::supervisor::status::{Mode, SeedStatus, WorkerState, WorkerStatus};
 
 use super::{Daemon, FleetParts, summary::Summary};
 
@@ -41,10 +41,10 @@ pub fn render(daemon: &Daemon) -> String {
     of_seeds(&mut out, &status.seeds);
     of_workers(&mut out, &status.seeds);
     daemon.fleet.iter().for_each(|fleet| of_the_fleet(&mut out, fleet));
-    let dropped = crate::stderr::dropped_lines();
-    out.single("seedlet_log_lines_dropped_total", "Log lines that nothing read in time.", Some(dropped));
+    let dropped = daemon.dropped_log_lines.map(|count| count());
+    out.single("seedlet_log_lines_dropped_total", "Log lines that nothing read in time.", dropped);
     out.single("process_start_time_seconds", "When the process started.", Some(daemon.started.as_second()));
-    if let Some(usage) = crate::process::usage() {
+    if let Some(usage) = super::usage::usage() {
         out.single("process_cpu_seconds_total", "User and system CPU time.", Some(usage.cpu_seconds));
         out.single("process_resident_memory_bytes", "Resident memory.", Some(usage.resident_bytes));
         out.single("process_open_fds", "Open file descriptors.", Some(usage.open_files));
@@ -55,6 +55,9 @@ pub fn render(daemon: &Daemon) -> String {
         "Live asynchronous tasks.",
         Some(tokio::runtime::Handle::current().metrics().num_alive_tasks()),
     );
+    if let Err(error) = prometheus::TextEncoder::new().encode_utf8(&daemon.registry.gather(), &mut out.0) {
+        tracing::warn!(%error, "cannot write the program's own metrics");
+    }
     out.0
 }
 
@@ -116,6 +119,9 @@ fn of_workers(out: &mut Exposition, seeds: &[SeedStatus]) {
     each("seedlet_worker_writing", "Whether a worker runs in write mode.", |w| {
         (w.report.mode == Some(Mode::Write)).into()
     });
+    each("seedlet_worker_running", "Whether a worker or program runs.", |w| (w.state == WorkerState::Running).into());
+    let refused = workers().filter_map(|(labels, worker)| Some((labels, worker.program.as_ref()?.refused_writes)));
+    out.family("seedlet_program_refused_writes_total", "Writes of a program that got a 403 from seedlet.", refused);
     let errors = workers().flat_map(|(labels, worker)| {
         worker
             .errors

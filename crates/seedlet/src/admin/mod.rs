@@ -3,9 +3,18 @@
 mod metrics;
 mod page;
 pub mod summary;
+mod usage;
+pub mod words;
 
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
+use crate::{
+    client_map::Link,
+    coordination::{LeaseSettings, Standing},
+    fleet_api::Statistics,
+    fleet_store::Store,
+    supervisor::Status,
+};
 use axum::{
     Json, Router,
     extract::State,
@@ -17,13 +26,6 @@ use hyper_util::{
     service::TowerToHyperService,
 };
 use parking_lot::Mutex;
-use seedlet::{
-    client_map::Link,
-    coordination::{LeaseSettings, Standing},
-    fleet_api::Statistics,
-    fleet_store::Store,
-    supervisor::Status,
-};
 use tokio::{net::TcpListener, sync::watch, task::JoinSet};
 
 /// The seed queue turns every second.
@@ -38,6 +40,9 @@ pub struct Daemon {
     pub election: Option<(LeaseSettings, watch::Receiver<Standing>)>,
     pub fleet: Option<FleetParts>,
     pub config_problem: Mutex<Option<String>>,
+    pub dropped_log_lines: Option<fn() -> u64>,
+    /// The metrics of a library user.
+    pub registry: prometheus::Registry,
 }
 
 pub struct FleetParts {
@@ -47,6 +52,20 @@ pub struct FleetParts {
 }
 
 impl Daemon {
+    pub fn new(status: Status, read_only: bool) -> Self {
+        Self {
+            status,
+            read_only,
+            started: jiff::Timestamp::now(),
+            garden: None,
+            election: None,
+            fleet: None,
+            config_problem: Mutex::default(),
+            dropped_log_lines: None,
+            registry: prometheus::Registry::new(),
+        }
+    }
+
     fn why_not_ready(&self) -> Option<String> {
         let unsynced = self.status.sources().into_iter().find(|source| !source.synced);
         let is_cold = self.fleet.as_ref().is_some_and(|fleet| !*fleet.warmed_up.borrow());

@@ -1,17 +1,14 @@
 //! The status page. It has no script and loads nothing.
 
+use crate::supervisor::status::SeedStatus;
 use askama::Template;
 use axum::{
     extract::Path,
     http::{StatusCode, header},
     response::{Html, IntoResponse, Response},
 };
-use seedlet::supervisor::status::SeedStatus;
 
-use super::{
-    Shared,
-    summary::{self, Summary},
-};
+use super::{Shared, summary::Summary, words};
 
 #[derive(Template)]
 #[template(path = "fleet.html")]
@@ -32,7 +29,7 @@ pub async fn fleet(daemon: Shared) -> Response {
 }
 
 pub async fn seed(daemon: Shared, Path(name): Path<String>) -> Response {
-    match daemon.status.seeds().iter().find(|seed| seed.name() == name) {
+    match daemon.status.seed(&name) {
         Some(seed) => respond(&SeedPage { seed: seed.status() }),
         None => (StatusCode::NOT_FOUND, "There is no such seed.\n").into_response(),
     }

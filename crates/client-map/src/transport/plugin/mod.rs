@@ -9,7 +9,10 @@ mod terminal;
 use std::{
     io::IsTerminal,
     process::{ExitStatus, Stdio},
-    sync::Arc,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
@@ -37,6 +40,20 @@ const TICK: Duration = Duration::from_millis(50);
 /// How long we read on after the plugin's exit, if something that it started holds its pipes open.
 const LINGER: Duration = Duration::from_millis(200);
 
+// The terminal belongs to the process, and so does what we know of it.
+static RUNNING: AtomicUsize = AtomicUsize::new(0);
+static IS_TERMINAL_TAKEN: AtomicBool = AtomicBool::new(false);
+
+/// Whether some login is under way.
+pub fn are_plugins_running() -> bool {
+    RUNNING.load(Relaxed) > 0
+}
+
+/// From now on no plugin prints or prompts, whatever the settings say, since another program has the terminal.
+pub fn leave_the_terminal_alone() {
+    IS_TERMINAL_TAKEN.store(true, Relaxed);
+}
+
 pub struct Issued {
     pub token: Option<String>,
     pub certificate: Option<ClientCertificate>,
@@ -46,7 +63,7 @@ pub struct Issued {
 /// `name` is shown before what the plugin prints.
 pub async fn run(plugin: Arc<Plugin>, name: String, settings: Arc<ClientSettings>) -> anyhow::Result<Issued> {
     let issue = async {
-        let gets_our_input = settings.interactive && plugin.may_prompt;
+        let gets_our_input = settings.interactive && plugin.may_prompt && !IS_TERMINAL_TAKEN.load(Relaxed);
         let _turn =
             if gets_our_input && terminal::lacks_job_control() { Some(terminal::wait_in_line().await) } else { None };
         let output = Run::start(&plugin, name, &settings, gets_our_input)?.finish().await?;
@@ -91,7 +108,9 @@ impl Run {
             .spawn()
             .map_err(|error| anyhow!("cannot start it: {error}. {}", plugin.install_hint.as_deref().unwrap_or("")))?;
         let group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)).context("it has no process id")?;
-        let prints = settings.interactive || settings.print_plugin_messages;
+        let has_terminal = !IS_TERMINAL_TAKEN.load(Relaxed);
+        let prints = has_terminal && (settings.interactive || settings.print_plugin_messages);
+        RUNNING.fetch_add(1, Relaxed);
         Ok(Self {
             stdout: child.stdout.take(),
             stderr: child.stderr.take(),
@@ -101,9 +120,9 @@ impl Run {
             exit: None,
             output: Vec::new(),
             messages: Messages::new(name, prints),
-            terminal: Terminal::open(),
+            terminal: if has_terminal { Terminal::open() } else { None },
             turn: None,
-            has_audience: settings.interactive || (prints && std::io::stderr().is_terminal()),
+            has_audience: prints && (settings.interactive || std::io::stderr().is_terminal()),
             started: Instant::now(),
             patience: settings.plugin_timeout,
         })
@@ -181,6 +200,7 @@ impl Run {
 
 impl Drop for Run {
     fn drop(&mut self) {
+        RUNNING.fetch_sub(1, Relaxed);
         if !self.is_complete {
             // Fails only if the group has just ended.
             let _ = kill_process_group(self.group, Signal::KILL);

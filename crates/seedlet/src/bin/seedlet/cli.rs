@@ -21,6 +21,8 @@ pub enum Command {
     Run(ConfigFile),
     /// Serve all contexts of your kubeconfig as one read-only Kubernetes API
     Fleet(FleetArgs),
+    /// Run a command once for each seed, read-only unless you allow more
+    Each(EachArgs),
     /// Check the config, offline
     Check(ConfigFile),
     /// Check the garden, each seed and the permissions that the config needs
@@ -36,6 +38,9 @@ pub enum Command {
         /// The shell to complete in
         shell: clap_complete::Shell,
     },
+    /// Ends the programs of the seedlet that started it, once that is gone
+    #[command(hide = true)]
+    Guardian,
 }
 
 #[derive(Args, Clone)]
@@ -105,6 +110,28 @@ fn namespaced(text: &str) -> Result<(String, String), &'static str> {
 
 #[derive(Args)]
 pub struct FleetArgs {
+    #[command(flatten)]
+    pub sources: SourceArgs,
+    /// Where to listen [default: 127.0.0.1:2791, or any free port]
+    #[arg(long, value_name = "IP:PORT")]
+    pub listen: Option<SocketAddr>,
+    /// Where to write the fleet's kubeconfig [default: ~/.local/state/seedlet/fleet.yaml]
+    #[arg(short, long, value_name = "FILE")]
+    pub output: Option<PathBuf>,
+    /// The most memory for cached objects [default: 1024]
+    #[arg(long, value_name = "MIB")]
+    pub memory_budget: Option<std::num::NonZeroUsize>,
+    /// Fail, rather than warn, when a seed is missing or stale
+    #[arg(long)]
+    pub strict: bool,
+    /// Serve the fleet only while this command runs, with KUBECONFIG set for it
+    #[arg(last = true)]
+    pub command: Vec<std::ffi::OsString>,
+}
+
+/// Which clusters a command is about.
+#[derive(Args)]
+pub struct SourceArgs {
     /// The kubeconfig to read, or a folder of them [default: KUBECONFIG, or ~/.kube/config]
     #[arg(long, value_name = "PATH")]
     pub kubeconfig: Option<PathBuf>,
@@ -123,16 +150,31 @@ pub struct FleetArgs {
     /// Take the sources from a daemon's config instead
     #[arg(long, value_name = "FILE", conflicts_with_all = ["kubeconfig", "context", "source", "namespace", "selector"])]
     pub config: Option<PathBuf>,
-    /// Where to listen [default: 127.0.0.1:2791, or any free port]
-    #[arg(long, value_name = "IP:PORT")]
-    pub listen: Option<SocketAddr>,
-    /// Where to write the fleet's kubeconfig [default: ~/.local/state/seedlet/fleet.yaml]
-    #[arg(short, long, value_name = "FILE")]
-    pub output: Option<PathBuf>,
-    /// The most memory for cached objects [default: 1024]
-    #[arg(long, value_name = "MIB")]
-    pub memory_budget: Option<std::num::NonZeroUsize>,
-    /// Fail, rather than warn, when a seed is missing or stale
+}
+
+#[derive(Args)]
+pub struct EachArgs {
+    #[command(flatten)]
+    pub sources: SourceArgs,
+    /// Let the command write. Without this, each write gets a 403
     #[arg(long)]
-    pub strict: bool,
+    pub write: bool,
+    /// On how many seeds it runs at once
+    #[arg(long, default_value = "8", value_name = "N")]
+    pub parallel: std::num::NonZeroUsize,
+    /// Start it on no more seeds once it has failed on one
+    #[arg(long)]
+    pub fail_fast: bool,
+    /// With json, the output and exit status of each seed come at the end
+    #[arg(long, default_value = "text")]
+    pub format: Format,
+    /// The command. {seed}, {kubeconfig} and {port} are replaced in its arguments
+    #[arg(last = true, required = true)]
+    pub command: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Format {
+    Text,
+    Json,
 }

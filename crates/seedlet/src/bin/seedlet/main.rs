@@ -1,6 +1,5 @@
 //! The seedlet daemon and its command line.
 
-mod admin;
 mod cli;
 mod commands;
 mod config;
@@ -21,6 +20,9 @@ static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 
 fn main() -> ExitCode {
     let command = cli::Cli::parse().command;
+    if matches!(command, cli::Command::Guardian) {
+        return if seedlet::programs::guard().is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
+    }
     process::prepare();
     let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(Box::pin(commands::dispatch(command)));
@@ -33,8 +35,11 @@ fn main() -> ExitCode {
     code
 }
 
-fn report(outcome: anyhow::Result<()>) -> ExitCode {
-    let Err(error) = outcome else { return ExitCode::SUCCESS };
+fn report(outcome: anyhow::Result<ExitCode>) -> ExitCode {
+    let error = match outcome {
+        Ok(code) => return code,
+        Err(error) => error,
+    };
     if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
         return ExitCode::SUCCESS;
     }

@@ -1,6 +1,9 @@
-//! This process: its limits, its allocator and what it uses.
+//! This process: its limits and its allocator.
+
+use std::os::unix::process::CommandExt;
 
 use rustix::process::{Resource, getrlimit};
+use seedlet::programs::Launcher;
 
 /// For files, login plugins and the garden.
 const SPARE_DESCRIPTORS: usize = 64;
@@ -12,6 +15,15 @@ pub fn prepare() {
     let _ = rlimit::increase_nofile_limit(u64::MAX);
     // Without this thread an idle process keeps the pages that it has freed.
     let _ = tikv_jemalloc_ctl::background_thread::write(true);
+}
+
+/// Starts programs, with this executable as their guardian.
+pub fn launcher() -> anyhow::Result<Launcher> {
+    // That path still works after an upgrade has replaced the file.
+    let own = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
+    let mut guardian = std::process::Command::new(own);
+    guardian.arg0("seedlet").arg("guardian");
+    Launcher::new(guardian)
 }
 
 /// How the limit on open files is shared out, so that neither seeds nor readers can starve the other.
@@ -30,31 +42,4 @@ impl Descriptors {
         let spare = (SPARE_DESCRIPTORS + admin).min(limit / 2);
         Self { seeds: limit - readers - spare, readers, admin }
     }
-}
-
-pub struct Usage {
-    pub cpu_seconds: f64,
-    pub resident_bytes: u64,
-    pub open_files: usize,
-    pub max_files: u64,
-}
-
-#[cfg(target_os = "linux")]
-pub fn usage() -> Option<Usage> {
-    let stat = std::fs::read_to_string("/proc/self/stat").ok()?;
-    // The numbers are those of proc(5). The second field, the name, may hold spaces.
-    let fields: Vec<_> = stat.rsplit_once(')')?.1.split_whitespace().collect();
-    let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
-    let milliseconds = (field(14)? + field(15)?) * 1000 / rustix::param::clock_ticks_per_second();
-    Some(Usage {
-        cpu_seconds: std::time::Duration::from_millis(milliseconds).as_secs_f64(),
-        resident_bytes: field(24)? * rustix::param::page_size() as u64,
-        open_files: std::fs::read_dir("/proc/self/fd").ok()?.count(),
-        max_files: getrlimit(Resource::Nofile).current?,
-    })
-}
-
-#[cfg(not(target_os = "linux"))]
-pub fn usage() -> Option<Usage> {
-    None
 }

@@ -48,6 +48,14 @@ pub async fn run(args: &SurveyArgs) -> anyhow::Result<()> {
     let (garden, survey) = tokio::join!(garden, survey::take(wiring.with_sources().worker(checkup), args.timeout));
 
     sections.extend(garden.map(|findings| ("garden".to_owned(), findings)));
+    for program in &config.programs {
+        let finding = match program.executable() {
+            Ok(Some(path)) => Finding::Fine(format!("runs {}", path.display())),
+            Ok(None) => Finding::Fine("runs an executable that depends on the seed".into()),
+            Err(error) => Finding::Failed(error.to_string(), "install it, or give its whole path".into()),
+        };
+        sections.push((format!("program {}", program.name), vec![finding]));
+    }
     for source in survey.sources {
         let mend = "check the source's keys in the config, and that its file or cluster can be read";
         let mut all = Vec::from_iter(source.problems.into_iter().map(|problem| Finding::Failed(problem, mend.into())));

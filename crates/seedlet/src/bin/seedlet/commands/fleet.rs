@@ -1,26 +1,22 @@
 //! The fleet API for one person's kubeconfig: read-only, with every kind on demand.
 
-use std::{
-    collections::HashMap,
-    convert::Infallible,
-    io::Write,
-    net::TcpListener,
-    path::{Path, PathBuf},
-    time::Duration,
-};
+use std::{collections::HashMap, convert::Infallible, io::Write, net::TcpListener, path::Path, time::Duration};
 
 use anyhow::Context;
+use futures::StreamExt;
 use seedlet::{
     Seedlet,
-    client_map::provider::KubeconfigFile,
-    sources::Contexts,
-    supervisor::{Status, status::Phase},
+    fleet_api::FleetApi,
+    supervisor::{SeedHandle, Status, status::Phase},
 };
 
-use super::terminal::{self, BAD, count, paint};
+use super::{
+    sources::{await_inventory, only_look, state_folder},
+    terminal::{self, BAD, count, paint},
+};
 use crate::{
-    cli::FleetArgs,
-    config::{Authentication, Config, ConfigError, Source, SourceKind},
+    cli::{FleetArgs, SourceArgs},
+    config::{Authentication, Config, ConfigError},
     stderr::say,
     wiring::{Audience, Wiring},
 };
@@ -30,17 +26,7 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 pub async fn run(args: FleetArgs) -> anyhow::Result<()> {
     let mut config = configure(&args)?;
     let listener = listen(&args, &mut config)?;
-    let wiring = Wiring::new(&config, Audience::Person);
-    let (seedlet, _, api) = wiring.add_fleet(Seedlet::new(wiring.settings.clone()), listener)?;
-    let seedlet = if args.source == SourceKind::Kubeconfig && args.config.is_none() {
-        let contexts = match &args.kubeconfig {
-            Some(path) => Contexts::new(path),
-            None => own_contexts(&config.fleet.kubeconfig)?,
-        };
-        seedlet.source(contexts.matching(&args.context).except_own_fleet(api.recognizer()))
-    } else {
-        wiring.add_sources(seedlet, Some(&api))
-    };
+    let (seedlet, api) = prepare(&args.sources, &config, listener)?;
     say(format!("Serving the fleet, read-only, at https://{}. In another terminal, run:", api.address()?));
     crate::stderr::flush();
     writeln!(std::io::stdout(), "export KUBECONFIG={}", quoted(&config.fleet.kubeconfig))?;
@@ -51,40 +37,38 @@ pub async fn run(args: FleetArgs) -> anyhow::Result<()> {
             outcome = seedlet::termination() => outcome,
             never = api.serve() => match never {},
             never = show_progress(&status) => match never {},
-            error = unusable(&status) => Err(error),
+            Err(error) = await_inventory(&status) => Err(error),
         }
     };
     seedlet.run_until(stop).await
 }
 
-fn configure(args: &FleetArgs) -> anyhow::Result<Config> {
-    let mut config = Config::load(args.config.as_deref(), std::env::vars_os())?;
-    if args.config.is_none() {
-        let misplaced = match args.source {
-            SourceKind::Kubeconfig if args.namespace.is_some() || args.selector.is_some() => {
-                Some("--namespace and --selector need another --source")
-            }
-            SourceKind::Kubeconfig => None,
-            _ if !args.context.is_empty() => Some("--context needs --source kubeconfig"),
-            _ => None,
-        };
-        misplaced.map_or(Ok(()), |why| Err(ConfigError(why.into())))?;
-        let selector = args.selector.clone().unwrap_or_default();
-        config.seeds.selector = selector.clone();
-        config.garden.kubeconfig = args.kubeconfig.clone().or(config.garden.kubeconfig);
-        config.sources =
-            vec![Source { kind: args.source, namespace: args.namespace.clone(), selector, ..Source::default() }];
-    }
-    (config.read_only, config.coordination.enabled) = (true, false);
-    config.workers.shoot_state.mode = seedlet::workers::ModeSetting::Off;
+pub fn configure(args: &FleetArgs) -> Result<Config, ConfigError> {
+    let mut config = on_demand(&args.sources)?;
+    config.fleet.strict = args.strict;
+    config.fleet.memory_budget_mib = args.memory_budget.unwrap_or(config.fleet.memory_budget_mib);
+    Ok(config)
+}
 
+/// A config that serves every kind of these sources to the holder of its token, and writes nothing.
+pub fn on_demand(sources: &SourceArgs) -> Result<Config, ConfigError> {
+    let mut config = sources.load()?;
+    only_look(&mut config);
     let configured = std::mem::take(&mut config.fleet);
     let fleet = &mut config.fleet;
-    (fleet.on_demand, fleet.logs, fleet.authentication) = (true, true, Authentication::Token);
-    (fleet.on_demand_wait, fleet.on_demand_idle) = (configured.on_demand_wait, configured.on_demand_idle);
-    fleet.strict = args.strict;
-    fleet.memory_budget_mib = args.memory_budget.unwrap_or(configured.memory_budget_mib);
+    fleet.on_demand = true;
+    fleet.logs = true;
+    fleet.authentication = Authentication::Token;
+    fleet.on_demand_wait = configured.on_demand_wait;
+    fleet.on_demand_idle = configured.on_demand_idle;
+    fleet.memory_budget_mib = configured.memory_budget_mib;
     Ok(config)
+}
+
+pub fn prepare(sources: &SourceArgs, config: &Config, listener: TcpListener) -> anyhow::Result<(Seedlet, FleetApi)> {
+    let wiring = Wiring::new(config, Audience::Person);
+    let (seedlet, _, api) = wiring.add_fleet(Seedlet::new(wiring.settings.clone()), listener)?;
+    Ok((sources.add_to(seedlet, &wiring, Some((&api, &config.fleet.kubeconfig)))?, api))
 }
 
 /// Binds the port, and chooses the kubeconfig's path by it. A second fleet takes neither of the first.
@@ -105,50 +89,17 @@ fn listen(args: &FleetArgs, config: &mut Config) -> anyhow::Result<TcpListener> 
     Ok(listener)
 }
 
-fn state_folder() -> anyhow::Result<PathBuf> {
-    let given = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    let base = given.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
-    Ok(base.context("there is no home folder; choose a file with --output")?.join("seedlet"))
-}
-
-/// The shell may still have the export from an earlier run, and the fleet must not serve itself.
-fn own_contexts(output: &Path) -> anyhow::Result<Contexts> {
-    let is_ours = |path: &PathBuf| path == output || state_folder().is_ok_and(|folder| path.starts_with(folder));
-    let mut paths = KubeconfigFile::from_env().map(|files| files.paths().to_vec()).unwrap_or_default();
-    paths.retain(|path| !is_ours(path));
-    if paths.is_empty() {
-        paths.push(
-            std::env::home_dir().context("KUBECONFIG is not set, and there is no home folder")?.join(".kube/config"),
-        );
-    }
-    Ok(Contexts::merged(paths))
-}
-
 fn quoted(path: &Path) -> String {
     let text = path.display().to_string();
     let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
     if is_plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
-/// A person at a terminal would rather hear at once that there is nothing to serve.
-async fn unusable(status: &Status) -> anyhow::Error {
-    loop {
-        let sources = status.sources();
-        if sources.iter().any(|source| source.seeds > 0) {
-            return std::future::pending().await;
-        }
-        if sources.iter().all(|source| source.synced || !source.problems.is_empty()) {
-            let problem = sources.iter().find_map(|source| source.problems.first().or(source.notes.first()).cloned());
-            return anyhow::anyhow!(problem.unwrap_or("no context or inventory entry matches".into()));
-        }
-        tokio::time::sleep(PROGRESS_INTERVAL / 10).await;
-    }
-}
-
 async fn show_progress(status: &Status) -> Infallible {
     let mut shown = HashMap::new();
     let mut remarks = Vec::new();
     let mut tally = String::new();
+    let mut changes = status.changes();
     loop {
         tokio::time::sleep(PROGRESS_INTERVAL).await;
         let before = std::mem::take(&mut remarks);
@@ -157,7 +108,7 @@ async fn show_progress(status: &Status) -> Infallible {
             remarks.extend(source.notes.iter().map(|note| format!("Note: {note}")));
         }
         remarks.iter().filter(|remark| !before.contains(remark)).for_each(say);
-        let seeds = Vec::from_iter(status.seeds().iter().map(seedlet::supervisor::SeedHandle::status));
+        let seeds = Vec::from_iter(status.seeds().iter().map(SeedHandle::status));
         let width = seeds.iter().map(|seed| seed.name.len()).max().unwrap_or(0);
         for seed in seeds.iter().filter(|seed| seed.phase != Phase::Connecting) {
             if shown.insert(seed.name.clone(), seed.phase) != Some(seed.phase) {
@@ -172,5 +123,6 @@ async fn show_progress(status: &Status) -> Infallible {
             tally = next;
             say(&tally);
         }
+        changes.next().await;
     }
 }

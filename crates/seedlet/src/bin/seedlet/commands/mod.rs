@@ -1,39 +1,54 @@
 //! One module per subcommand.
 
 mod doctor;
+mod each;
 mod fleet;
+mod fleet_for_a_command;
 mod plan;
 mod rbac;
 mod run;
+mod sources;
 mod status;
 mod survey;
 mod terminal;
 
-use std::io::Write;
+use std::{io::Write, process::ExitCode};
 
 use clap::CommandFactory;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::cli::{Cli, Command};
+use crate::{
+    cli::{Cli, Command, ConfigFile},
+    config::ConfigError,
+};
 
-pub async fn dispatch(command: Command) -> anyhow::Result<()> {
+pub async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     match command {
-        Command::Run(file) => run::run(&file).await,
-        Command::Fleet(args) => Box::pin(fleet::run(args)).await,
-        Command::Doctor(args) => unless_interrupted(Box::pin(doctor::run(&args))).await,
-        Command::Plan(args) => unless_interrupted(Box::pin(plan::run(&args))).await,
-        Command::Status(args) => status::run(&args).await,
-        Command::Rbac(args) => rbac::run(&args),
-        Command::Check(file) => {
-            file.load()?;
-            Ok(writeln!(std::io::stdout(), "The config is valid.")?)
-        }
+        Command::Run(file) => Box::pin(run::run(&file)).await?,
+        Command::Fleet(args) if args.command.is_empty() => Box::pin(fleet::run(args)).await?,
+        Command::Fleet(args) => return Box::pin(fleet_for_a_command::run(args)).await,
+        Command::Each(args) => return Box::pin(each::run(&args)).await,
+        Command::Doctor(args) => unless_interrupted(Box::pin(doctor::run(&args))).await?,
+        Command::Plan(args) => unless_interrupted(Box::pin(plan::run(&args))).await?,
+        Command::Status(args) => status::run(&args).await?,
+        Command::Rbac(args) => rbac::run(&args)?,
+        Command::Check(file) => check(&file)?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "seedlet", &mut script);
-            Ok(std::io::stdout().write_all(&script)?)
+            std::io::stdout().write_all(&script)?;
         }
+        Command::Guardian => unreachable!("it runs before the runtime does"),
     }
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Only here and in `doctor` is a missing executable an error, since other commands run on other machines too.
+fn check(file: &ConfigFile) -> anyhow::Result<()> {
+    for (index, program) in file.load()?.programs.iter().enumerate() {
+        program.executable().map_err(|error| ConfigError(format!("programs.{index}.command: {error}")))?;
+    }
+    Ok(writeln!(std::io::stdout(), "The config is valid.")?)
 }
 
 /// Resolves at Ctrl-C, SIGTERM or the end of the terminal. Dying of those would leave login plugins running.

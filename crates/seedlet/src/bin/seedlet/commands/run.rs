@@ -3,7 +3,12 @@
 use std::{convert::Infallible, sync::Arc};
 
 use anyhow::Context;
-use seedlet::{Seedlet, fleet_store::Store};
+use seedlet::{
+    Seedlet,
+    admin::{self, Daemon, FleetParts},
+    fleet_store::Store,
+    programs::ProgramWorker,
+};
 use tokio::{
     net::TcpListener,
     signal::unix::{Signal, SignalKind, signal},
@@ -11,7 +16,6 @@ use tokio::{
 };
 
 use crate::{
-    admin::{self, Daemon, FleetParts},
     cli::ConfigFile,
     config::Config,
     events, logging, systemd,
@@ -30,7 +34,15 @@ pub async fn run(file: &ConfigFile) -> anyhow::Result<()> {
     let wiring = Wiring::new(&config, Audience::Log);
     let lease = wiring.lease();
     let mut seedlet = wiring.add_workers(Seedlet::new(wiring.settings.clone()));
-    if let Some(garden) = wiring.garden.as_ref().filter(|_| config.coordination.enabled) {
+    if !config.programs.is_empty() {
+        let launcher = crate::process::launcher()?;
+        for program in &config.programs {
+            seedlet = seedlet.worker(ProgramWorker::new(program.clone(), &launcher));
+        }
+    }
+    if config.coordination.enabled
+        && let Some(garden) = &wiring.garden
+    {
         seedlet = seedlet.leader_election(garden, lease.clone());
     }
     let mut services = JoinSet::<Infallible>::new();
@@ -47,17 +59,17 @@ pub async fn run(file: &ConfigFile) -> anyhow::Result<()> {
     } else {
         seedlet = wiring.add_sources(seedlet, None);
     }
-    if let Some(garden) = wiring.garden.clone().filter(|_| config.writes_events()) {
+    if config.writes_events()
+        && let Some(garden) = wiring.garden.clone()
+    {
         services.spawn(events::publish(seedlet.status(), garden, wiring.settings.write_gate.clone(), lease.clone()));
     }
     let daemon = Arc::new(Daemon {
-        status: seedlet.status(),
-        read_only: config.read_only,
         garden: wiring.garden.clone(),
         election: seedlet.standing().map(|standing| (lease, standing)),
-        config_problem: None.into(),
-        started: jiff::Timestamp::now(),
         fleet,
+        dropped_log_lines: Some(crate::stderr::dropped_lines),
+        ..Daemon::new(seedlet.status(), config.read_only)
     });
     services.spawn(admin::serve(listener, daemon.clone(), wiring.descriptors.admin));
     services.spawn(systemd::report_running(seedlet.status()));

@@ -6,16 +6,16 @@ use anyhow::{Context, ensure};
 use http_body_util::{BodyExt, Empty, Limited};
 use hyper::{Request, body::Bytes, header};
 use hyper_util::rt::TokioIo;
-use seedlet::supervisor::status::SeedStatus;
+use seedlet::{
+    admin::{summary::Summary, words},
+    supervisor::status::SeedStatus,
+};
 
 use super::{
     plan::write_difference,
     terminal::{self, BAD, HEADING, paint},
 };
-use crate::{
-    admin::summary::{self, Summary},
-    cli::StatusArgs,
-};
+use crate::cli::StatusArgs;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
 const LARGEST_ANSWER: usize = 1 << 30;
@@ -74,10 +74,10 @@ fn write_fleet(out: &mut impl Write, status: &Summary) -> std::io::Result<()> {
             seed.name.clone(),
             terminal::phase(seed.phase),
             seed.version.clone().unwrap_or("-".into()),
-            summary::relative(seed.last_contact),
-            summary::relative(seed.credential_expiry),
-            summary::differences(seed).to_string(),
-            summary::modes(seed),
+            words::relative(seed.last_contact),
+            words::relative(seed.credential_expiry),
+            words::differences(seed).to_string(),
+            words::modes(seed),
             seed.reason.clone(),
         ]
     };
@@ -92,12 +92,15 @@ fn write_fleet(out: &mut impl Write, status: &Summary) -> std::io::Result<()> {
 
 fn write_seed(out: &mut impl Write, seed: &SeedStatus) -> std::io::Result<()> {
     let mut rows = vec![vec!["Seed".into(), seed.name.clone()], vec!["Phase".into(), terminal::phase(seed.phase)]];
-    rows.extend(summary::facts(seed).into_iter().map(|(name, value)| vec![name.into(), value]));
+    rows.extend(words::facts(seed).into_iter().map(|(name, value)| vec![name.into(), value]));
     terminal::table(out, &rows)?;
     for worker in &seed.workers {
-        writeln!(out, "\n{}: {}", paint(HEADING, &worker.name), summary::activity(worker))?;
+        writeln!(out, "\n{}: {}", paint(HEADING, &worker.name), words::activity(worker))?;
         for problem in worker.problems() {
             writeln!(out, "  {} {problem}", paint(BAD, "problem"))?;
+        }
+        for line in worker.program.iter().flat_map(|program| &program.last_lines) {
+            writeln!(out, "  | {line}")?;
         }
         worker.report.differences.iter().try_for_each(|difference| write_difference(out, difference))?;
     }

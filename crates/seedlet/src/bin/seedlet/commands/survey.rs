@@ -6,7 +6,7 @@ use seedlet::{
     Seedlet,
     supervisor::status::{Phase, SeedStatus, SourceStatus, WorkerState},
 };
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 pub struct Survey {
     pub sources: Vec<SourceStatus>,
@@ -32,14 +32,6 @@ pub async fn take(seedlet: Seedlet, patience: Duration) -> Survey {
         survey.sources.iter().all(|source| source.synced || !source.problems.is_empty())
             && survey.seeds.iter().all(|(_, seed)| has_answered(seed))
     };
-    let complete = async {
-        loop {
-            let survey = look();
-            if is_complete(&survey) {
-                return survey;
-            }
-            sleep(Duration::from_millis(50)).await;
-        }
-    };
+    let complete = status.wait_for(|_| Some(look()).filter(is_complete));
     seedlet.run_until(async { timeout(patience, complete).await.unwrap_or_else(|_| look()) }).await
 }

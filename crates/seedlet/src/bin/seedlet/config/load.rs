@@ -71,6 +71,7 @@ impl Config {
             ConfigError(format!("{}: {key}: {problem}", variable.unwrap_or_else(in_file)))
         })?;
         config.anchor_paths(file.and_then(Path::parent).unwrap_or(Path::new("")));
+        config.anchor_commands(file.and_then(Path::parent).unwrap_or(Path::new("")));
         config.fall_back_on(&variables);
         Ok(config)
     }
@@ -88,10 +89,15 @@ impl Config {
         let of_sources = self.sources.iter_mut().flat_map(|source| [&mut source.path, &mut source.kubeconfig]);
         let others = self.seeds.kubeconfigs.values_mut().chain([&mut fleet.kubeconfig]);
         for path in optional.into_iter().chain(of_sources).flatten().chain(others).filter(|path| *path != IN_CLUSTER) {
-            *path = match (path.strip_prefix("~"), std::env::home_dir()) {
-                (Ok(rest), Some(home)) => home.join(rest),
-                _ => folder.join(&path),
-            };
+            *path = anchored(path, folder);
+        }
+    }
+
+    /// An executable without a slash is looked for on `PATH`.
+    fn anchor_commands(&mut self, folder: &Path) {
+        let executables = self.programs.iter_mut().filter_map(|program| program.command.first_mut());
+        for executable in executables.filter(|name| name.contains('/')) {
+            *executable = anchored(Path::new(executable), folder).to_string_lossy().into();
         }
     }
 
@@ -107,6 +113,13 @@ impl Config {
         if self.sources.is_empty() {
             self.sources.push(Source::default());
         }
+    }
+}
+
+fn anchored(path: &Path, folder: &Path) -> PathBuf {
+    match (path.strip_prefix("~"), std::env::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => folder.join(path),
     }
 }
 

@@ -19,6 +19,7 @@ pub use load::ConfigError;
 use seedlet::{
     client_map::{ClientSettings, Selector, Trust},
     fleet_store::{OnDemand, Rule},
+    programs::Program,
     sources::ShootAccess,
     workers::{ModeSetting, PolicySettings, RequiredSettings, ShootStateSettings},
 };
@@ -59,6 +60,7 @@ table! { Config {
     coordination: Coordination = Coordination::default(),
     fleet: Fleet = Fleet::default(),
     sources: Vec<Source> = Vec::new(),
+    programs: Vec<Program> = Vec::new(),
 }}
 
 table! { Garden {
@@ -282,8 +284,11 @@ impl Config {
         let caches_secrets = self.fleet.rules().any(|rule| {
             rule.name.to_lowercase().split('.').next().is_some_and(|name| ["secret", "secrets"].contains(&name))
         });
-        let needs_more =
-            workers.network_policy.mode.may_write() || workers.shoot_state.mode != ModeSetting::Off || caches_secrets;
+        let has_writing_programs = !self.read_only && self.programs.iter().any(|program| program.writes);
+        let needs_more = workers.network_policy.mode.may_write()
+            || workers.shoot_state.mode != ModeSetting::Off
+            || caches_secrets
+            || has_writing_programs;
         match self.seeds.shoot_access {
             ShootAccessSetting::Auto if !needs_more => ShootAccess::Viewer,
             ShootAccessSetting::Viewer => ShootAccess::Viewer,

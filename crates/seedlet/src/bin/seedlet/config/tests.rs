@@ -19,6 +19,7 @@ fn every_key() -> BTreeSet<String> {
     let plugin = seedlet::client_map::AllowedPlugin::default();
     let tables = [
         ("sources[]", serde_json::json!(Source::default())),
+        ("programs[]", serde_json::json!(Program::default())),
         ("fleet.resources[]", serde_json::json!(Rule::default())),
         ("seeds.allow.plugins[]", serde_json::json!(plugin)),
     ];
@@ -67,6 +68,11 @@ fn an_error_names_the_key_its_place_and_the_mend() {
             "[workers.shoot_state]\n mode = \"on\"",
             "c.toml:2:2: workers.shoot_state.mode: unknown value \"on\"; allowed: auto, write, observe, off",
         ),
+        (
+            "[[programs]]\nname = 'a'\ncommand = ['x', '--c={config}']",
+            "c.toml:3:17: programs.0.command.1: unknown placeholder {config}",
+        ),
+        ("[[programs]]\nname = 'cache'\ncommand = ['x']", "c.toml:2:1: programs.0.name: another program or worker"),
         ("read_only = \"yes\"", "c.toml:1:1: read_only: expected true or false"),
         ("seeds.selector = \"a in b\"", "c.toml:1:7: seeds.selector: bad label selector"),
         ("seeds.secret = \"seed\"", "c.toml:1:7: seeds.secret: expected NAMESPACE/NAME"),

@@ -29,6 +29,7 @@ impl Config {
     pub(super) fn validate(&self) -> Result<(), Fault> {
         self.validate_durations()?;
         self.validate_fleet()?;
+        self.validate_programs()?;
         let (seeds, coordination) = (&self.seeds, &self.coordination);
         for (index, name) in seeds.names.iter().enumerate() {
             require(
@@ -87,6 +88,29 @@ impl Config {
             let least = Duration::from_millis(least_milliseconds);
             require((least..=YEAR).contains(&duration), key, &format!("must be between {least:?} and a year"))
         })
+    }
+
+    fn validate_programs(&self) -> Result<(), Fault> {
+        let mut names = vec!["cache", "installation_required", "network_policy", "shoot_state"];
+        for (index, program) in self.programs.iter().enumerate() {
+            let key = |name: &str| format!("programs.{index}.{name}");
+            let is_plain = is_label(&program.name.replace('_', "-"));
+            require(is_plain, &key("name"), "expected at most 63 lowercase letters, digits, '-' and '_'")?;
+            require(!names.contains(&program.name.as_str()), &key("name"), "another program or worker has this name")?;
+            names.push(&program.name);
+            let has_executable = program.command.first().is_some_and(|name| !name.is_empty());
+            require(has_executable, &key("command"), r#"expected a list such as ["my-controller", "--flag"]"#)?;
+            for name in program.env.keys() {
+                require(!name.is_empty() && !name.contains(['=', '\0']), &key("env"), "a name is empty or has a '='")?;
+            }
+            if let Some((place, unknown)) = program.unknown_placeholder() {
+                let problem = format!(
+                    r"unknown placeholder {unknown}; known: {{seed}}, {{kubeconfig}}, {{port}}. Write \{unknown} to keep it"
+                );
+                return Err(Fault { key: key(&place), problem });
+            }
+        }
+        Ok(())
     }
 
     fn validate_fleet(&self) -> Result<(), Fault> {

@@ -1,0 +1,189 @@
+//! Starting and stopping one process, with its proxy and its kubeconfig.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fs::OpenOptions,
+    io::Write,
+    net::{Ipv4Addr, TcpListener},
+    os::unix::fs::OpenOptionsExt,
+    process::{ExitStatus, Stdio},
+    sync::Arc,
+    time::Duration,
+};
+
+use anyhow::Context;
+use futures::StreamExt;
+use parking_lot::Mutex;
+use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
+use tempfile::TempDir;
+use tokio::{
+    process::{Child, Command},
+    time::{Instant, sleep, sleep_until, timeout},
+};
+
+use crate::{
+    environment::Inherit,
+    guardian::Guardian,
+    lines::{Lines, Stream, lines},
+    proxy::{Certificate, Proxy, Route},
+    template::{Values, fill},
+};
+
+const BETWEEN_STARTS: Duration = Duration::from_millis(50);
+/// From SIGTERM to SIGKILL. It is within the time that the supervisor gives a worker by default.
+const TIME_TO_STOP: Duration = Duration::from_millis(2500);
+
+/// What all programs of a process share. Cheap to clone.
+#[derive(Clone)]
+pub struct Launcher(Arc<Shared>);
+
+struct Shared {
+    certificate: Certificate,
+    guardian: Mutex<Guardian>,
+    /// Those that programs were given. A program may take a while to bind its own.
+    ports: Mutex<BTreeSet<u16>>,
+    next_start: Mutex<Instant>,
+}
+
+/// One run of a command on one seed.
+pub struct Launch<'a> {
+    /// With its placeholders.
+    pub command: &'a [String],
+    /// Likewise.
+    pub env: &'a BTreeMap<String, String>,
+    /// What it gets of our own variables.
+    pub inherit: Inherit,
+    /// Its way to the seed.
+    pub route: Route,
+    /// A longer line of its output comes in pieces.
+    pub longest_line: u64,
+}
+
+/// A running command. Dropping it kills its process group, closes its proxy and removes its kubeconfig.
+pub struct Process {
+    child: Child,
+    group: Pid,
+    launcher: Launcher,
+    _port: Port,
+    proxy: Proxy,
+    _folder: TempDir,
+}
+
+/// A free port that no other program is given meanwhile.
+struct Port(u16, Launcher);
+
+impl Launcher {
+    /// `guardian` must start a process that calls [`guard`](crate::guard), such as your own executable with a flag.
+    pub fn new(guardian: std::process::Command) -> anyhow::Result<Self> {
+        Ok(Self(Arc::new(Shared {
+            certificate: Certificate::generate()?,
+            guardian: Mutex::new(Guardian::new(guardian)),
+            ports: Mutex::default(),
+            next_start: Mutex::new(Instant::now()),
+        })))
+    }
+
+    /// Waits until another start is due, so that a large fleet does not fork all at once.
+    pub(crate) async fn wait_for_a_turn(&self) {
+        let turn = {
+            let mut next = self.0.next_start.lock();
+            let turn = Instant::now().max(*next);
+            *next = turn + BETWEEN_STARTS;
+            turn
+        };
+        sleep_until(turn).await;
+    }
+
+    #[doc(hidden)]
+    pub async fn start(&self, launch: Launch<'_>) -> anyhow::Result<(Process, Lines)> {
+        let seed = launch.route.seed.clone();
+        let proxy = Proxy::start(&self.0.certificate, launch.route).await?;
+        let folder = TempDir::new_in(self.0.guardian.lock().folder()?)?;
+        let kubeconfig = folder.path().join("kubeconfig");
+        let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&kubeconfig)?;
+        file.write_all(proxy.kubeconfig.as_bytes())?;
+
+        let port = self.free_port()?;
+        let values = Values { seed: &seed, kubeconfig: &kubeconfig.to_string_lossy(), port: port.0 };
+        let mut arguments = launch.command.iter().map(|argument| fill(argument, &values));
+        let executable = arguments.next().context("the command is empty")?;
+        let mut command = Command::new(&executable);
+        command.args(arguments).env_clear().envs(launch.inherit.variables());
+        // kubectl keeps a server's kinds by its address, and this address will be another seed's one day.
+        command.env("KUBECACHEDIR", folder.path().join("cache"));
+        command.env("KUBECONFIG", &kubeconfig).env("SEED_NAME", &seed);
+        command.envs(launch.env.iter().map(|(name, value)| (name, fill(value, &values))));
+        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+
+        let mut child = command.spawn().with_context(|| format!("cannot start {executable}"))?;
+        let group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)).context("it has no process id")?;
+        let output = futures::stream::select(
+            lines(child.stdout.take(), Stream::Output, launch.longest_line),
+            lines(child.stderr.take(), Stream::Error, launch.longest_line),
+        );
+        let process = Process { child, group, launcher: self.clone(), _port: port, proxy, _folder: folder };
+        self.0.guardian.lock().watch(group).context("the guardian has died")?;
+        Ok((process, output.boxed()))
+    }
+
+    fn free_port(&self) -> std::io::Result<Port> {
+        loop {
+            let port = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port();
+            if self.0.ports.lock().insert(port) {
+                return Ok(Port(port, self.clone()));
+            }
+        }
+    }
+}
+
+impl Process {
+    /// Its process id.
+    pub fn id(&self) -> u32 {
+        self.group.as_raw_pid().unsigned_abs()
+    }
+
+    /// The token in its kubeconfig, which must not reach a log.
+    pub(crate) fn token(&self) -> &str {
+        &self.proxy.token
+    }
+
+    /// Waits until it has ended by itself, and then kills what it has left behind.
+    pub async fn wait(&mut self) -> std::io::Result<ExitStatus> {
+        let status = self.child.wait().await;
+        self.signal(Signal::KILL);
+        status
+    }
+
+    /// Sends its group SIGTERM, and SIGKILL after a deadline.
+    pub async fn stop(&mut self) -> std::io::Result<ExitStatus> {
+        self.signal(Signal::TERM);
+        let all_ended = async {
+            let _ = self.child.wait().await;
+            while test_kill_process_group(self.group).is_ok() {
+                sleep(Duration::from_millis(20)).await;
+            }
+        };
+        if timeout(TIME_TO_STOP, all_ended).await.is_err() {
+            self.signal(Signal::KILL);
+        }
+        self.child.wait().await
+    }
+
+    fn signal(&self, signal: Signal) {
+        // It fails only if the whole group has ended.
+        let _ = kill_process_group(self.group, signal);
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.signal(Signal::KILL);
+        self.launcher.0.guardian.lock().release(self.group);
+    }
+}
+
+impl Drop for Port {
+    fn drop(&mut self) {
+        self.1.0.ports.lock().remove(&self.0);
+    }
+}

@@ -1,0 +1,104 @@
+//! `seedlet fleet -- COMMAND`: a fleet of its own, for as long as the command runs.
+
+use std::{
+    ffi::OsString,
+    io::ErrorKind,
+    net::{Ipv4Addr, TcpListener},
+    os::unix::process::ExitStatusExt,
+    path::Path,
+    process::{ExitCode, ExitStatus},
+    time::Duration,
+};
+
+use anyhow::Context;
+use rustix::process::{Pid, Signal, kill_process};
+use seedlet::{
+    client_map::{are_plugins_running, leave_the_terminal_alone},
+    supervisor::{Status, status::Phase},
+};
+use tokio::{
+    process::Command,
+    signal::unix::{SignalKind, signal},
+    time::{Instant, sleep},
+};
+
+use super::{fleet, sources::await_inventory, unless_interrupted};
+use crate::{cli::FleetArgs, stderr};
+
+/// A seed that is silent for longer does not hold up the command, unless every seed is needed.
+const FOR_SLOW_SEEDS: Duration = Duration::from_secs(2);
+
+pub async fn run(args: FleetArgs) -> anyhow::Result<ExitCode> {
+    let mut config = fleet::configure(&args)?;
+    let folder =
+        tempfile::Builder::new().prefix("seedlet-fleet-").tempdir().context("cannot make a temporary folder")?;
+    let address = args.listen.unwrap_or((Ipv4Addr::LOCALHOST, 0).into());
+    let listener = TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
+    config.fleet.state_dir = Some(folder.path().join("state"));
+    config.fleet.kubeconfig = std::path::absolute(args.output.clone().unwrap_or(folder.path().join("fleet.yaml")))?;
+    let (seedlet, api) = fleet::prepare(&args.sources, &config, listener)?;
+
+    let status = seedlet.status();
+    let mut warmed_up = api.warmed_up();
+    let command = async {
+        let get_ready = async {
+            await_inventory(&status).await?;
+            await_logins(&status, args.strict).await;
+            warmed_up.wait_for(|is_warm| *is_warm).await.map(drop).context("the fleet API has stopped")
+        };
+        unless_interrupted(get_ready).await?;
+        leave_the_terminal_alone();
+        run_command(&args.command, &config.fleet.kubeconfig, &folder.path().join("cache")).await
+    };
+    let serve_it = async {
+        tokio::select! {
+            outcome = command => outcome,
+            never = api.serve() => match never {},
+        }
+    };
+    seedlet.run_until(serve_it).await
+}
+
+/// Plugins may need the terminal, so they go first.
+async fn await_logins(status: &Status, needs_every_seed: bool) {
+    let started = Instant::now();
+    while status.seeds().iter().any(|seed| seed.phase().0 == Phase::Connecting)
+        && (needs_every_seed || are_plugins_running() || started.elapsed() < FOR_SLOW_SEEDS)
+    {
+        sleep(Duration::from_millis(10)).await;
+    }
+}
+
+async fn run_command(command: &[OsString], kubeconfig: &Path, cache: &Path) -> anyhow::Result<ExitCode> {
+    // Ctrl-C and Ctrl-\ reach the command by themselves, and it decides what they mean.
+    let _ignored = [signal(SignalKind::interrupt())?, signal(SignalKind::quit())?];
+    let mut terminations = signal(SignalKind::terminate())?;
+    let mut hangups = signal(SignalKind::hangup())?;
+    let (executable, arguments) = command.split_first().context("the command is empty")?;
+    let started =
+        Command::new(executable).args(arguments).env("KUBECONFIG", kubeconfig).env("KUBECACHEDIR", cache).spawn();
+    let mut child = match started {
+        Ok(child) => child,
+        Err(error) => {
+            stderr::say(format!("seedlet: cannot start {}: {error}", executable.display()));
+            // As a shell would have it.
+            return Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }));
+        }
+    };
+    loop {
+        let received = tokio::select! {
+            status = child.wait() => return Ok(exit_code(status?).into()),
+            _ = terminations.recv() => Signal::TERM,
+            _ = hangups.recv() => Signal::HUP,
+        };
+        if let Some(process) = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)) {
+            kill_process(process, received)?;
+        }
+    }
+}
+
+/// As a shell reports it.
+pub fn exit_code(status: ExitStatus) -> u8 {
+    let code = status.code().or(status.signal().map(|signal| 128 + signal));
+    code.and_then(|code| code.try_into().ok()).unwrap_or(1)
+}

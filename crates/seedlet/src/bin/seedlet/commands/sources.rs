@@ -1,0 +1,100 @@
+//! From the flags that choose clusters to a supervisor, for the commands that need no config.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use seedlet::{
+    Seedlet, client_map::provider::KubeconfigFile, fleet_api::FleetApi, sources::Contexts, supervisor::Status,
+    workers::ModeSetting,
+};
+
+use crate::{
+    cli::SourceArgs,
+    config::{Config, ConfigError, Source, SourceKind},
+    wiring::Wiring,
+};
+
+impl SourceArgs {
+    /// The config as it is written, with the sources that the flags name.
+    pub fn load(&self) -> Result<Config, ConfigError> {
+        let mut config = Config::load(self.config.as_deref(), std::env::vars_os())?;
+        if self.config.is_some() {
+            return Ok(config);
+        }
+        if self.source == SourceKind::Kubeconfig && (self.namespace.is_some() || self.selector.is_some()) {
+            return Err(ConfigError("--namespace and --selector need another --source".into()));
+        }
+        if self.source != SourceKind::Kubeconfig && !self.context.is_empty() {
+            return Err(ConfigError("--context needs --source kubeconfig".into()));
+        }
+        let selector = self.selector.clone().unwrap_or_default();
+        config.seeds.selector = selector.clone();
+        config.garden.kubeconfig = self.kubeconfig.clone().or(config.garden.kubeconfig);
+        config.sources =
+            vec![Source { kind: self.source, namespace: self.namespace.clone(), selector, ..Source::default() }];
+        Ok(config)
+    }
+
+    /// `own_fleet` is the fleet API of this process, with the path of its kubeconfig.
+    pub fn add_to(
+        &self,
+        seedlet: Seedlet,
+        wiring: &Wiring,
+        own_fleet: Option<(&FleetApi, &Path)>,
+    ) -> anyhow::Result<Seedlet> {
+        let (api, output) = own_fleet.unzip();
+        if self.source != SourceKind::Kubeconfig || self.config.is_some() {
+            return Ok(wiring.add_sources(seedlet, api));
+        }
+        let contexts = match &self.kubeconfig {
+            Some(path) => Contexts::new(path),
+            None => own_contexts(output)?,
+        };
+        let contexts = contexts.matching(&self.context);
+        Ok(match api {
+            Some(api) => seedlet.source(contexts.except_own_fleet(api.recognizer())),
+            None => seedlet.source(contexts),
+        })
+    }
+}
+
+/// Leaves a config with its sources alone: no worker, program or election.
+pub fn only_look(config: &mut Config) {
+    config.read_only = true;
+    config.coordination.enabled = false;
+    config.workers.shoot_state.mode = ModeSetting::Off;
+    config.programs.clear();
+}
+
+pub fn state_folder() -> anyhow::Result<PathBuf> {
+    let given = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let base = given.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
+    Ok(base.context("there is no home folder; choose a file with --output")?.join("seedlet"))
+}
+
+/// The shell may still have the export of a fleet, whose views are not the clusters that the person means.
+fn own_contexts(output: Option<&Path>) -> anyhow::Result<Contexts> {
+    let is_ours =
+        |path: &PathBuf| Some(&**path) == output || state_folder().is_ok_and(|folder| path.starts_with(folder));
+    let mut paths = KubeconfigFile::from_env().map(|files| files.paths().to_vec()).unwrap_or_default();
+    paths.retain(|path| !is_ours(path));
+    if paths.is_empty() {
+        let home = std::env::home_dir().context("KUBECONFIG is not set, and there is no home folder")?;
+        paths.push(home.join(".kube/config"));
+    }
+    Ok(Contexts::merged(paths))
+}
+
+/// Waits until each source has listed its seeds or failed. Fails if there is no seed at all.
+pub async fn await_inventory(status: &Status) -> anyhow::Result<()> {
+    let have_answered = |status: &Status| {
+        let sources = status.sources();
+        sources.iter().all(|source| source.synced || !source.problems.is_empty()).then_some(sources)
+    };
+    let sources = status.wait_for(have_answered).await;
+    if sources.iter().any(|source| source.seeds > 0) {
+        return Ok(());
+    }
+    let remark = sources.iter().find_map(|source| source.problems.first().or(source.notes.first()));
+    anyhow::bail!(remark.cloned().unwrap_or("no context or inventory entry matches".into()))
+}
