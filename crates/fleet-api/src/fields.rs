@@ -124,6 +124,15 @@ impl Fields {
         self.local.iter().any(|test| ![NAME, NAMESPACE, STATUS].contains(&&*test.term.field))
     }
 
+    /// The fields of the objects that the terms answered here depend on.
+    pub fn paths(&self) -> impl Iterator<Item = &str> {
+        self.local.iter().map(|test| match test.paths.as_str() {
+            STATUS => "status.containerStatuses.state",
+            IMAGE => "spec.containers.image",
+            paths => paths.split('|').next().unwrap_or(paths),
+        })
+    }
+
     /// Whether it tests a cell of the seeds' Tables.
     pub fn needs_cells(&self) -> bool {
         self.local.iter().any(|test| test.term.field == STATUS)
@@ -161,8 +170,9 @@ impl Fields {
                 // kubectl describe asks for what refers to an object by the name that it knows.
                 let is_reference = [".name", ".namespace", ".uid", ".nodeName"].iter().any(|end| paths.ends_with(end));
                 let is_renamed = is_reference && matches!(self.view, View::Qualified | View::Unique);
-                let wanted = if is_renamed { without_seed.unwrap_or(wanted) } else { wanted };
-                has_value(str::from_utf8(json).unwrap_or_default(), test, wanted)
+                let json = str::from_utf8(json).unwrap_or_default();
+                has_value(json, test, wanted)
+                    || (is_renamed && without_seed.is_some_and(|real| has_value(json, test, real)))
             }
         }
     }

@@ -163,15 +163,22 @@ impl Handler {
             Route::OpenApi(Document::Index) => Ok(openapi::index(&groups[..groups.len() - 1])),
             Route::OpenApi(Document::Of { group, version }) => {
                 let group = groups.iter().find(|known| known.name == *group).ok_or_else(Failure::no_such_path)?;
-                let _turn = self.limits.forwards.turn().await?;
-                openapi::document(&self.store, &offers, group, version, &head.headers).await
+                self.send_schema(openapi::document(&self.store, &offers, group, version, &head.headers)).await
             }
             Route::OpenApi(Document::Version2) if self.settings.on_demand => {
-                let _turn = self.limits.forwards.turn().await?;
-                openapi::version_2(&self.store, &offers, &head.headers).await
+                self.send_schema(openapi::version_2(&self.store, &offers, &head.headers)).await
             }
             _ => discovery::answer(route, &head.headers, &groups),
         }
+    }
+
+    async fn send_schema(
+        &self,
+        fetch: impl Future<Output = Result<openapi::Document, Failure>>,
+    ) -> Result<Response, Failure> {
+        let _turn = self.limits.forwards.turn().await?;
+        let permit = self.limits.documents.take()?;
+        Ok(fetch.await?.send(permit, self.settings.stall_timeout))
     }
 
     /// Waits a while for one seed, or any, to say what it serves. Fails if there are seeds and none has.

@@ -13,6 +13,7 @@ const STREAMED_LISTS: usize = 256;
 /// Requests to seeds share the workers' rate limit, so few may be ahead of a worker's.
 const FORWARDED_AT_ONCE: usize = 8;
 const QUEUED_FORWARDS: usize = 256;
+const DOCUMENTS: usize = 16;
 const FORWARDED_WATCHES: usize = 64;
 
 /// Things of which only so many may be under way.
@@ -28,6 +29,8 @@ pub struct Limits {
     /// Lists that are too large to be sent in one piece.
     pub lists: Limit,
     pub forwarded_watches: Limit,
+    /// OpenAPI documents, each of which is held whole while it is sent.
+    pub documents: Limit,
     pub forwards: Queue,
     scans: Queue,
 }
@@ -73,6 +76,7 @@ impl Limits {
             watches: Limit::new(max_watches, "watches"),
             lists: Limit::new(STREAMED_LISTS, "large lists under way"),
             forwarded_watches: Limit::new(FORWARDED_WATCHES, "forwarded watches"),
+            documents: Limit::new(DOCUMENTS, "schemas being sent"),
             forwards: Queue::new(FORWARDED_AT_ONCE, Limit::new(QUEUED_FORWARDS, "requests waiting to be forwarded")),
             scans: Queue::new(cores.div_ceil(2), Limit::new(QUEUED_SCANS, "heavy requests waiting")),
         }

@@ -144,6 +144,9 @@ impl Handler {
         }
         let is_selectable = |field: &str| self.store.is_selectable(&resource, &selection, field);
         let mut fields = Fields::parse(&options.fields, &resource, view, is_selectable)?;
+        if let Some(pruned) = fields.paths().find(|path| self.store.cache().cuts(&resource, path)) {
+            return Err(Failure::bad_request(format!("cannot select by {pruned}, since it is pruned or hidden")));
+        }
         let twins = match view {
             View::Merged if twins::would_mislead(&head.headers, options, fields.name().is_some()) => Twins::Refuse,
             View::Merged => Twins::Warn,
@@ -253,6 +256,9 @@ impl Handler {
     }
 
     fn source_of(&self, mut excerpt: Excerpt, subject: &Subject, record: &mut Record) -> Result<Source, Failure> {
+        if !excerpt.has_current_rules() {
+            return Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, "fleet.resources has just changed; ask again"));
+        }
         if let Some((code, said)) = &excerpt.refusal {
             record.gaps = excerpt.coverage.gaps.iter().filter(|gap| gap.code.is_none()).cloned().collect();
             return Err(Failure::passed_on(*code, said));
@@ -312,7 +318,6 @@ impl Handler {
             Some(name) if is_log => {
                 let pod = question.find(name)?;
                 let permit = self.limits.watches.take()?;
-                let _turn = self.limits.forwards.turn().await?;
                 logs::forward(&self.store, &pod, &head.uri, permit, self.settings.stall_timeout).await
             }
             Some(name) => question.get(name),

@@ -1,5 +1,7 @@
 //! OpenAPI, which `kubectl explain` reads. It comes from the seeds.
 
+use std::time::Duration;
+
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Request, StatusCode, header};
 use seedlet_client_map::describe;
@@ -10,8 +12,29 @@ use serde_json::{Map, Value, json};
 use crate::{
     discovery::Group,
     failure::Failure,
-    response::{self, JSON, Response},
+    response::{self, CHUNK, JSON, Response},
 };
+
+pub struct Document {
+    content_type: Option<HeaderValue>,
+    body: Bytes,
+}
+
+impl Document {
+    /// Streams it, so that a reader who stalls is dropped. `held` lives until then.
+    pub fn send(self, held: impl Send + 'static, stall_timeout: Duration) -> Response {
+        let Self { content_type, body } = self;
+        let mut response = response::streamed(JSON, false, stall_timeout, async move |mut sink| {
+            let _held = held;
+            for chunk in body.chunks(CHUNK) {
+                sink.send(chunk.into()).await?;
+            }
+            Ok(())
+        });
+        response.headers_mut().extend(content_type.map(|value| (header::CONTENT_TYPE, value)));
+        response
+    }
+}
 
 pub fn index(groups: &[Group]) -> Response {
     let paths = groups.iter().flat_map(|group| group.versions.iter().map(|known| group.path_of(&known.version)));
@@ -26,7 +49,7 @@ pub async fn document(
     group: &Group,
     version: &str,
     headers: &HeaderMap,
-) -> Result<Response, Failure> {
+) -> Result<Document, Failure> {
     let known = group.versions.iter().find(|known| known.version == version).ok_or_else(Failure::no_such_path)?;
     let mut lacking: Vec<_> = known.resources.iter().collect();
     let mut seeds = Vec::new();
@@ -52,7 +75,7 @@ pub async fn document(
 }
 
 /// The old document, which has all groups in one. A merged view has that of one seed.
-pub async fn version_2(store: &Store, offers: &[Offer], headers: &HeaderMap) -> Result<Response, Failure> {
+pub async fn version_2(store: &Store, offers: &[Offer], headers: &HeaderMap) -> Result<Document, Failure> {
     let seed = offers.iter().find_map(|offer| reachable(store, offer));
     let seed = seed.ok_or_else(|| Failure::new(StatusCode::SERVICE_UNAVAILABLE, "no seed can be reached"))?;
     pass_on(store, seed, "/openapi/v2", headers).await
@@ -63,18 +86,14 @@ fn reachable<'a>(store: &Store, offer: &'a Offer) -> Option<&'a str> {
     offer.seeds.iter().find(is_up).map(String::as_str)
 }
 
-async fn pass_on(store: &Store, seed: &str, path: &str, headers: &HeaderMap) -> Result<Response, Failure> {
+async fn pass_on(store: &Store, seed: &str, path: &str, headers: &HeaderMap) -> Result<Document, Failure> {
     let accept = headers.get(header::ACCEPT).cloned().unwrap_or(HeaderValue::from_static(JSON));
     let (head, body) = fetch(store, seed, path, accept).await?.into_parts();
-    let mut response = response::whole(StatusCode::OK, JSON, body);
-    if let Some(content_type) = head.headers.get(header::CONTENT_TYPE) {
-        response.headers_mut().insert(header::CONTENT_TYPE, content_type.clone());
-    }
-    Ok(response)
+    Ok(Document { content_type: head.headers.get(header::CONTENT_TYPE).cloned(), body })
 }
 
 /// Where seeds describe one thing differently, the first holds.
-async fn merged(store: &Store, seeds: &[&str], path: &str) -> Result<Response, Failure> {
+async fn merged(store: &Store, seeds: &[&str], path: &str) -> Result<Document, Failure> {
     let mut merged = Value::Null;
     for seed in seeds.iter().rev() {
         let body = fetch(store, seed, path, HeaderValue::from_static(JSON)).await?.into_body();
@@ -90,7 +109,7 @@ async fn merged(store: &Store, seeds: &[&str], path: &str) -> Result<Response, F
         }
         merged = document;
     }
-    Ok(response::json(StatusCode::OK, &merged))
+    Ok(Document { content_type: None, body: merged.to_string().into() })
 }
 
 async fn fetch(store: &Store, seed: &str, path: &str, accept: HeaderValue) -> Result<http::Response<Bytes>, Failure> {

@@ -10,7 +10,7 @@ use seedlet_client_map::discovery::{Catalog, Resource, Served};
 use seedlet_supervisor::Seed;
 use tokio::time::{Instant, timeout_at};
 
-use crate::{Collection, Rule, Selection, Store, member::is_same_kind, rule::hide_more};
+use crate::{Collection, Rule, Selection, Store, cuts::Cuts, member::is_same_kind, rule::hide_more};
 
 /// A kind that broke the budget is not fetched again for this long.
 const REFUSAL: Duration = Duration::from_secs(60);
@@ -57,6 +57,7 @@ pub(crate) struct Wishes {
 
 pub(crate) struct Demand {
     pub rule: Arc<Rule>,
+    resource: Resource,
     /// The namespaces that were asked for, to try where the whole cluster is forbidden.
     pub namespaces: BTreeSet<String>,
     pub refused: bool,
@@ -105,9 +106,13 @@ impl Cache {
     /// Replaces the rules. Where one now hides more of a resource, all that is held of that resource is dropped.
     pub fn set(&self, rules: impl IntoIterator<Item = Rule>) {
         let rules = Vec::from_iter(rules.into_iter().map(Arc::new));
+        let mut taken_over: Vec<_> =
+            self.0.0.wishes.borrow().demands.values().map(|one| one.resource.clone()).collect();
+        taken_over.retain(|resource| self.is_meant_by(&rules, resource));
         self.change(|wishes| {
             let before = wishes.in_order();
-            let is_change = wishes.rules != rules;
+            let is_change = wishes.rules != rules || !taken_over.is_empty();
+            wishes.demands.retain(|_, demand| !taken_over.contains(&demand.resource));
             wishes.rules = rules;
             self.drop_what_is_now_hidden(&before, &wishes.in_order());
             is_change
@@ -145,6 +150,18 @@ impl Cache {
     #[doc(hidden)]
     pub fn has_rule_for(&self, resource: &Resource) -> bool {
         let rules = self.0.0.wishes.borrow().rules.clone();
+        self.is_meant_by(&rules, resource)
+    }
+
+    /// Whether some rule for a resource takes anything out at, above or below a dotted path.
+    #[doc(hidden)]
+    pub fn cuts(&self, resource: &Resource, path: &str) -> bool {
+        let wishes = self.0.0.wishes.borrow();
+        let mut rules = wishes.rules.iter().filter(|rule| names(&rule.name, resource));
+        rules.any(|rule| Cuts::new(rule, resource).touch(path))
+    }
+
+    fn is_meant_by(&self, rules: &[Arc<Rule>], resource: &Resource) -> bool {
         let members = self.0.members();
         let could_mean_it = |rule: &&Arc<Rule>| has_name(rule.name.split('.').next().unwrap_or_default(), resource);
         rules.iter().filter(could_mean_it).any(|rule| {
@@ -175,7 +192,14 @@ impl Cache {
             let mut changed = !wishes.demands.contains_key(&name);
             let demand = wishes.demands.entry(name.clone()).or_insert_with(|| {
                 let rule = Arc::new(Rule::new(&name));
-                Demand { rule, namespaces: BTreeSet::new(), refused: is_full, changed: now, used: now }
+                Demand {
+                    rule,
+                    resource: resource.clone(),
+                    namespaces: BTreeSet::new(),
+                    refused: is_full,
+                    changed: now,
+                    used: now,
+                }
             });
             if let Some(namespace) = selection.namespace.clone().filter(|_| demand.namespaces.len() < MOST_NAMESPACES) {
                 changed |= !namespace.is_empty() && demand.namespaces.insert(namespace);

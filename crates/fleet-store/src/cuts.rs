@@ -8,8 +8,8 @@ use serde_json::value::RawValue;
 
 use crate::{
     Rule,
-    json::{enclose, find, leaves, members, push_member},
-    secrets::{self, COPY_ANNOTATIONS, Finder},
+    json::{enclose, leaves, members, push_member, values_at},
+    secrets::{self, ANNOTATIONS, COPY_ANNOTATIONS, Finder},
 };
 
 /// What to take out of the objects of one resource.
@@ -92,17 +92,21 @@ impl Cuts {
     /// The annotations that hold a copy of the key material.
     fn copies_in(&self, object: &Remainder, had_key_material: bool) -> serde_json::Result<Tree> {
         let mut copies = Tree::default();
-        let metadata = members(find(&members(&object.json)?, "metadata"))?;
-        let annotations = members(find(&metadata, "annotations"))?;
-        let Some(longest) = annotations.iter().map(|(_, value)| value.len()).max() else { return Ok(copies) };
+        let mut annotations = Vec::new();
+        for place in ANNOTATIONS {
+            for map in values_at(&object.json, place) {
+                annotations.extend(members(map)?.into_iter().map(|(name, value)| (place, name, value)));
+            }
+        }
+        let Some(longest) = annotations.iter().map(|(.., value)| value.len()).max() else { return Ok(copies) };
 
         let finder = Finder::new(&object.withheld, longest);
         let drops_known_copies = self.always_drops_copies || had_key_material;
-        for (name, value) in &annotations {
+        for (place, name, value) in &annotations {
             let text = crate::json::text(value);
             let is_known_copy = drops_known_copies && COPY_ANNOTATIONS.contains(&&**name);
             if is_known_copy || finder.is_in(&text) || self.is_a_copy(&text) {
-                copies.add(["metadata", "annotations", name], Cut::Remove);
+                copies.add(place.split('.').chain([&**name]), Cut::Remove);
             }
         }
         Ok(copies)
@@ -126,7 +130,12 @@ impl Remainder<'_> {
 
     /// Whether a text, such as a cell, shows a value that the object no longer does.
     pub fn is_betrayed_by(&self, text: &str) -> bool {
-        self.withheld.iter().any(|value| text.contains(value) && !self.json.contains(value))
+        self.withheld.iter().map(|value| value.trim()).any(|value| {
+            let is_escaped = value.contains(|c: char| c == '"' || c == '\\' || c.is_control());
+            let in_json = if is_escaped { serde_json::Value::from(value).to_string() } else { String::new() };
+            let in_json = in_json.get(1..in_json.len().saturating_sub(1)).unwrap_or(value);
+            (text.contains(value) || text.contains(in_json)) && !self.json.contains(in_json)
+        })
     }
 }
 
@@ -273,6 +282,8 @@ mod tests {
         let file = json!([{"path": "stays", "content": {"inline": {"data": "hunter2"}}}]);
         let login = json!({"clientID": "stays", "clientAuthentication": {"secret": "hunter2"}});
         let shoot = json!({"spec": {"kubernetes": {"kubeAPIServer": {"oidcConfig": login}}}});
+        let mut applied = shoot.clone();
+        applied["metadata"] = json!({"annotations": {"copy": shoot.to_string()}});
         let state = json!({
             "gardener": [{"name": "stays", "data": {"ca.key": "hunter2"}}],
             "extensions": [{"state": ["hunter2"]}],
@@ -282,7 +293,7 @@ mod tests {
             ("shootstates.core", json!({"spec": state})),
             ("operatingsystemconfigs.extensions", json!({"spec": {"files": file}, "status": {"extensionFiles": file}})),
             ("workers.extensions", json!({"spec": {"pools": [{"name": "stays", "userData": "hunter2"}]}})),
-            ("clusters.extensions", json!({"spec": {"shoot": shoot}})),
+            ("clusters.extensions", json!({"spec": {"shoot": applied}})),
             ("shoots.core", shoot.clone()),
         ] {
             object["metadata"] = json!({"annotations": {"some.tool/copy": object.to_string()}});

@@ -10,6 +10,10 @@ use seedlet_client_map::discovery::Resource;
 use crate::cuts::Cut;
 
 const OF_A_SECRET: &[(&str, Cut)] = &[("data", Cut::EmptyValues), ("stringData", Cut::Hide)];
+const OF_A_SHOOT: &str = "spec.kubernetes.kubeAPIServer.oidcConfig.clientAuthentication.secret";
+
+/// Where an object has annotations. A Cluster holds a whole Shoot.
+pub const ANNOTATIONS: [&str; 2] = ["metadata.annotations", "spec.shoot.metadata.annotations"];
 
 /// The fields that hold key material, by resource. A path passes through lists.
 const KEY_MATERIAL: &[(&str, &[(&str, Cut)])] = &[
@@ -24,13 +28,14 @@ const KEY_MATERIAL: &[(&str, &[(&str, Cut)])] = &[
         &[("spec.files.content.inline.data", Cut::Hide), ("status.extensionFiles.content.inline.data", Cut::Hide)],
     ),
     ("workers.extensions.gardener.cloud", &[("spec.pools.userData", Cut::Hide)]),
-    (
-        "shoots.core.gardener.cloud",
-        &[("spec.kubernetes.kubeAPIServer.oidcConfig.clientAuthentication.secret", Cut::Hide)],
-    ),
+    ("shoots.core.gardener.cloud", &[(OF_A_SHOOT, Cut::Hide)]),
+    // The second path finds it in an annotation of the copied Shoot.
     (
         "clusters.extensions.gardener.cloud",
-        &[("spec.shoot.spec.kubernetes.kubeAPIServer.oidcConfig.clientAuthentication.secret", Cut::Hide)],
+        &[
+            ("spec.shoot.spec.kubernetes.kubeAPIServer.oidcConfig.clientAuthentication.secret", Cut::Hide),
+            (OF_A_SHOOT, Cut::Hide),
+        ],
     ),
 ];
 

@@ -196,7 +196,7 @@ mod tests {
     #[test]
     fn a_cell_shows_nothing_that_was_cut_from_its_object() {
         let rule: Rule = serde_json::from_value(json!({"name": "", "prune": ["spec.env", "spec.on"]})).unwrap();
-        let object = json!({"spec": {"env": ["hunter2", "Running"], "on": true}, "phase": "Running"});
+        let object = json!({"spec": {"env": ["hunter2\n", "Running"], "on": true}, "phase": "Running"});
         let by_path = "Custom resource definition column (in JSONPath format): .spec.on";
         let columns = json!([{"format": "name"}, {}, {}, {"description": by_path}]);
         let row = stored(columns, &json!(["x", "a,hunter2", "Running", true]), &object, &rule);

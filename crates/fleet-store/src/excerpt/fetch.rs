@@ -2,7 +2,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::StreamExt;
+use futures::{StreamExt, stream::BoxStream};
 use http::{Request, header};
 use kube::Resource as _;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
@@ -11,7 +11,8 @@ use tokio::time::timeout;
 
 use super::{Errand, ExcerptError};
 use crate::{
-    Collection, Gap, Rule, Store,
+    Collection, Gap, Rule, SEED_LABEL, Store,
+    cuts::Cuts,
     intake::Intake,
     json::{text, values_at},
     member::{Member, Scope},
@@ -31,7 +32,7 @@ pub struct Source {
 
 pub enum Outcome {
     /// After a list, with the stream that can go on to watch.
-    Answered(Box<Intake>, Option<ListWatch>),
+    Answered(Box<Intake>, Option<BoxStream<'static, Step>>),
     /// With what the seed said, if it refused.
     Failed(Gap, Option<String>),
 }
@@ -57,10 +58,8 @@ impl Source {
     }
 
     async fn list(&self, store: &Store, errand: &Errand, mut intake: Box<Intake>) -> Result<Outcome, ExcerptError> {
-        let mut narrower = Rule::clone(&self.rule);
-        let terms = errand.fields.iter().map(|(_, term)| term).chain([&self.rule.field_selector]);
-        narrower.field_selector = Vec::from_iter(terms.filter(|term| !term.is_empty()).cloned()).join(",");
-        let mut steps = ListWatch::new(self.client.clone(), narrower.query(&errand.resource, self.scope.namespace()));
+        let query = self.narrowed_rule(errand).query(&errand.resource, self.scope.namespace());
+        let mut steps = store.0.list_turns.pace(ListWatch::new(self.client.clone(), query).boxed());
         loop {
             match timeout(PATIENCE, steps.next()).await {
                 Ok(Some(Step::ListEnded)) => {
@@ -75,6 +74,24 @@ impl Source {
             }
             store.check_room_for_excerpts()?;
         }
+    }
+
+    /// The rule, with what the reader selects and the seed can know of.
+    fn narrowed_rule(&self, errand: &Errand) -> Rule {
+        let mut rule = Rule::clone(&self.rule);
+        let mut terms: Vec<_> = errand.fields.iter().map(|(_, term)| term.clone()).collect();
+        let is_plain = |name: &&String| !name.contains([',', '=', '\\']);
+        terms.extend(errand.selection.name.iter().filter(is_plain).map(|name| format!("metadata.name={name}")));
+        terms.extend(Some(rule.field_selector.clone()).filter(|selector| !selector.is_empty()));
+        rule.field_selector = terms.join(",");
+
+        let mut labels = errand.selection.labels.clone();
+        labels.split_off_prefixed(SEED_LABEL);
+        if !labels.is_empty() && !Cuts::new(&rule, &errand.resource).touch("metadata.labels") {
+            let both = format!("{},{labels}", rule.selector).trim_start_matches(',').parse();
+            rule.selector = both.unwrap_or(rule.selector);
+        }
+        rule
     }
 
     async fn get(&self, errand: &Errand, name: &str, mut intake: Box<Intake>) -> Outcome {

@@ -10,8 +10,11 @@ use std::{
     time::Duration,
 };
 
-use futures::{StreamExt, stream};
-use seedlet_client_map::{ListWatch, Step, discovery::Resource};
+use futures::{
+    StreamExt,
+    stream::{self, BoxStream},
+};
+use seedlet_client_map::{Step, discovery::Resource};
 use seedlet_supervisor::status::Phase;
 
 use self::fetch::Outcome;
@@ -62,7 +65,7 @@ pub struct Excerpt {
     pub is_uncovered: bool,
     store: Store,
     /// The lists, which go on as watches if they are polled again.
-    lists: Vec<(Intake, ListWatch)>,
+    lists: Vec<(Intake, BoxStream<'static, Step>)>,
     premises: Premises,
 }
 
@@ -150,11 +153,16 @@ impl Premises {
 }
 
 impl Excerpt {
-    fn add(&mut self, seed: &str, intake: Intake, watch: Option<ListWatch>) {
+    fn add(&mut self, seed: &str, intake: Intake, watch: Option<BoxStream<'static, Step>>) {
         let mut part = Part::default();
         part.note_traits(&intake);
         self.coverage.add(seed, &part);
         self.lists.extend(watch.map(|watch| (intake, watch)));
+    }
+
+    /// Whether it was cut by the rules that hold now.
+    pub fn has_current_rules(&self) -> bool {
+        self.store.0.wishes.borrow().rules == self.premises.rules
     }
 
     /// Keeps the collection current. Once that fails, or the seeds or rules change, it closes the collection.

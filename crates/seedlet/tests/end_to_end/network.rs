@@ -9,6 +9,7 @@ use seedlet_testbed::{Lines, Nginx, failure, reply};
 
 use crate::setup::*;
 
+const FIRST_PAGE: &str = "limit=100&includeObject=Object";
 const MAPS: &str = "/api/v1/namespaces/default/configmaps";
 const SOURCE: &str = "sources = [{ kind = 'kubeconfig', path = 'seeds' }]\n";
 const CACHE: &str = "fleet.resources = [{ name = 'configmaps', namespaces = ['default'] }]\n";
@@ -125,13 +126,13 @@ async fn throttling_and_an_expired_token_cost_a_request_and_show_no_part_of_a_li
     let kubeconfig = cluster.kubeconfig_through(front.address(), "unused")?;
     let seedlet = Seedlet::caching(&kubeconfig, CACHE).await?;
     seedlet.await_cached(1150).await?;
-    let passed = cluster.requests("front")?.into_iter().filter(|request| request.uri == format!("{MAPS}?limit=100"));
-    assert_eq!(passed.count(), 1);
+    let first_page = format!("{MAPS}?{FIRST_PAGE}");
+    assert_eq!(cluster.requests("front")?.iter().filter(|request| request.uri == first_page).count(), 1);
     assert!(!seedlet.log().contains("Unreachable"));
 
     front.intercept(|head, _| match head.uri.query().unwrap_or_default() {
         _ if head.uri.path() != MAPS => None,
-        "limit=100" => None,
+        FIRST_PAGE => None,
         query if query.contains("continue=") => Some(failure(StatusCode::GONE)),
         _ => Some(failure(StatusCode::SERVICE_UNAVAILABLE)),
     });

@@ -28,8 +28,10 @@ async fn a_forwarded_list_keeps_to_its_entry_and_goes_on_as_a_watch() -> Result<
     fleet.configure("resources = [{ name = 'pods', namespaces = [NS], prune = ['spec.nodeName'] }]")?;
     fleet.seedlet.process()?.signal(Signal::HUP)?;
     while watch.event().await?["object"]["code"] != 410 {}
-    let refusal = api.ask(path).await?;
-    assert!(refusal.status() == 400 && text(&refusal.body()["message"]).contains("pruned"), "{refusal:?}");
+    for path in [path, "/api/v1/pods?fieldSelector=spec.nodeName=node-1"] {
+        let refusal = api.ask(path).await?;
+        assert!(refusal.status() == 400 && text(&refusal.body()["message"]).contains("pruned"), "{refusal:?}");
+    }
     Ok(())
 }
 

@@ -50,3 +50,15 @@ async fn values_go_at_once_when_a_plainer_entry_takes_over() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_new_entry_replaces_what_was_cached_on_demand() -> Result<()> {
+    let mut fleet = Fleet::prepare("overruled", ON_DEMAND).await?;
+    let api = fleet.serve().await?;
+    assert_eq!(names(&api.get(&fleet.path("pods")).await?), ALL);
+    fleet.configure(&format!("{ON_DEMAND}\nresources = [{{ name = 'pods', seeds = ['a'], prune = ['spec'] }}]"))?;
+    fleet.seedlet.process()?.signal(Signal::HUP)?;
+    let list = await_list(&api, &fleet.path("pods"), &ALL[..2]).await?;
+    assert!(items(&list["items"]).all(|pod| pod["spec"].is_null()));
+    Ok(())
+}

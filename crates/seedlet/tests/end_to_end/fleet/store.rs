@@ -45,7 +45,13 @@ async fn the_store_tells_of_seeds_and_their_last_contents() -> Result<()> {
         }
         fleet.list_seeds(&[("a", &fleet.a.cluster.kubeconfig("rotated")?)])?;
         assert!(matches!(events.recv().await?, SeedEvent::Updated { seed, .. } if seed.name() == "a"));
-        Ok(())
+        anyhow::Ok(())
     };
-    program.run_until(story).await
+    program.run_until(story).await?;
+
+    let pods = store.collection("pods").context("not cached")?;
+    assert_eq!(pods.count(), 2, "a stop is no deletion");
+    let original = pods.get("a", "store", "one").context("no Pod")?.decode_original::<Value>()?;
+    assert_eq!(original, fleet.a.api.get(&fleet.path("pods/one")).await?);
+    Ok(())
 }
