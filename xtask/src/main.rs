@@ -44,7 +44,7 @@ enum Task {
 async fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Demo { once } => Box::pin(demo::run(once)).await,
-        Task::Test { require_tools, filter } => test::run(require_tools, filter),
+        Task::Test { require_tools, filter } => test::run(require_tools, filter.as_deref()),
         Task::Soak { seed, minutes } => Box::pin(soak::run(seed, minutes)).await,
         Task::Bench(options) => Box::pin(bench::run(options)).await,
         Task::Dist => dist::run(),

@@ -1,11 +1,16 @@
 use bytes::Bytes;
 use futures::{StreamExt, stream};
+use http::{StatusCode, header};
+use hyper::body::Incoming;
+use hyper_util::rt::TokioIo;
 use serde_json::json;
 use tokio::sync::broadcast;
 
-use crate::{Cluster, Server, server::streamed};
+use crate::{Cluster, Reply, Server, reply, server::streamed};
 
 /// A stand-in for a kubelet, registered as a Node. Each log has three lines that name the node, Pod and container.
+///
+/// A connection that is upgraded, as for `exec`, echoes its bytes.
 pub struct Kubelet {
     _server: Server,
     lines: broadcast::Sender<Bytes>,
@@ -17,6 +22,9 @@ impl Kubelet {
         let lines = broadcast::Sender::<Bytes>::new(16);
         let followed = lines.clone();
         let handler = move |request: http::Request<_>| {
+            if request.headers().contains_key(header::UPGRADE) {
+                return std::future::ready(echo(request));
+            }
             let (uri, live) = (request.uri(), followed.subscribe());
             let parameter =
                 |name: &str| uri.query()?.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
@@ -48,4 +56,17 @@ impl Kubelet {
     pub fn say(&self, line: &str) {
         let _ = self.lines.send(format!("{line}\n").into());
     }
+}
+
+fn echo(request: http::Request<Incoming>) -> Reply {
+    let mut answer = reply("");
+    *answer.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
+    for name in [header::CONNECTION, header::UPGRADE] {
+        answer.headers_mut().extend(request.headers().get(&name).map(|value| (name, value.clone())));
+    }
+    tokio::spawn(async move {
+        let (mut from, mut to) = tokio::io::split(TokioIo::new(hyper::upgrade::on(request).await?));
+        anyhow::Ok(tokio::io::copy(&mut from, &mut to).await?)
+    });
+    answer
 }

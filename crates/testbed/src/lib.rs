@@ -2,6 +2,8 @@
 //!
 //! A [`Cluster`] is one `kube-apiserver` and one `etcd`. No controller and no kubelet runs. A [`Relay`] in front of it
 //! breaks connections, and a [`Front`] bends answers. No process outlives its owner, however that ends.
+//!
+//! To test a controller of your own, start with [`TestFleet`].
 
 mod api;
 mod authority;
@@ -22,6 +24,7 @@ mod relay;
 mod server;
 #[cfg(target_os = "linux")]
 mod terminal;
+mod test_fleet;
 mod wait;
 
 pub use api::{Api, Lines};
@@ -42,4 +45,5 @@ pub use rustix::process::Signal;
 pub use server::{Reply, Server, failure, reply, streamed};
 #[cfg(target_os = "linux")]
 pub use terminal::Terminal;
+pub use test_fleet::TestFleet;
 pub use wait::{eventually, eventually_within};

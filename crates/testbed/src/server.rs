@@ -77,7 +77,7 @@ impl Server {
                 connections.spawn(async move {
                     stream.set_nodelay(true)?;
                     let stream = TokioIo::new(acceptor.accept(stream).await?);
-                    auto::Builder::new(TokioExecutor::new()).serve_connection(stream, service).await
+                    auto::Builder::new(TokioExecutor::new()).serve_connection_with_upgrades(stream, service).await
                 });
                 while connections.try_join_next().is_some() {}
             }
