@@ -4,7 +4,9 @@
 //! upstream defects in `docs/workers.md` is held off.
 
 mod cli;
+mod controllers;
 mod deploy;
+mod each;
 mod examples;
 mod fleet;
 mod kubeconfig_forms;
@@ -14,6 +16,7 @@ mod network;
 mod operating;
 mod outages;
 mod policy;
+mod programs;
 mod replicas;
 mod required;
 mod setup;

@@ -2,7 +2,8 @@ use std::time::Duration;
 
 use crate::setup::*;
 
-const QUICK: &str = "client.silence_timeout = '3s'\n";
+/// On HTTP/1.1 a request that meets a dead socket waits out its timeout.
+const QUICK: &str = "client = { silence_timeout = '3s', request_timeout = '8s' }\n";
 
 /// Defect 10.
 #[tokio::test]

@@ -1,0 +1,70 @@
+//! `seedlet each` and `seedlet fleet -- COMMAND`.
+
+use seedlet_testbed::Binaries;
+
+use crate::{programs::is_gone, setup::*};
+
+/// The contexts `a` and `b` lead to one cluster, and `dead` to none.
+async fn three_contexts() -> Result<(Cluster, Relay, Seedlet)> {
+    let cluster = Cluster::start().await?;
+    let (dead, unreachable) = relayed(&cluster).await?;
+    dead.go_down();
+    let own = cluster.kubeconfig("person")?;
+    let kubectl = Binaries::find()?.path("");
+    let path = format!("{}:{}", kubectl.display(), std::env::var("PATH")?);
+    let seedlet = Seedlet::new("")?.with_variable("KUBECONFIG", "all").with_variable("PATH", &path);
+    seedlet.folder.write("all", contexts(&[("a", &own), ("b", &own), ("dead", &unreachable)]))?;
+    Ok((cluster, dead, seedlet))
+}
+
+fn words(line: &str) -> Vec<&str> {
+    line.split(' ').collect()
+}
+
+#[tokio::test]
+async fn each_runs_on_every_seed_and_writes_only_if_asked() -> Result<()> {
+    let (cluster, _dead, mut seedlet) = three_contexts().await?;
+    let listed = seedlet.output(&words("each -- kubectl get namespace default -o name")).await?;
+    assert_eq!(listed.status.code(), Some(1));
+    let printed = everything(&listed);
+    assert_has(
+        &printed,
+        &["a    | namespace/default\n", "b    | namespace/default\n", "dead | not reached: connecting to"],
+    );
+    assert!(printed.ends_with("3 seeds: 2 succeeded, 1 not reached (dead).\n"), "{printed}");
+
+    let create = "--context ? --format json -- kubectl create configmap from-{seed}";
+    let refused: Value = serde_json::from_str(&seedlet.says(&words(&format!("each {create}")), 1).await?)?;
+    assert!(refused["seeds"][1]["seed"] == "b" && refused["seeds"][1]["exit_code"] == 1, "{refused}");
+    assert_has(text(&refused["seeds"][1]["stderr"]), &["read-only without --write"]);
+    assert!(cluster.writes("person")?.is_empty());
+    let created: Value = serde_json::from_str(&seedlet.says(&words(&format!("each --write {create}")), 0).await?)?;
+    assert_eq!(created["seeds"][0]["stdout"], "configmap/from-a created\n");
+
+    let stopped = seedlet.output(&words("each --context ? --parallel 1 --fail-fast -- false")).await?;
+    assert_has(&everything(&stopped), &["failed: exit status: 1", "1 failed", "1 skipped"]);
+
+    seedlet.spawn(&["each", "--context", "?", "--", "sh", "-c", "sleep 600 & echo child $!; wait"])?;
+    let children =
+        |log: String| Vec::from_iter(log.lines().filter_map(|line| Some(line.split_once("child ")?.1.to_owned())));
+    until(|| children(seedlet.log()).len() == 2).await?;
+    seedlet.process()?.signal(Signal::INT)?;
+    assert_eq!(seedlet.process()?.wait().await?.code(), Some(130));
+    until(|| children(seedlet.log()).iter().all(is_gone)).await
+}
+
+#[tokio::test]
+async fn a_fleet_for_one_command_leaves_it_the_output_and_the_exit_status() -> Result<()> {
+    let (_cluster, _dead, seedlet) = three_contexts().await?;
+    let ask = words("fleet -- kubectl --context unique get namespace -l kubernetes.io/metadata.name=default -o name");
+    for printed in <[_; 2]>::from(tokio::try_join!(seedlet.says(&ask, 0), seedlet.says(&ask, 0))?) {
+        assert_eq!(printed, "namespace/default.a\nnamespace/default.b\n");
+    }
+    let strict = seedlet.output(&words("fleet --strict -- kubectl get pods")).await?;
+    assert!(strict.status.code() == Some(1) && everything(&strict).contains("seed dead is missing"), "{strict:?}");
+
+    let output = seedlet.output(&["fleet", "--", "sh", "-c", "printf %s $KUBECONFIG; exit 7"]).await?;
+    assert!(output.status.code() == Some(7) && output.stderr.is_empty(), "{output:?}");
+    assert!(!std::path::Path::new(&everything(&output)).exists());
+    seedlet.says(&words("fleet -- no-such-program"), 127).await.map(drop)
+}
