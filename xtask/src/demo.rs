@@ -15,7 +15,14 @@ use seedlet_testbed::{
 use serde_json::json;
 use tokio::time::Instant;
 
-const CONFIG: &str = "[fleet]\nresources = [\"pods\", \"namespaces\", \"networkpolicies\"]\n";
+const CONFIG: &str = r#"
+[fleet]
+resources = ["pods", "namespaces", "networkpolicies"]
+
+[[programs]]
+name = "pod-watch"
+command = [KUBECTL, "get", "pods", "--all-namespaces", "--watch", "--output=name"]
+"#;
 /// Each seed's name, provider and Shoots.
 const SEEDS: [(&str, &str, &[&str]); 3] =
     [("eu-1", "aws", &["shop", "blog"]), ("us-1", "gcp", &["api"]), ("ap-1", "aws", &["games"])];
@@ -29,8 +36,8 @@ struct Demo {
 }
 
 pub async fn run(once: bool) -> anyhow::Result<()> {
-    let daemon = Daemon::new(crate::cargo::build("seedlet", false)?, CONFIG)?;
-    Binaries::find()?;
+    let config = CONFIG.replace("KUBECTL", &json!(Binaries::find()?.path("kubectl")).to_string());
+    let daemon = Daemon::new(crate::cargo::build("seedlet", false)?, &config)?;
     println!("Starting a garden and three seeds, each a kube-apiserver with its etcd.");
     let seeds = futures::future::try_join_all((0..SEEDS.len()).map(start_seed));
     let (garden, seeds) = tokio::try_join!(Landscape::garden(Era::Old, &[]), seeds)?;
@@ -95,7 +102,9 @@ impl Demo {
             .await?;
         }
         self.daemon.await_settled(name).await?;
-        self.conclude("its policies, Required conditions and ShootStates are right");
+        let said = format!("pod/kube-apiserver-0 seed={name}");
+        eventually(async || self.daemon.log().contains(&said).then_some(()).context("the program is silent")).await?;
+        self.conclude("its policies, Required conditions and ShootStates are right, and its program runs");
         Ok(())
     }
 

@@ -3,6 +3,7 @@
 mod contexts;
 mod hostile;
 mod pods;
+mod programs;
 mod reads;
 mod scale;
 mod seeds;
@@ -60,6 +61,8 @@ enum Suite {
     Wan,
     /// Costly, stalled and vanishing readers beside a supervisor
     Hostile,
+    /// The proxy that programs run behind
+    Programs,
     /// The reads of the suite pods, against --peer-kubeconfig
     Peer,
 }
@@ -90,6 +93,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             Suite::Contexts => contexts::run(&binary).await,
             Suite::Wan => wan::run(&binary).await,
             Suite::Hostile => hostile::run(&binary).await,
+            Suite::Programs => programs::run(&binary).await,
             Suite::Peer => {
                 let (file, id) = options
                     .peer_kubeconfig
