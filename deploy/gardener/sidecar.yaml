@@ -18,6 +18,7 @@ spec:
             - { name: SEEDLET_SEEDS__KUBECONFIGS, value: '{ my-seed = "in-cluster" }' }
             - { name: GARDEN_KUBECONFIG, value: /var/run/secrets/garden/kubeconfig }
             - { name: SEEDLET_READ_ONLY, value: "true" }
+            - { name: SEEDLET_ADMIN__LISTEN, value: "[::]:2790" }
           resources:
             requests: { cpu: 20m, memory: 64Mi }
           securityContext:

@@ -37,6 +37,7 @@ serviceAccount:
   # For workload identity.
   annotations: {}
 
+# While this is off, the Pods have the annotations prometheus.io/scrape, port and name.
 serviceMonitor:
   enabled: false
   labels: {}

@@ -27,8 +27,8 @@ labels: {{- include "seedlet.labels" . | nindent 2 }}
 {{- define "seedlet.config" -}}
 {{- if lt (int .Values.shards) 1 }}{{ fail "shards must be at least 1" }}{{ end }}
 {{- $config := dict
-  "admin" (dict "listen" "0.0.0.0:2790")
-  "fleet" (dict "listen" "0.0.0.0:2791")
+  "admin" (dict "listen" "[::]:2790")
+  "fleet" (dict "listen" "[::]:2791")
   "coordination" (dict "name" (include "seedlet.name" .) "namespace" .Release.Namespace) }}
 {{- with include "seedlet.seed" . }}
   {{- $_ := set $config "seeds" (dict "names" (list .) "kubeconfigs" (dict . "in-cluster")) }}

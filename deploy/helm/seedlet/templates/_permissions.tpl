@@ -1,6 +1,6 @@
 {{/*
 What `seedlet rbac` prints, as rows of a table. This mirrors permissions.rs: change the two together.
-Each template takes the config. A row without a namespace holds in the whole cluster.
+Each template takes the config. A row without a namespace, or with "*", holds in the whole cluster.
 */}}
 
 {{- define "seedlet.anyConnection" }}
@@ -35,6 +35,14 @@ hasGardener: {{ $hasGardener }}
   {{- if .kubeconfig }}
   {{- else if eq .kind "secrets" }}
 - { verbs: [list, watch], resources: [secrets], namespace: {{ dig "namespace" "default" . | quote }} }
+  {{- else if eq .kind "shoots" }}
+- { verbs: [list, watch], group: core.gardener.cloud, resources: [shoots], namespace: {{ dig "namespace" "" . | quote }} }
+- verbs: [create]
+  group: core.gardener.cloud
+  resources: [shoots/{{ dig "access" "viewer" . }}kubeconfig]
+  namespace: {{ dig "namespace" "" . | quote }}
+  {{- else if eq .kind "cluster-profile" }}
+- { verbs: [list, watch], group: multicluster.x-k8s.io, resources: [clusterprofiles], namespace: {{ dig "namespace" "" . | quote }} }
   {{- else if eq .kind "argocd" }}
 - { verbs: [list, watch], resources: [secrets], namespace: {{ dig "namespace" "argocd" . | quote }} }
   {{- else if eq .kind "cluster-api" }}
@@ -73,6 +81,7 @@ hasGardener: {{ $hasGardener }}
     {{- range $seeds.names }}{{ $namespaces = append $namespaces (replace "{name}" . $pattern) }}
     {{- else }}{{ $namespaces = list "" }}{{ end }}
   {{- end }}
+  {{- if not (dig "read_secrets" true $seeds) }}{{ $namespaces = list }}{{ end }}
   {{- range uniq $namespaces }}
 - { verbs: [get, list, watch], resources: [secrets], namespace: {{ quote . }} }
   {{- end }}
@@ -83,8 +92,10 @@ hasGardener: {{ $hasGardener }}
     {{- range .fleet.resources }}
       {{- if include "seedlet.ruleName" . | regexMatch `^secrets?(\.|$)` }}{{ $access = "admin" }}{{ end }}
     {{- end }}
+    {{- range .programs }}{{ if and .writes (not $.read_only) }}{{ $access = "admin" }}{{ end }}{{ end }}
   {{- end }}
 - { verbs: [get], group: seedmanagement.gardener.cloud, resources: [managedseeds], namespace: garden }
+- { verbs: [list, watch], group: core.gardener.cloud, resources: [shoots], namespace: garden }
 - { verbs: [create], group: core.gardener.cloud, resources: [shoots/{{ $access }}kubeconfig], namespace: garden }
 {{- end }}
 {{- end }}
@@ -132,9 +143,11 @@ hasGardener: {{ $hasGardener }}
 {{- $isQualified := gt (len $parts) 1 }}
 {{- $group := regexReplaceAll `^v\d+((alpha|beta)\d*)?(\.|$)` (rest $parts | join ".") "" }}
 {{- $isKnown := $isQualified }}
+{{- $irregular := dict "endpoints" "endpoints" "ingresses" "ingress" "networkpolicies" "networkpolicy" }}
 {{- range $itsGroup, $resources := include "seedlet.builtIn" . | fromYaml }}
   {{- range $plural, $short := $resources }}
-    {{- if and (or (not $isQualified) (eq $group $itsGroup)) (has $name (list $plural $short (trimSuffix "s" $plural))) }}
+    {{- $singular := get $irregular $plural | default (trimSuffix "s" $plural) }}
+    {{- if and (or (not $isQualified) (eq $group $itsGroup)) (has $name (list $plural $singular $short)) }}
       {{- $name = $plural }}{{ $group = $itsGroup }}{{ $isKnown = true }}
     {{- end }}
   {{- end }}

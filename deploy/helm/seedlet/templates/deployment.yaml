@@ -1,6 +1,15 @@
 {{- $name := include "seedlet.name" . }}
 {{- $config := include "seedlet.config" . | fromJson }}
 {{- $servesFleet := include "seedlet.servesFleet" . }}
+{{- $adminPort := splitList ":" $config.admin.listen | last }}
+{{- $annotations := dict "checksum/config" (toJson $config | sha256sum) }}
+{{- /* Beside a ServiceMonitor, these could have each Pod scraped twice. */}}
+{{- if not .Values.serviceMonitor.enabled }}
+  {{- $_ := set $annotations "prometheus.io/scrape" "true" }}
+  {{- $_ := set $annotations "prometheus.io/port" $adminPort }}
+  {{- $_ := set $annotations "prometheus.io/name" $name }}
+{{- end }}
+{{- $annotations = mergeOverwrite $annotations (.Values.podAnnotations | default dict) }}
 {{- range $shard := until (int .Values.shards) }}
 {{- $labels := printf "%s\nseedlet.dev/shard: \"%d\"" (include "seedlet.labels" $) $shard }}
 {{- with $.Values }}
@@ -23,9 +32,7 @@ spec:
       labels:
         {{- nindent 8 $labels }}
         {{- with .podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
-      annotations:
-        checksum/config: {{ toJson $config | sha256sum | quote }}
-        {{- with .podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
+      annotations: {{- toYaml $annotations | nindent 8 }}
     spec:
       serviceAccountName: {{ $name }}
       # Their variables would start with SEEDLET_, like the config's.
@@ -66,7 +73,7 @@ spec:
             {{- end }}
             {{- with .env }}{{ toYaml . | nindent 12 }}{{ end }}
           ports:
-            - { name: admin, containerPort: {{ splitList ":" $config.admin.listen | last }} }
+            - { name: admin, containerPort: {{ $adminPort }} }
             {{- if $servesFleet }}
             - { name: fleet, containerPort: {{ splitList ":" $config.fleet.listen | last }} }
             {{- end }}

@@ -20,14 +20,16 @@ metadata:
 {{- range fromYamlArray $rows }}
   {{- $rule := dict "apiGroups" (list (.group | default "")) "resources" .resources "verbs" .verbs }}
   {{- with .name }}{{ $_ := set $rule "resourceNames" (list .) }}{{ end }}
-  {{- $namespace := .namespace | default "" }}
+  {{- $namespace := .namespace | default "" | trimAll "*" }}
   {{- $_ := set $byNamespace $namespace (append (dig $namespace list $byNamespace) $rule) }}
 {{- end }}
 
 {{- $name := include "seedlet.name" . }}
 {{- range $namespace, $rules := $byNamespace }}
 {{- $kind := empty $namespace | ternary "ClusterRole" "Role" }}
-{{- $metadata := dict "name" $name "labels" (include "seedlet.labels" $ | fromYaml) }}
+{{- /* A gardenlet keeps one object of each kind and name from a file, whatever their namespaces. */}}
+{{- $role := list $name $namespace | compact | join "-" }}
+{{- $metadata := dict "name" $role "labels" (include "seedlet.labels" $ | fromYaml) }}
 {{- with $namespace }}{{ $_ := set $metadata "namespace" . }}{{ end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -38,7 +40,7 @@ rules: {{- uniq $rules | toYaml | nindent 2 }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: {{ $kind }}Binding
 metadata: {{- toYaml $metadata | nindent 2 }}
-roleRef: { apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $name }} }
+roleRef: { apiGroup: rbac.authorization.k8s.io, kind: {{ $kind }}, name: {{ $role }} }
 subjects:
   - { kind: ServiceAccount, name: {{ $name }}, namespace: {{ quote $.Release.Namespace }} }
 {{- end }}

@@ -1,6 +1,15 @@
 apiVersion: v1
 kind: Service
-metadata: {{- include "seedlet.metadata" . | nindent 2 }}
+metadata:
+  {{- include "seedlet.metadata" . | nindent 2 }}
+  {{- if .Values.gardener }}
+  {{- $adminPort := (include "seedlet.config" . | fromJson).admin.listen | splitList ":" | last }}
+  # An extension's namespace denies incoming traffic. From these, Gardener makes the policies for the seed's Prometheus.
+  annotations:
+    networking.resources.gardener.cloud/from-all-seed-scrape-targets-allowed-ports: '[{"port":{{ $adminPort }},"protocol":"TCP"}]'
+    networking.resources.gardener.cloud/namespace-selectors: '[{"matchLabels":{"kubernetes.io/metadata.name":"garden"}}]'
+    networking.resources.gardener.cloud/pod-label-selector-namespace-alias: extensions
+  {{- end }}
 spec:
   # Each replica caches the whole fleet, whatever its shard.
   selector: {{- include "seedlet.labels" . | nindent 4 }}
