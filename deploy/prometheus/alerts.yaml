@@ -30,6 +30,21 @@ groups:
         annotations:
           summary: No replica holds the Lease of shard {{ $labels.shard }}.
 
+      # A shard without a replica has no series, so the shards that answer are counted.
+      - alert: SeedletShardDown
+        expr: min by (job) (seedlet_shards) - count by (job) (count by (job, shard) (seedlet_lease_held)) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: All replicas of {{ $value }} of the shards are down. Their seeds have no writer.
+
+      - alert: SeedletShardCountDisputed
+        expr: max by (job) (seedlet_shards_disputed) == 1
+        for: 15m
+        labels: { severity: critical }
+        annotations:
+          summary: Replicas disagree on coordination.shards, so some do not write. Finish the rollout, or stop the old ones.
+
       - alert: SeedletWriterBlocked
         expr: max by (job) (seedlet_lease_blocked) == 1
         for: 5m
@@ -59,13 +74,24 @@ groups:
         annotations:
           summary: "{{ $labels.seed }} is unreachable or degraded. `seedlet status {{ $labels.seed }}` says why."
 
+      - alert: SeedletSeedStuckWaiting
+        expr: |
+          max by (job, seed) (seedlet_seed_phase{phase="Waiting"})
+          unless on (job, seed) seedlet_seed_asleep == 1
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.seed }} has not become ready in an hour. `seedlet status {{ $labels.seed }}` says why."
+
       # Short-lived credentials are always near their end, so this asks that nothing has renewed them for a day.
+      # A new Pod has new series: they are merged before the days are compared, and the ranges bridge the gap.
       - alert: SeedletCredentialExpiring
         expr: |
-          min by (job, seed) (
-            seedlet_seed_credential_expiry_timestamp_seconds - time() < 7 * 86400
-            and seedlet_seed_credential_expiry_timestamp_seconds == seedlet_seed_credential_expiry_timestamp_seconds offset 1d
-          )
+          (
+            min by (job, seed) (last_over_time(seedlet_seed_credential_expiry_timestamp_seconds[10m]))
+            == min by (job, seed) (last_over_time(seedlet_seed_credential_expiry_timestamp_seconds[10m] offset 1d))
+          ) - time() < 7 * 86400
+          unless on (job, seed) seedlet_seed_asleep == 1
         for: 15m
         labels: { severity: warning }
         annotations:
@@ -77,6 +103,15 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "{{ $labels.worker }} keeps failing on {{ $labels.seed }}."
+
+      - alert: SeedletLastingDifferences
+        expr: |
+          max by (job, seed, worker) (seedlet_worker_differences) > 0
+          unless on (job, seed) seedlet_seed_asleep == 1
+        for: 1h
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.worker }} has seen differences on {{ $labels.seed }} for an hour. `seedlet status {{ $labels.seed }}` lists them."
 
       - alert: SeedletWorkerRestarting
         expr: sum by (job, seed, worker) (increase(seedlet_worker_restarts_total[15m])) > 3

@@ -147,3 +147,88 @@ tests:
           - exp_labels: { severity: critical, job: a }
             exp_annotations:
               summary: A read-only replica keeps a writing one from the Lease. Stop it, or give it another coordination.name.
+
+  - name: one installation loses a whole shard, the other one replica
+    interval: 1m
+    input_series:
+      - { series: 'seedlet_shards{job="a", instance="a0"}', values: 2x20 }
+      - { series: 'seedlet_lease_held{job="a", instance="a0", shard="0"}', values: 1x20 }
+      - { series: 'seedlet_lease_held{job="a", instance="a1", shard="0"}', values: 0x20 }
+      - { series: 'seedlet_lease_held{job="a", instance="a2", shard="1"}', values: 1x5 stale }
+      - { series: 'seedlet_shards{job="b", instance="b0"}', values: 2x20 }
+      - { series: 'seedlet_lease_held{job="b", instance="b0", shard="0"}', values: 1x20 }
+      - { series: 'seedlet_lease_held{job="b", instance="b1", shard="1"}', values: 1x5 stale }
+      - { series: 'seedlet_lease_held{job="b", instance="b2", shard="1"}', values: 0x5 1x14 }
+    alert_rule_test:
+      - { alertname: SeedletShardDown, eval_time: 10m }
+      - alertname: SeedletShardDown
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: a }
+            exp_annotations: { summary: "All replicas of 1 of the shards are down. Their seeds have no writer." }
+
+  - name: one change of the shard count hangs, the other ends
+    interval: 1m
+    input_series:
+      - { series: 'seedlet_shards_disputed{job="a", instance="old"}', values: 0x20 }
+      - { series: 'seedlet_shards_disputed{job="a", instance="new"}', values: 1x20 }
+      - { series: 'seedlet_shards_disputed{job="b", instance="new"}', values: 1x3 0x16 }
+    alert_rule_test:
+      - { alertname: SeedletShardCountDisputed, eval_time: 14m }
+      - alertname: SeedletShardCountDisputed
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { severity: critical, job: a }
+            exp_annotations:
+              summary: Replicas disagree on coordination.shards, so some do not write. Finish the rollout, or stop the old ones.
+
+  - name: a Seed never gets ready, another does, and a Shoot is hibernated
+    interval: 1m
+    input_series:
+      - { series: 'seedlet_seed_phase{seed="eu", phase="Waiting"}', values: 1x70 }
+      - { series: 'seedlet_seed_asleep{seed="eu"}', values: 0x70 }
+      - { series: 'seedlet_seed_phase{seed="us", phase="Waiting"}', values: 1x20 stale }
+      - { series: 'seedlet_seed_phase{seed="us", phase="Running"}', values: _x21 1x49 }
+      - { series: 'seedlet_seed_phase{seed="hibernated", phase="Waiting"}', values: 1x70 }
+      - { series: 'seedlet_seed_asleep{seed="hibernated"}', values: 1x70 }
+    alert_rule_test:
+      - { alertname: SeedletSeedStuckWaiting, eval_time: 59m }
+      - alertname: SeedletSeedStuckWaiting
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: { severity: warning, seed: eu }
+            exp_annotations: { summary: "eu has not become ready in an hour. `seedlet status eu` says why." }
+
+  - name: differences last, pass, or are those of a hibernated Shoot
+    interval: 1m
+    input_series:
+      - { series: 'seedlet_worker_differences{seed="eu", worker="network_policy"}', values: 2x70 }
+      - { series: 'seedlet_worker_differences{seed="us", worker="network_policy"}', values: 2x5 0x64 }
+      - { series: 'seedlet_worker_differences{seed="hibernated", worker="network_policy"}', values: 2x70 }
+      - { series: 'seedlet_seed_asleep{seed="hibernated"}', values: 1x70 }
+    alert_rule_test:
+      - { alertname: SeedletLastingDifferences, eval_time: 59m }
+      - alertname: SeedletLastingDifferences
+        eval_time: 61m
+        exp_alerts:
+          - exp_labels: { severity: warning, seed: eu, worker: network_policy }
+            exp_annotations: { summary: "network_policy has seen differences on eu for an hour. `seedlet status eu` lists them." }
+
+  - name: the only Pod is replaced after 25 hours, with a gap of five minutes
+    interval: 1m
+    input_series:
+      - { series: 'seedlet_seed_credential_expiry_timestamp_seconds{seed="eu", pod="old"}', values: 691200x1500 stale }
+      - { series: 'seedlet_seed_credential_expiry_timestamp_seconds{seed="eu", pod="new"}', values: _x1506 691200x1500 }
+      - { series: 'seedlet_seed_credential_expiry_timestamp_seconds{seed="renewed", pod="old"}', values: 3600+60x1500 stale }
+      - { series: 'seedlet_seed_credential_expiry_timestamp_seconds{seed="renewed", pod="new"}', values: _x1506 93960+60x1500 }
+      - { series: 'seedlet_seed_credential_expiry_timestamp_seconds{seed="hibernated", pod="new"}', values: 3600x3000 }
+      - { series: 'seedlet_seed_asleep{seed="hibernated", pod="new"}', values: 1x3000 }
+    alert_rule_test:
+      - { alertname: SeedletCredentialExpiring, eval_time: 23h }
+      - alertname: SeedletCredentialExpiring
+        eval_time: 25h3m
+        exp_alerts: &expiring
+          - exp_labels: { severity: warning, seed: eu }
+            exp_annotations: { summary: "The credentials for eu have less than a week left." }
+      - { alertname: SeedletCredentialExpiring, eval_time: 26h, exp_alerts: *expiring }
+      - { alertname: SeedletCredentialExpiring, eval_time: 49h8m, exp_alerts: *expiring }

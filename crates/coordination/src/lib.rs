@@ -84,6 +84,8 @@ pub struct Standing {
     pub problem: Option<String>,
     /// Set in both replicas while a read-only one keeps a writing one from the Lease.
     pub warning: Option<String>,
+    /// Whether the holder of some Lease counts the shards differently, so that this replica may not write.
+    pub shards_disputed: bool,
 }
 
 /// Competes for one shard's Lease.
@@ -161,6 +163,7 @@ impl Elector {
             holding: *self.ownership.borrow(),
             problem,
             warning: observed.warning(&self.settings),
+            shards_disputed: observed.disagreement(&self.settings).is_some(),
         };
         let before = self.standing.send_replace(now.clone());
         if let Some(problem) = &now.problem

@@ -38,6 +38,7 @@ impl Exposition {
 pub fn render(daemon: &Daemon) -> String {
     let (status, mut out) = (Summary::of(daemon), Exposition::default());
     of_the_daemon(&mut out, &status);
+    of_shards(&mut out, daemon);
     of_seeds(&mut out, &status.seeds);
     of_workers(&mut out, &status.seeds);
     daemon.fleet.iter().for_each(|fleet| of_the_fleet(&mut out, fleet));
@@ -80,6 +81,14 @@ fn of_the_daemon(out: &mut Exposition, status: &Summary) {
         "Seeds by phase.",
         status.phases().map(|(phase, count)| (vec![("phase", phase.to_string())], count)),
     );
+}
+
+fn of_shards(out: &mut Exposition, daemon: &Daemon) {
+    let election = daemon.election.as_ref();
+    let count = election.map(|(lease, _)| lease.shards);
+    out.single("seedlet_shards", "How many shards this replica counts.", count);
+    let is_disputed = election.map(|(_, standing)| u8::from(standing.borrow().shards_disputed));
+    out.single("seedlet_shards_disputed", "Whether the holder of a Lease counts the shards differently.", is_disputed);
 }
 
 fn of_seeds(out: &mut Exposition, seeds: &[SeedStatus]) {
