@@ -28,7 +28,8 @@ metadata:
 {{- range $namespace, $rules := $byNamespace }}
 {{- $kind := empty $namespace | ternary "ClusterRole" "Role" }}
 {{- /* A gardenlet keeps one object of each kind and name from a file, whatever their namespaces. */}}
-{{- $role := list $name $namespace | compact | join "-" }}
+{{- /* The dot keeps clear of seedlet-garden, the name that `seedlet rbac` uses. */}}
+{{- $role := list $name $namespace | compact | join "." }}
 {{- $metadata := dict "name" $role "labels" (include "seedlet.labels" $ | fromYaml) }}
 {{- with $namespace }}{{ $_ := set $metadata "namespace" . }}{{ end }}
 ---
