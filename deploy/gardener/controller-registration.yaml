@@ -13,7 +13,12 @@ helm:
   values:
     image:
       repository: registry.example/seedlet
+    # As in the chart's observer.yaml.
     readOnly: true
+    config:
+      seeds: { read_secrets: false, shoot_access: viewer }
+      workers:
+        shoot_state: { mode: "off" }
     # An extension's namespace denies all traffic that no label allows.
     podLabels:
       networking.gardener.cloud/to-dns: allowed

@@ -90,7 +90,7 @@ hasGardener: {{ $hasGardener }}
     {{- $workers := include "seedlet.workers" . | fromYaml }}
     {{- $access = or $workers.shoot_state (eq $workers.network_policy "write") | empty | ternary "viewer" "admin" }}
     {{- range .fleet.resources }}
-      {{- if include "seedlet.ruleName" . | regexMatch `^secrets?(\.|$)` }}{{ $access = "admin" }}{{ end }}
+      {{- if include "seedlet.ruleName" . | regexMatch `^secrets?(\.v1\.?|\.)?$` }}{{ $access = "admin" }}{{ end }}
     {{- end }}
     {{- range .programs }}{{ if and .writes (not $.read_only) }}{{ $access = "admin" }}{{ end }}{{ end }}
   {{- end }}
@@ -142,19 +142,21 @@ hasGardener: {{ $hasGardener }}
 {{- $name := first $parts }}
 {{- $isQualified := gt (len $parts) 1 }}
 {{- $group := regexReplaceAll `^v\d+((alpha|beta)\d*)?(\.|$)` (rest $parts | join ".") "" }}
-{{- $isKnown := $isQualified }}
-{{- $irregular := dict "endpoints" "endpoints" "ingresses" "ingress" "networkpolicies" "networkpolicy" }}
-{{- range $itsGroup, $resources := include "seedlet.builtIn" . | fromYaml }}
-  {{- range $plural, $short := $resources }}
-    {{- $singular := get $irregular $plural | default (trimSuffix "s" $plural) }}
-    {{- if and (or (not $isQualified) (eq $group $itsGroup)) (has $name (list $plural $singular $short)) }}
-      {{- $name = $plural }}{{ $group = $itsGroup }}{{ $isKnown = true }}
-    {{- end }}
+{{- $isBuiltIn := false }}
+{{- $isNamespaced := true }}
+{{- range include "seedlet.builtIn" . | fromYamlArray }}
+  {{- $names := list .plural (.singular | default (trimSuffix "s" .plural)) .short }}
+  {{- $itsGroup := .group | default "" }}
+  {{- if and (not $isBuiltIn) (has $name $names) (or (not $isQualified) (eq $group $itsGroup)) }}
+    {{- $isBuiltIn = true }}
+    {{- $isNamespaced = not .clusterWide }}
+    {{- $name = .plural }}
+    {{- $group = $itsGroup }}
   {{- end }}
 {{- end }}
-{{- if not $isKnown }}{{ fail (printf "fleet.resources: write %q as PLURAL.GROUP" $name) }}{{ end }}
+{{- if not (or $isBuiltIn $isQualified) }}{{ fail (printf "fleet.resources: write %q as PLURAL.GROUP" $name) }}{{ end }}
 {{- $namespaces := list "" }}
-{{- if and (kindIs "map" .) (or $group (not (has $name (list "namespaces" "nodes" "persistentvolumes")))) }}
+{{- if and (kindIs "map" .) $isNamespaced }}
   {{- $namespaces = .namespaces | default $namespaces }}
 {{- end }}
 {{- range $namespaces }}
@@ -162,14 +164,39 @@ hasGardener: {{ $hasGardener }}
 {{- end }}
 {{- end }}
 
-{{/* The resources that need no group, with their short names. */}}
+{{/* The resources that need no group, as in built_in.rs. Of two with one name, the earlier is taken. */}}
 {{- define "seedlet.builtIn" }}
-"": { configmaps: cm, endpoints: ep, events: ev, limitranges: limits, namespaces: ns, nodes: "no", pods: po,
-  persistentvolumeclaims: pvc, persistentvolumes: pv, replicationcontrollers: rc, resourcequotas: quota,
-  secrets: secret, serviceaccounts: sa, services: svc }
-apps: { daemonsets: ds, deployments: deploy, replicasets: rs, statefulsets: sts }
-autoscaling: { horizontalpodautoscalers: hpa }
-batch: { cronjobs: cj, jobs: job }
-networking.k8s.io: { ingresses: ing, networkpolicies: netpol }
-policy: { poddisruptionbudgets: pdb }
+- { plural: configmaps, short: cm }
+- { plural: endpoints, singular: endpoints, short: ep }
+- { plural: events, short: ev }
+- { plural: limitranges, short: limits }
+- { plural: namespaces, short: ns, clusterWide: true }
+- { plural: nodes, short: "no", clusterWide: true }
+- { plural: persistentvolumeclaims, short: pvc }
+- { plural: persistentvolumes, short: pv, clusterWide: true }
+- { plural: pods, short: po }
+- { plural: replicationcontrollers, short: rc }
+- { plural: resourcequotas, short: quota }
+- { plural: secrets }
+- { plural: serviceaccounts, short: sa }
+- { plural: services, short: svc }
+- { group: apps, plural: daemonsets, short: ds }
+- { group: apps, plural: deployments, short: deploy }
+- { group: apps, plural: replicasets, short: rs }
+- { group: apps, plural: statefulsets, short: sts }
+- { group: autoscaling, plural: horizontalpodautoscalers, short: hpa }
+- { group: batch, plural: cronjobs, short: cj }
+- { group: batch, plural: jobs }
+- { group: coordination.k8s.io, plural: leases }
+- { group: discovery.k8s.io, plural: endpointslices }
+- { group: events.k8s.io, plural: events, short: ev }
+- { group: networking.k8s.io, plural: ingresses, singular: ingress, short: ing }
+- { group: networking.k8s.io, plural: ingressclasses, singular: ingressclass, clusterWide: true }
+- { group: networking.k8s.io, plural: networkpolicies, singular: networkpolicy, short: netpol }
+- { group: policy, plural: poddisruptionbudgets, short: pdb }
+- { group: rbac.authorization.k8s.io, plural: clusterroles, clusterWide: true }
+- { group: rbac.authorization.k8s.io, plural: clusterrolebindings, clusterWide: true }
+- { group: rbac.authorization.k8s.io, plural: roles }
+- { group: rbac.authorization.k8s.io, plural: rolebindings }
+- { group: storage.k8s.io, plural: storageclasses, singular: storageclass, short: sc, clusterWide: true }
 {{- end }}
