@@ -4,6 +4,7 @@ mod bench;
 mod cargo;
 mod demo;
 mod dist;
+mod host;
 mod soak;
 mod test;
 
@@ -38,6 +39,8 @@ enum Task {
     Bench(bench::Options),
     /// Build the release archive in target/dist
     Dist,
+    /// Run the systemd recipe and the chart in a virtual Debian (Linux on x86-64 only)
+    Host(host::Options),
 }
 
 #[tokio::main]
@@ -48,5 +51,6 @@ async fn main() -> anyhow::Result<()> {
         Task::Soak { seed, minutes } => Box::pin(soak::run(seed, minutes)).await,
         Task::Bench(options) => Box::pin(bench::run(options)).await,
         Task::Dist => dist::run(),
+        Task::Host(options) => Box::pin(host::run(options)).await,
     }
 }
