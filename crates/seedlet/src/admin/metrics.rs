@@ -97,6 +97,7 @@ fn of_seeds(out: &mut Exposition, seeds: &[SeedStatus]) {
     let mut each = |name, help, value: fn(&SeedStatus) -> Option<i64>| {
         out.family(name, help, seeds.iter().filter_map(|seed| Some((vec![("seed", seed.name.clone())], value(seed)?))));
     };
+    each("seedlet_seed_asleep", "Whether a seed is Waiting on purpose.", |seed| Some(seed.asleep.into()));
     each("seedlet_seed_last_contact_timestamp_seconds", "When a seed last answered a check.", |seed| {
         Some(seed.last_contact?.as_second())
     });
