@@ -1,8 +1,10 @@
 //! Whether a live object is as a controller wants it.
 
+use std::collections::BTreeMap;
+
 use base64::{Engine, prelude::BASE64_STANDARD};
 use seedlet_client_map::stable_hash;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 /// Metadata that belongs to the server, or to the object that this one was copied from.
 const NOT_OURS_TO_SET: [&str; 7] =
@@ -26,7 +28,19 @@ pub fn prepare(wanted: &mut Value) {
 
 /// Changes when a field is added or dropped, and gives away no value.
 pub fn outline_hash(wanted: &Value) -> String {
-    format!("{:016x}", stable_hash(&differing_paths(wanted, &Value::Null).join("\n")))
+    format!("{:016x}", stable_hash(&outline(wanted).to_string()))
+}
+
+/// All keys and list items, empty ones too: in a NetworkPolicy, `[{}]` is the opposite of `[]`.
+fn outline(value: &Value) -> Value {
+    match value {
+        Value::Object(fields) => {
+            let sorted: BTreeMap<_, _> = fields.iter().map(|(name, value)| (name, outline(value))).collect();
+            json!(sorted)
+        }
+        Value::Array(items) => items.iter().map(outline).collect(),
+        _ => Value::Null,
+    }
 }
 
 /// The wanted fields that the live object lacks or has otherwise. What else it has does not count, but in lists.
@@ -38,6 +52,7 @@ pub fn differing_paths(wanted: &Value, live: &Value) -> Vec<String> {
 
 fn collect(wanted: &Value, live: &Value, path: &str, paths: &mut Vec<String>) {
     match wanted {
+        Value::Object(fields) if fields.is_empty() && live.is_null() => paths.push(path.into()),
         Value::Object(fields) => {
             for (name, value) in fields {
                 collect(value, &live[name], format!("{path}.{name}").trim_start_matches('.'), paths);
@@ -67,8 +82,6 @@ fn drop_nulls(value: &mut Value) {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]
@@ -78,6 +91,15 @@ mod tests {
         assert!(differing_paths(&wanted, &live(json!([{"port": 80, "protocol": "TCP"}]))).is_empty());
         assert_eq!(differing_paths(&wanted, &live(json!([{"port": 81}]))), ["spec.ports[0].port"]);
         assert_eq!(differing_paths(&wanted, &live(json!([{"port": 80}, {"port": 81}]))), ["spec.ports"]);
+    }
+
+    #[test]
+    fn an_empty_object_is_something() {
+        let allow_all = json!({"spec": {"ingress": [{}]}});
+        let deny_all = json!({"spec": {}});
+        assert_eq!(differing_paths(&allow_all, &deny_all), ["spec.ingress[0]"]);
+        assert_ne!(outline_hash(&allow_all), outline_hash(&deny_all));
+        assert_eq!(differing_paths(&json!({"podSelector": {}}), &json!({"namespaceSelector": {}})), ["podSelector"]);
     }
 
     #[test]

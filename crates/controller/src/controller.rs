@@ -144,6 +144,8 @@ impl Controller {
     }
 
     /// Cleans up on a seed that was removed from the fleet. See [`Worker::leave`] for when that is called.
+    ///
+    /// A seed that merely stops matching [`seeds`](Self::seeds) keeps what was written to it.
     pub fn on_leave<F>(self, leave: impl Fn(Target) -> F + Send + Sync + 'static) -> Self
     where
         F: Future<Output = anyhow::Result<()>> + Send + 'static,

@@ -111,7 +111,9 @@ impl Target {
             if let Some(version) = &version {
                 wanted["metadata"]["resourceVersion"] = version.as_str().into();
             }
-            let params = PatchParams::apply(self.writer.name).force();
+            let mut params = PatchParams::apply(self.writer.name);
+            // An object that someone has made since our read is not ours to overrule.
+            params.force = version.is_some();
             let stored: Value = place.api.patch(&place.name, &params, &Patch::Apply(&wanted)).await?.decode()?;
             if !differing_paths(&unversioned, &stored).is_empty() {
                 self.writer.rewritten.lock().insert(place.object.clone(), (content, version_of(&stored)));

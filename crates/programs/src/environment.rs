@@ -27,7 +27,8 @@ pub enum Inherit {
 }
 
 impl Inherit {
-    pub(crate) fn variables(self) -> impl Iterator<Item = (OsString, OsString)> {
+    /// Those of ours that it passes on.
+    pub fn variables(self) -> impl Iterator<Item = (OsString, OsString)> {
         std::env::vars_os().filter(move |(name, _)| {
             let name = name.to_string_lossy();
             match self {

@@ -5,8 +5,11 @@
 use std::{
     collections::BTreeSet,
     io::{self, BufRead, BufReader, Write},
-    os::unix::{fs::PermissionsExt, process::CommandExt},
-    path::PathBuf,
+    os::unix::{
+        fs::{DirBuilderExt, MetadataExt, PermissionsExt},
+        process::CommandExt,
+    },
+    path::{Path, PathBuf},
     process::{Child, Command, Stdio},
 };
 
@@ -57,7 +60,11 @@ impl Guardian {
         if let Some((child, folder)) = &mut self.running
             && child.try_wait()?.is_none()
         {
+            restore(folder).with_context(|| format!("cannot use {}", folder.display()))?;
             return Ok(folder.clone());
+        }
+        if self.running.take().is_some() {
+            tracing::warn!("the programs' guardian has died, and is started again");
         }
         let mut child = self.command.spawn().context("cannot start the guardian")?;
         let mut folder = String::new();
@@ -86,6 +93,13 @@ impl Guardian {
         let pipe = self.running.as_mut().and_then(|(child, _)| child.stdin.as_mut());
         pipe.ok_or(io::ErrorKind::BrokenPipe)?.write_all(format!("{signed_group:+}\n").as_bytes())
     }
+}
+
+/// Whatever cleans up temporary files may have removed the folder.
+fn restore(folder: &Path) -> anyhow::Result<()> {
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+    ensure!(folder.symlink_metadata()?.uid() == rustix::process::geteuid().as_raw(), "it is another user's");
+    Ok(())
 }
 
 /// Waiting closes the pipe, and so has the folder removed before we exit.

@@ -7,7 +7,7 @@ use std::{
     net::{Ipv4Addr, TcpListener},
     os::unix::fs::OpenOptionsExt,
     process::{ExitStatus, Stdio},
-    sync::Arc,
+    sync::{Arc, Once, Weak},
     time::Duration,
 };
 
@@ -30,6 +30,7 @@ use crate::{
 };
 
 const BETWEEN_STARTS: Duration = Duration::from_millis(50);
+const GUARDIAN_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// From SIGTERM to SIGKILL. It is within the time that the supervisor gives a worker by default.
 const TIME_TO_STOP: Duration = Duration::from_millis(2500);
 
@@ -40,6 +41,7 @@ pub struct Launcher(Arc<Shared>);
 struct Shared {
     certificate: Certificate,
     guardian: Mutex<Guardian>,
+    guardian_checks: Once,
     /// Those that programs were given. A program may take a while to bind its own.
     ports: Mutex<BTreeSet<u16>>,
     next_start: Mutex<Instant>,
@@ -78,6 +80,7 @@ impl Launcher {
         Ok(Self(Arc::new(Shared {
             certificate: Certificate::generate()?,
             guardian: Mutex::new(Guardian::new(guardian)),
+            guardian_checks: Once::new(),
             ports: Mutex::default(),
             next_start: Mutex::new(Instant::now()),
         })))
@@ -99,6 +102,7 @@ impl Launcher {
         let seed = launch.route.seed.clone();
         let proxy = Proxy::start(&self.0.certificate, launch.route).await?;
         let folder = TempDir::new_in(self.0.guardian.lock().folder()?)?;
+        self.0.guardian_checks.call_once(|| drop(tokio::spawn(keep_the_guardian_alive(Arc::downgrade(&self.0)))));
         let kubeconfig = folder.path().join("kubeconfig");
         let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&kubeconfig)?;
         file.write_all(proxy.kubeconfig.as_bytes())?;
@@ -136,6 +140,15 @@ impl Launcher {
     }
 }
 
+async fn keep_the_guardian_alive(shared: Weak<Shared>) {
+    loop {
+        sleep(GUARDIAN_CHECK_INTERVAL).await;
+        let Some(shared) = shared.upgrade() else { return };
+        // The next start of a program reports a failure.
+        let _ = shared.guardian.lock().folder();
+    }
+}
+
 impl Process {
     /// Its process id.
     pub fn id(&self) -> u32 {
@@ -157,6 +170,8 @@ impl Process {
     /// Sends its group SIGTERM, and SIGKILL after a deadline.
     pub async fn stop(&mut self) -> std::io::Result<ExitStatus> {
         self.signal(Signal::TERM);
+        // One that wanted the terminal has been stopped, and would not hear it.
+        self.signal(Signal::CONT);
         let all_ended = async {
             let _ = self.child.wait().await;
             while test_kill_process_group(self.group).is_ok() {

@@ -29,7 +29,7 @@ pub trait Rights: Send + Sync {
 pub enum Kind {
     Read,
     OwnReview,
-    /// Leases count, and so do `exec` and `port-forward`.
+    /// Leases count, and so do `exec`, `port-forward` and the `proxy` of a Pod, Service or Node.
     Write,
     Impersonation,
 }
@@ -41,7 +41,7 @@ impl Kind {
         };
         if head.headers.keys().any(poses) {
             Self::Impersonation
-        } else if head.headers.contains_key(header::UPGRADE) {
+        } else if head.headers.contains_key(header::UPGRADE) || is_for_a_workload(head.uri.path()) {
             Self::Write
         } else if head.method.is_safe() {
             Self::Read
@@ -51,4 +51,13 @@ impl Kind {
             Self::Write
         }
     }
+}
+
+/// What lies behind such a path is no Kubernetes API, and may act on a GET.
+fn is_for_a_workload(path: &str) -> bool {
+    let segments: Vec<_> = path.split('/').filter(|segment| !segment.is_empty()).collect();
+    matches!(
+        segments[..],
+        ["api", _, "nodes", _, "proxy", ..] | ["api", _, "namespaces", _, "pods" | "services", _, "proxy", ..]
+    )
 }

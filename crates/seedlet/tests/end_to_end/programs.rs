@@ -127,10 +127,11 @@ async fn a_program_has_a_kubeconfig_of_its_own_and_only_the_rights_that_it_is_gi
     };
     assert_has(&reader.apply(lease.clone()).await.err().context("written")?.to_string(), &["403", "set writes = true"]);
     assert_eq!(reader.send(exec(), []).await?.status(), 403);
+    assert_eq!(reader.ask("/api/v1/nodes/node-1/proxy/healthz").await?.status(), 403);
     assert_eq!(writer.send(http::Request::get("/api").header("impersonate-user", "x"), []).await?.status(), 403);
     assert!(cluster.writes("seed-0")?.is_empty());
     let refused = r#"seedlet_program_refused_writes_total{seed="seed-0",worker="reader"}"#;
-    assert!((seedlet.metric(refused).await? - 2.0).abs() < 0.5);
+    assert!((seedlet.metric(refused).await? - 3.0).abs() < 0.5);
 
     writer.apply(lease).await?;
     let mut answer = writer.send(exec(), []).await?;
