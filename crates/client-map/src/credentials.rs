@@ -19,6 +19,8 @@ pub struct Credentials {
     fingerprint: u64,
     expiry: Option<Timestamp>,
     pub(crate) minted: bool,
+    /// Other ways to the same cluster.
+    alternatives: Vec<Self>,
 }
 
 #[derive(Clone)]
@@ -27,7 +29,7 @@ pub(crate) enum Route {
     Given(kube::Client),
 }
 
-#[derive(Hash)]
+#[derive(Clone, Hash)]
 pub(crate) struct Access {
     pub server: Uri,
     pub proxy: Option<Uri>,
@@ -49,7 +51,7 @@ pub(crate) struct ClientCertificate {
     pub key_pem: Vec<u8>,
 }
 
-#[derive(Hash)]
+#[derive(Clone, Hash)]
 pub(crate) enum Login {
     None,
     Header(HeaderValue),
@@ -81,19 +83,49 @@ impl Credentials {
         };
         let certificate = access.certificate.as_ref().and_then(|c| certificate_expiry(&c.chain_pem));
         let expiry = token.into_iter().chain(certificate).min();
-        Self { fingerprint: hash(&access), route: Route::Network(Arc::new(access)), expiry, minted: false }
+        let fingerprint = hash(&access);
+        Self { fingerprint, route: Route::Network(Arc::new(access)), expiry, minted: false, alternatives: Vec::new() }
     }
 
     /// Wraps a client of your own, which keeps its own transport: no deadline, limit or
     /// [`WriteGate`](crate::WriteGate) of this crate applies to it. A change of `identity` counts as a rotation.
     pub fn from_client(client: kube::Client, identity: impl Hash) -> Self {
-        Self { route: Route::Given(client), fingerprint: hash(&identity), expiry: None, minted: false }
+        Self {
+            route: Route::Given(client),
+            fingerprint: hash(&identity),
+            expiry: None,
+            minted: false,
+            alternatives: Vec::new(),
+        }
     }
 
-    /// Marks credentials that are issued anew by each read. They are read again when two thirds of their life are
+    /// Marks credentials that are issued anew by each read. They are read again before two thirds of their life are
     /// over, and never polled.
     pub fn minted_until(self, expiry: Timestamp) -> Self {
         Self { expiry: Some(expiry), minted: true, ..self }
+    }
+
+    /// Adds another way to the same cluster, which a [`ClientMap`](crate::ClientMap) tries if no earlier one answers.
+    pub fn or_else(mut self, alternative: Self) -> Self {
+        self.alternatives.push(alternative);
+        self
+    }
+
+    /// This way and its alternatives, in order.
+    pub(crate) fn ways(&self) -> impl Iterator<Item = &Self> {
+        std::iter::once(self).chain(&self.alternatives)
+    }
+
+    /// The same server, but with nothing of our identity: the user is that of `other`.
+    #[doc(hidden)]
+    pub fn with_user_of(&self, other: &Self) -> Option<Self> {
+        let user = other.access()?.clone();
+        Some(Self::new(Access {
+            certificate: user.certificate,
+            login: user.login,
+            impersonation: user.impersonation,
+            ..self.access()?.clone()
+        }))
     }
 
     /// When the client certificate or token stops working, if it says so.

@@ -27,9 +27,9 @@ mod watch;
 pub use backoff::Backoff;
 pub use connection::{ConnectError, Connection, Trouble};
 pub use credentials::Credentials;
-#[doc(hidden)]
-pub use kubeconfig::KubeconfigReader;
 pub use kubeconfig::{AllowedPlugin, Kubeconfig, KubeconfigError, Trust};
+#[doc(hidden)]
+pub use kubeconfig::{KubeconfigReader, parse_tree};
 pub use link::Link;
 pub use map::{ClientMap, Factory};
 pub use mirror::{Freshness, Mirror, MirrorState, Signal};

@@ -26,6 +26,11 @@ pub trait Factory<K>: Send + Sync + 'static {
     /// Reads the current credentials. Their hash and expiry come from this one read.
     fn credentials(&self, key: &K) -> impl Future<Output = anyhow::Result<Credentials>> + Send;
 
+    /// Waits until the credentials may be read, where reads are paced. Unlike the read, this has no deadline.
+    fn turn(&self, _key: &K) -> impl Future<Output = ()> + Send {
+        std::future::ready(())
+    }
+
     /// What people call the key. It is shown before the messages of its exec plugin, in place of the server's host.
     fn name(&self, _key: &K) -> Option<String> {
         None
@@ -179,7 +184,7 @@ impl<K: Clone + Eq + Hash, F: Factory<K>> ClientMap<K, F> {
             (None, Some((at, failure))) if *at > asked => return Err(failure.clone()),
             (None, _) => {
                 let opened = match self.credentials(key, &mut state).await {
-                    Ok(credentials) => self.open(entry, &mut state, credentials).await,
+                    Ok(credentials) => self.open_any(entry, &mut state, Vec::from_iter(credentials.ways())).await,
                     Err(error) => Err(error),
                 };
                 opened.inspect_err(|error| state.failure = Some((Instant::now(), error.clone())))?
@@ -191,36 +196,62 @@ impl<K: Clone + Eq + Hash, F: Factory<K>> ClientMap<K, F> {
 
     /// The hash comes first: revoked credentials fail the probe, and must not hide their replacement.
     async fn recheck(&self, key: &K, entry: &Entry, state: &mut State, current: Connection) -> Connection {
-        let problem = match self.credentials(key, state).await {
-            Ok(credentials) if credentials == *current.credentials() => None,
-            Ok(credentials) => match self.open(entry, state, credentials).await {
+        let read = self.credentials(key, state).await;
+        let is_in_use = |credentials: &Credentials| credentials.ways().any(|way| way == current.credentials());
+        let problem = match &read {
+            Ok(credentials) if is_in_use(credentials) => None,
+            Ok(credentials) => match self.open_any(entry, state, Vec::from_iter(credentials.ways())).await {
                 Ok(replacement) => return replacement,
                 Err(error) => Some(format!("the new credentials do not work: {error}")),
             },
             Err(error) => Some(error.to_string()),
         };
         current.report_credentials(problem);
-        match current.probe().await.inspect_err(|error| state.note(error)) {
-            Ok(false) => self.open(entry, state, current.credentials().clone()).await.unwrap_or(current),
-            Ok(true) | Err(_) => current,
-        }
+        let ways_to_try = match (current.probe().await.inspect_err(|error| state.note(error)), &read) {
+            (Ok(false), _) => vec![current.credentials()],
+            (Err(ConnectError::Unreachable(_)), Ok(credentials)) if is_in_use(credentials) => {
+                credentials.ways().filter(|way| *way != current.credentials()).collect()
+            }
+            _ => return current,
+        };
+        self.open_any(entry, state, ways_to_try).await.unwrap_or(current)
     }
 
     async fn credentials(&self, key: &K, state: &mut State) -> Result<Credentials, ConnectError> {
         if let Some(minted) = state.minted.as_ref().filter(|minted| minted.at.elapsed() < minted.lasts) {
             return Ok(minted.credentials.clone());
         }
+        self.factory.turn(key).await;
         let patience = self.settings.request_timeout * 2;
         let read = timeout(patience, self.factory.credentials(key)).await;
         let read = read.unwrap_or_else(|_| Err(anyhow::anyhow!("no credentials within {patience:?}")));
         let credentials = read.map_err(|error| ConnectError::Credentials(describe(error.as_ref())))?;
         state.minted = credentials.expiry().filter(|_| credentials.minted).map(|expiry| {
             let life = Duration::try_from(Timestamp::now().duration_until(expiry));
+            // From a half to two thirds, so that those minted together are not renewed together.
+            let share = 0.5 + fastrand::f64() / 6.0;
             // With a clock that is far off, each check would mint anew.
-            let lasts = life.map_or(REMINT_PAUSE, |life| life / 3 * 2);
+            let lasts = life.map_or(REMINT_PAUSE, |life| life.mul_f64(share));
             Minted { credentials: credentials.clone(), at: Instant::now(), lasts }
         });
         Ok(credentials)
+    }
+
+    /// Takes the first way on which a server answers. If there is none, the error is that of the first.
+    async fn open_any(
+        &self,
+        entry: &Entry,
+        state: &mut State,
+        ways: Vec<&Credentials>,
+    ) -> Result<Connection, ConnectError> {
+        let mut first_failure = None;
+        for way in ways {
+            match self.open(entry, state, way.clone()).await {
+                Err(failure @ ConnectError::Unreachable(_)) => first_failure = first_failure.or(Some(failure)),
+                outcome => return outcome,
+            }
+        }
+        Err(first_failure.unwrap_or_else(|| ConnectError::Unreachable("there is no other address".into())))
     }
 
     async fn open(

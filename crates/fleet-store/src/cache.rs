@@ -78,24 +78,9 @@ impl Wishes {
     }
 
     pub fn is_on_demand(&self, resource: &Resource) -> bool {
-        !self.rules.iter().any(|rule| names(&rule.name, resource)) || self.demands.contains_key(&full_name(resource))
+        !self.rules.iter().any(|rule| resource.answers_to(&rule.name))
+            || self.demands.contains_key(&full_name(resource))
     }
-}
-
-/// Whether kubectl would take `name` for this resource.
-pub(crate) fn names(name: &str, resource: &Resource) -> bool {
-    let (name, qualifier) = name.split_once('.').map_or((name, None), |(name, rest)| (name, Some(rest)));
-    has_name(name, resource)
-        && qualifier.is_none_or(|qualifier| {
-            let (version, group) = qualifier.split_once('.').unwrap_or((qualifier, ""));
-            qualifier.eq_ignore_ascii_case(&resource.group)
-                || (version.eq_ignore_ascii_case(&resource.version) && group.eq_ignore_ascii_case(&resource.group))
-        })
-}
-
-fn has_name(name: &str, resource: &Resource) -> bool {
-    let mut known = [&resource.plural, &resource.singular, &resource.kind].into_iter().chain(&resource.short_names);
-    known.any(|known| known.eq_ignore_ascii_case(name))
 }
 
 fn full_name(resource: &Resource) -> String {
@@ -130,7 +115,7 @@ impl Cache {
     /// Old objects would live on in the history, and for as long as their seed is down. Returns whether any go.
     fn drop_what_is_now_hidden(&self, old: &[Arc<Rule>], new: &[Arc<Rule>]) -> bool {
         fn about<'a>(resource: &Resource, rules: &'a [Arc<Rule>]) -> Vec<&'a Rule> {
-            rules.iter().map(AsRef::as_ref).filter(|rule| names(&rule.name, resource)).collect()
+            rules.iter().map(AsRef::as_ref).filter(|rule| resource.answers_to(&rule.name)).collect()
         }
         self.0.close_if(|resource| hide_more(&about(resource, old), &about(resource, new))) > 0
     }
@@ -140,7 +125,7 @@ impl Cache {
         let seed = selection.seed.as_ref().and_then(|name| self.0.seed(name)).map(|seed| seed.description());
         let namespace = selection.namespace.as_ref().filter(|name| !name.is_empty());
         self.0.0.wishes.borrow().all().any(|(rule, _)| {
-            names(&rule.name, resource)
+            resource.answers_to(&rule.name)
                 && seed.as_ref().is_none_or(|seed| rule.applies_to(seed))
                 && namespace.is_none_or(|name| rule.namespaces.is_empty() || rule.namespaces.contains(name))
         })
@@ -157,13 +142,13 @@ impl Cache {
     #[doc(hidden)]
     pub fn cuts(&self, resource: &Resource, path: &str) -> bool {
         let wishes = self.0.0.wishes.borrow();
-        let mut rules = wishes.rules.iter().filter(|rule| names(&rule.name, resource));
+        let mut rules = wishes.rules.iter().filter(|rule| resource.answers_to(&rule.name));
         rules.any(|rule| Cuts::new(rule, resource).touch(path))
     }
 
     fn is_meant_by(&self, rules: &[Arc<Rule>], resource: &Resource) -> bool {
         let members = self.0.members();
-        let could_mean_it = |rule: &&Arc<Rule>| has_name(rule.name.split('.').next().unwrap_or_default(), resource);
+        let could_mean_it = |rule: &&Arc<Rule>| resource.answers_to(rule.name.split('.').next().unwrap_or_default());
         rules.iter().filter(could_mean_it).any(|rule| {
             let means_it = |catalog: &Catalog| matches!(catalog.resolve(&rule.name), Served::Yes(found) if is_same_kind(found, resource));
             members.iter().any(|member| member.state.lock().catalog.as_ref().is_some_and(means_it))

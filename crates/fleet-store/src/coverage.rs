@@ -7,7 +7,6 @@ use seedlet_supervisor::status::Phase;
 
 use crate::{
     Collection, Selection, Store,
-    cache::names,
     cells::Columns,
     member::{Member, MemberState, Part, is_same, is_same_kind},
 };
@@ -103,7 +102,7 @@ impl Store {
     #[doc(hidden)]
     pub fn coverage(&self, resource: &Resource, selection: &Selection) -> Coverage {
         let wishes = self.0.wishes.borrow();
-        let rules = wishes.all().map(|(rule, _)| rule).filter(|rule| names(&rule.name, resource));
+        let rules = wishes.all().map(|(rule, _)| rule).filter(|rule| resource.answers_to(&rule.name));
         let rules: Vec<_> = rules.cloned().collect();
         let generation = wishes.generation;
         drop(wishes);
@@ -129,7 +128,7 @@ impl Store {
             if rules.iter().any(|rule| rule.applies_to(&seed)) {
                 coverage.gaps.extend(match &state.catalog {
                     Some(catalog) if is_current => unserved(seed.name(), catalog, resource),
-                    _ => member.absence(),
+                    _ => member.absence(selection),
                 });
             }
         }
@@ -154,7 +153,7 @@ impl Store {
     pub fn absences(&self, seed: Option<&str>) -> Vec<Gap> {
         let selection = Selection { seed: seed.map(String::from), ..Selection::default() };
         let silent = self.members_for(&selection).into_iter().filter(|member| member.state.lock().catalog.is_none());
-        silent.filter_map(|member| member.absence()).collect()
+        silent.filter_map(|member| member.absence(&selection)).collect()
     }
 
     pub(crate) fn members_for(&self, selection: &Selection) -> Vec<Arc<Member>> {
@@ -178,10 +177,13 @@ impl MemberState {
 }
 
 impl Member {
-    /// Why nothing is known of it. None if it is leaving.
-    pub(crate) fn absence(&self) -> Option<Gap> {
+    /// Why nothing is known of it. None if it is leaving, or is asleep and was not asked for by name.
+    pub(crate) fn absence(&self, selection: &Selection) -> Option<Gap> {
         let name = self.handle.name();
         let description = self.handle.description();
+        if description.is_asleep() && selection.only_seed().is_none() {
+            return None;
+        }
         Some(match (self.handle.phase(), description.unready_reason()) {
             ((Phase::Stopping, _), _) => return None,
             ((Phase::Connecting, _), _) => Gap {

@@ -229,6 +229,6 @@ impl Member {
             return state.parts().any(Part::is_loading);
         }
         drop(state);
-        self.absence().is_some_and(|gap| gap.loading)
+        self.absence(&crate::Selection::default()).is_some_and(|gap| gap.loading)
     }
 }

@@ -51,12 +51,18 @@ impl Rule {
             && (self.seeds.is_empty() || self.seeds.iter().any(|pattern| WildMatch::new(pattern).matches(seed.name())))
     }
 
-    /// What to watch of a resource.
-    pub(crate) fn scopes(&self, resource: &Resource) -> BTreeSet<Scope> {
-        if self.namespaces.is_empty() || !resource.namespaced {
-            return [Scope::All].into();
+    /// What to watch of a resource: the namespaces that both the rule and the seed allow.
+    pub(crate) fn scopes(&self, resource: &Resource, seed: &Seed) -> BTreeSet<Scope> {
+        let mut namespaces = match (&self.namespaces[..], seed.namespaces()) {
+            _ if !resource.namespaced => return [Scope::All].into(),
+            ([], []) => return [Scope::All].into(),
+            ([], of_the_seed) => of_the_seed.to_vec(),
+            (ours, _) => ours.to_vec(),
+        };
+        if !seed.namespaces().is_empty() {
+            namespaces.retain(|namespace| seed.namespaces().contains(namespace));
         }
-        self.namespaces.iter().cloned().map(Scope::Namespace).collect()
+        namespaces.into_iter().map(Scope::Namespace).collect()
     }
 
     pub(crate) fn query(&self, resource: &Resource, namespace: Option<&str>) -> Query {

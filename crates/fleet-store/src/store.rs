@@ -17,7 +17,7 @@ use tokio::{
 use crate::{
     Cache, CacheWorker, Collection, OnDemand, SeedEvent,
     budget::ListTurns,
-    cache::{Wishes, names},
+    cache::Wishes,
     member::{Member, is_same},
     version::Clock,
 };
@@ -95,7 +95,7 @@ impl Store {
 
     /// The collection that kubectl would take `name` for, once some seed has been seen to serve it.
     pub fn collection(&self, name: &str) -> Option<Collection> {
-        let matching = self.collections().into_iter().filter(|collection| names(name, collection.resource()));
+        let matching = self.collections().into_iter().filter(|collection| collection.resource().answers_to(name));
         matching.max_by_key(|c| {
             (c.resource().group.is_empty(), kube::core::Version::parse(&c.resource().version).priority(), c.count())
         })
@@ -185,7 +185,7 @@ impl Store {
     /// A collection outlives its last seed, so that its watchers go on, but not its last rule.
     pub(crate) fn close_unwanted(&self) {
         let wishes = self.0.wishes.borrow();
-        self.close_if(|resource| !wishes.all().any(|(rule, _)| names(&rule.name, resource)));
+        self.close_if(|resource| !wishes.all().any(|(rule, _)| resource.answers_to(&rule.name)));
         drop(wishes);
         self.0.progress.send_replace(());
     }

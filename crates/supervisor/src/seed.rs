@@ -22,9 +22,19 @@ pub struct Seed {
     name: String,
     uid: String,
     labels: BTreeMap<String, String>,
-    unready: Option<String>,
+    readiness: Readiness,
+    namespaces: Vec<String>,
     pub(crate) credentials: DynProvider,
     payload: Option<Payload>,
+}
+
+/// Each but the first has its reason.
+#[derive(Clone, PartialEq)]
+enum Readiness {
+    Ready,
+    Unready(String),
+    Paused(String),
+    Asleep(String),
 }
 
 #[derive(Clone)]
@@ -46,7 +56,8 @@ impl Seed {
             name: crate::name::dns_label(name),
             uid: uid.into(),
             labels: BTreeMap::new(),
-            unready: None,
+            readiness: Readiness::Ready,
+            namespaces: Vec::new(),
             credentials: DynProvider::new(credentials),
             payload: None,
         }
@@ -59,7 +70,22 @@ impl Seed {
 
     /// Says why the seed is not ready. That delays the start of its workers, but never stops them.
     pub fn unready(self, reason: impl Into<String>) -> Self {
-        Self { unready: Some(reason.into()), ..self }
+        Self { readiness: Readiness::Unready(reason.into()), ..self }
+    }
+
+    /// Says why the seed is to be left alone. Its workers stop, and it is not dialled.
+    pub fn paused(self, reason: impl Into<String>) -> Self {
+        Self { readiness: Readiness::Paused(reason.into()), ..self }
+    }
+
+    /// Says why the seed has no API server. It is [paused](Self::paused), and no answer about the fleet misses it.
+    pub fn asleep(self, reason: impl Into<String>) -> Self {
+        Self { readiness: Readiness::Asleep(reason.into()), ..self }
+    }
+
+    /// Says that its credentials are good only for these namespaces. None means all.
+    pub fn with_namespaces(self, namespaces: Vec<String>) -> Self {
+        Self { namespaces, ..self }
     }
 
     /// Attaches something that only workers look into.
@@ -85,7 +111,25 @@ impl Seed {
 
     /// Why the source holds the seed not to be ready.
     pub fn unready_reason(&self) -> Option<&str> {
-        self.unready.as_deref()
+        match &self.readiness {
+            Readiness::Ready => None,
+            Readiness::Unready(reason) | Readiness::Paused(reason) | Readiness::Asleep(reason) => Some(reason),
+        }
+    }
+
+    /// Whether it is [paused](Self::paused) or [asleep](Self::asleep).
+    pub fn is_paused(&self) -> bool {
+        matches!(self.readiness, Readiness::Paused(_) | Readiness::Asleep(_))
+    }
+
+    /// Whether it is [asleep](Self::asleep).
+    pub fn is_asleep(&self) -> bool {
+        matches!(self.readiness, Readiness::Asleep(_))
+    }
+
+    /// The namespaces that it is limited to. None means all.
+    pub fn namespaces(&self) -> &[String] {
+        &self.namespaces
     }
 
     /// The payload, if it is a `T`.
@@ -109,6 +153,8 @@ pub enum Departure {
     Replaced,
     /// This process is stopping. The seed is still in the fleet, so clean up nothing.
     Shutdown,
+    /// It is [paused](Seed::paused) or asleep, and will start afresh when that is over.
+    Paused,
 }
 
 /// A live view of one supervised seed. Cheap to clone.

@@ -37,6 +37,13 @@ impl Factory<String> for Providers {
         provider.context("the seed is gone")?.credentials().await
     }
 
+    async fn turn(&self, seed: &String) {
+        let provider = self.0.lock().get(seed).cloned();
+        if let Some(provider) = provider {
+            provider.turn().await;
+        }
+    }
+
     fn name(&self, seed: &String) -> Option<String> {
         Some(seed.clone())
     }
@@ -79,7 +86,7 @@ impl SeedTask {
         Self { shared, seed, workers, token, newest: None, per_connection: None, lasting: None }
     }
 
-    /// Runs until the token is cancelled or the credentials lead to another cluster.
+    /// Runs until the token is cancelled, the seed is paused, or the credentials lead to another cluster.
     pub async fn run(mut self) {
         let reason = self.supervise().await;
         self.set_stage(Phase::Stopping, reason);
@@ -133,6 +140,10 @@ impl SeedTask {
                 Ok(()) = description.changed() => {
                     let seed = description.borrow_and_update().clone();
                     self.seed.update(|state| state.status.describe(&seed));
+                    if seed.is_paused() && provider.is_some() {
+                        self.seed.depart(Departure::Paused);
+                        return "its source has paused it";
+                    }
                     self.workers.iter().for_each(|worker| worker.seed_changed(&self.seed));
                     match (&provider, seed.unready_reason()) {
                         (None, Some(reason)) => self.set_stage(Phase::Waiting, reason),

@@ -162,6 +162,9 @@ pub struct SeedStatus {
     pub phase: Phase,
     /// Why it is in that phase, or empty.
     pub reason: String,
+    /// Whether it is `Waiting` on purpose, as a hibernated Shoot is.
+    #[serde(default)]
+    pub asleep: bool,
     /// When it entered the phase.
     pub since: Timestamp,
     /// Its Kubernetes version.
@@ -186,6 +189,7 @@ impl SeedStatus {
             source: source.into(),
             phase: Phase::Connecting,
             reason: String::new(),
+            asleep: seed.is_paused(),
             since: Timestamp::now(),
             version: None,
             last_contact: None,
@@ -198,6 +202,7 @@ impl SeedStatus {
 
     pub(crate) fn describe(&mut self, seed: &Seed) {
         self.credentials = printable(&seed.credentials.origin());
+        self.asleep = seed.is_paused();
     }
 
     /// Returns whether the phase changed.

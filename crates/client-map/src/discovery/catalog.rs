@@ -8,6 +8,8 @@ use std::{
 use kube::core::{ApiResource, GroupVersionKind};
 use parking_lot::Mutex;
 
+use super::name::Name;
+
 /// The resources that a cluster serves. Cheap to clone.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Catalog {
@@ -105,6 +107,12 @@ impl Resource {
         ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(&self.group, &self.version, &self.kind), &self.plural)
     }
 
+    /// Whether kubectl would take `name` for it, were there no other resource: `deploy`, or `Deployment.v1.apps`.
+    pub fn answers_to(&self, name: &str) -> bool {
+        let name = Name::parse(name);
+        name.may_be_in(&self.group, &self.version) && (name.is_long_for(self) || name.is_short_for(self))
+    }
+
     /// Whether it has a verb, such as `list`.
     pub fn supports(&self, verb: &str) -> bool {
         self.verbs.iter().any(|known| known == verb)
@@ -140,17 +148,11 @@ impl Catalog {
 
     /// Looks a name up as kubectl does: `deploy`, `Deployment`, `deployments.apps` or `deployments.v1.apps`.
     pub fn resolve(&self, name: &str) -> Served<'_> {
-        let name = name.to_lowercase();
-        let (name, qualifier) = name.split_once('.').map_or((name.as_str(), None), |(name, rest)| (name, Some(rest)));
-        let within = |gv: &GroupVersion| {
-            qualifier.is_none_or(|qualifier| {
-                let (version, group) = qualifier.split_once('.').unwrap_or((qualifier, ""));
-                qualifier == gv.group || (version == gv.version && group == gv.group)
-            })
-        };
-        match self.search(within, |r| r.plural == name || r.singular == name || r.kind.eq_ignore_ascii_case(name)) {
+        let name = Name::parse(name);
+        let within = |gv: &GroupVersion| name.may_be_in(&gv.group, &gv.version);
+        match self.search(within, |resource| name.is_long_for(resource)) {
             found @ Served::Yes(_) => found,
-            _ => self.search(within, |resource| resource.short_names.iter().any(|short| short == name)),
+            _ => self.search(within, |resource| name.is_short_for(resource)),
         }
     }
 

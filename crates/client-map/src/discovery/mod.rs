@@ -2,6 +2,7 @@
 
 mod catalog;
 mod fetch;
+mod name;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 

@@ -15,7 +15,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-pub(crate) use document::parse_tree;
+pub use document::parse_tree;
 pub use reader::KubeconfigReader;
 pub use trust::{AllowedPlugin, Trust};
 

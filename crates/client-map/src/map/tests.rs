@@ -148,7 +148,7 @@ async fn a_new_server_version_refreshes_discovery_only() {
 async fn minted_credentials_are_renewed_by_expiry_and_never_polled() {
     let (world, map) = world();
     world.minted.store(true, SeqCst);
-    for (seconds, reads) in [(0, 1), (10, 1), (580, 1), (20, 2), (10, 2)] {
+    for (seconds, reads) in [(0, 1), (10, 1), (430, 1), (170, 2), (10, 2)] {
         pass(seconds).await;
         map.get(&"a").await.unwrap();
         assert_eq!(world.reads.load(SeqCst), reads);

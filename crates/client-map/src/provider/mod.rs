@@ -24,6 +24,11 @@ pub trait Provider: PartialEq + Send + Sync + 'static {
     /// [minted](Credentials::minted_until).
     fn credentials(&self) -> impl Future<Output = anyhow::Result<Credentials>> + Send;
 
+    /// Waits until the credentials may be read, where reads are paced. Unlike the read, this has no deadline.
+    fn turn(&self) -> impl Future<Output = ()> + Send {
+        std::future::ready(())
+    }
+
     /// Yields when the credentials have changed, so that nobody has to wait for the next read.
     fn changes(&self) -> BoxStream<'static, ()> {
         stream::empty().boxed()
@@ -47,6 +52,7 @@ pub struct DynProvider(Arc<dyn Erased>);
 trait Erased: Any + Send + Sync {
     fn describe(&self) -> String;
     fn read(&self) -> BoxFuture<'_, anyhow::Result<Credentials>>;
+    fn await_turn(&self) -> BoxFuture<'_, ()>;
     fn subscribe(&self) -> BoxStream<'static, ()>;
     fn equals(&self, other: &dyn Any) -> bool;
 }
@@ -58,6 +64,10 @@ impl<P: Provider> Erased for P {
 
     fn read(&self) -> BoxFuture<'_, anyhow::Result<Credentials>> {
         self.credentials().boxed()
+    }
+
+    fn await_turn(&self) -> BoxFuture<'_, ()> {
+        self.turn().boxed()
     }
 
     fn subscribe(&self) -> BoxStream<'static, ()> {
@@ -89,6 +99,10 @@ impl Provider for DynProvider {
 
     async fn credentials(&self) -> anyhow::Result<Credentials> {
         self.0.as_ref().read().await
+    }
+
+    async fn turn(&self) {
+        self.0.as_ref().await_turn().await;
     }
 
     fn changes(&self) -> BoxStream<'static, ()> {

@@ -8,7 +8,6 @@ use seedlet_supervisor::status::Phase;
 use super::{Errand, ExcerptError, fetch::Source};
 use crate::{
     Gap, Rule, Store,
-    cache::names,
     catalogs::rule_for,
     coverage::{serves, unserved},
     cuts::Cuts,
@@ -28,12 +27,12 @@ pub fn sources(store: &Store, rules: &[Arc<Rule>], errand: &Errand) -> Result<(V
     for member in store.members_for(&errand.selection) {
         let seed = member.handle.description();
         let may_be_wanted =
-            is_open_to_all || rules.iter().any(|rule| names(&rule.name, resource) && rule.applies_to(&seed));
+            is_open_to_all || rules.iter().any(|rule| resource.answers_to(&rule.name) && rule.applies_to(&seed));
         let catalog = member.state.lock().catalog.clone();
         let Some(catalog) = catalog else {
             let is_dropped = store.settings().drop_unready && seed.unready_reason().is_some();
             if may_be_wanted && (!is_dropped || errand.selection.seed.is_some()) {
-                gaps.extend(member.absence());
+                gaps.extend(member.absence(&errand.selection));
             }
             continue;
         };
@@ -53,7 +52,7 @@ pub fn sources(store: &Store, rules: &[Arc<Rule>], errand: &Errand) -> Result<(V
             gaps.push(Gap::missing(seed.name(), reason));
             continue;
         };
-        for scope in scopes(rule, errand) {
+        for scope in scopes(rule, &seed, errand) {
             sources.push(Source { member: member.clone(), client: client.clone(), rule: rule.clone(), scope });
         }
     }
@@ -61,8 +60,8 @@ pub fn sources(store: &Store, rules: &[Arc<Rule>], errand: &Errand) -> Result<(V
 }
 
 /// What both the rule and the reader want.
-fn scopes(rule: &Rule, errand: &Errand) -> Vec<Scope> {
-    let allowed = rule.scopes(&errand.resource);
+fn scopes(rule: &Rule, seed: &seedlet_supervisor::Seed, errand: &Errand) -> Vec<Scope> {
+    let allowed = rule.scopes(&errand.resource, seed);
     let asked = errand.selection.namespace.clone().filter(|name| !name.is_empty()).map(Scope::Namespace);
     match asked {
         None => allowed.into_iter().collect(),

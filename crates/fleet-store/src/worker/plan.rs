@@ -40,7 +40,7 @@ pub fn plan(
             continue;
         }
         let collection = store.collection_for(resource);
-        let mut scopes = rule.scopes(resource);
+        let mut scopes = rule.scopes(resource, seed);
         if let Some(demand) = demand
             && resource.namespaced
             && let Some(namespaces) = fallback(&collection)
