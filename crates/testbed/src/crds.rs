@@ -1,4 +1,4 @@
-//! Minimal CRDs that stand in for Gardener's kinds. They keep every field, and validate nothing.
+//! Minimal CRDs that stand in for Gardener's kinds. They keep every field, and a [policy](validation) checks what we write.
 
 use anyhow::ensure;
 use serde_json::{Value, json};
@@ -51,6 +51,41 @@ pub fn garden(era: Era) -> Vec<Value> {
         crd(core, "Shoot", true),
         crd(crate::fixtures::shoot_state_version(era), "ShootState", true),
         crd("seedmanagement.gardener.cloud/v1alpha1", "ManagedSeed", true),
+    ]
+}
+
+/// Refuses what gardener-apiserver refuses in the two kinds that seedlet writes, and any field that it would drop.
+///
+/// A CRD's schema could only drop such fields silently.
+pub fn validation() -> [Value; 2] {
+    let only = |value: &str, fields: &[&str]| format!("{value}.all(field, field in {})", json!(fields));
+    let each = |list: &str, rule: &str| format!("{list}.orValue([]).all(entry, {rule})");
+    let entry_rules = [
+        only("entry", &["kind", "name", "purpose", "state", "resources"]),
+        "entry.kind != '' && entry.?purpose.orValue('none') != ''".into(),
+        "entry.?resources.orValue([]).all(one, one.?name.orValue('') != '' \
+            && entry.resources.exists_one(other, other.?name == one.?name))"
+            .into(),
+    ];
+    let condition = ["type", "status", "reason", "message", "lastTransitionTime", "lastUpdateTime", "codes"];
+    let rules = [
+        format!("object.kind != 'ShootState' || {}", only("object.spec", &["gardener", "extensions", "resources"])),
+        each("object.?spec.?extensions", &entry_rules.join(" && ")),
+        each("object.?spec.?resources", &only("entry", &["apiVersion", "kind", "name", "data"])),
+        each("object.?status.?conditions", &format!("entry.type != 'Required' || {}", only("entry", &condition))),
+    ];
+    let written = json!({
+        "apiGroups": ["core.gardener.cloud"], "apiVersions": ["*"], "operations": ["UPDATE"],
+        "resources": ["shootstates", "controllerinstallations/status"],
+    });
+    let validations = rules.map(|rule| json!({"expression": rule}));
+    let document = |kind: &str, spec: Value| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "gardener"}, "spec": spec});
+    [
+        document(
+            "ValidatingAdmissionPolicy",
+            json!({"matchConstraints": {"resourceRules": [written]}, "validations": validations}),
+        ),
+        document("ValidatingAdmissionPolicyBinding", json!({"policyName": "gardener", "validationActions": ["Deny"]})),
     ]
 }
 

@@ -122,6 +122,16 @@ pub fn shoot_in_garden(shoot: &str, seed: &str, era: Era) -> [Value; 2] {
     ]
 }
 
+/// A Shoot named `namespace/name`, with these addresses.
+pub fn shoot(name: &str, addresses: &[std::net::SocketAddr]) -> Value {
+    let advertise = |(index, address)| json!({"name": format!("address-{index}"), "url": format!("https://{address}")});
+    let rest = json!({
+        "spec": {"provider": {"type": "aws"}, "region": "eu-west-1", "purpose": "production", "kubernetes": {"version": "1.34.3"}},
+        "status": {"seedName": "a", "advertisedAddresses": Vec::from_iter(addresses.iter().enumerate().map(advertise))},
+    });
+    core("Shoot", name, rest)
+}
+
 /// The namespace `shoot--dev--NAME`, and its Cluster.
 pub fn shoot_in_seed(shoot: &str) -> [Value; 2] {
     let name = format!("shoot--dev--{shoot}");

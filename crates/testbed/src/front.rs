@@ -76,26 +76,63 @@ impl Front {
     /// Answers for a Shoot's kubeconfig subresources, with certificates for `shoot` that last for `lifetime`. Their
     /// user is the name of the subresource.
     pub fn issue_kubeconfigs(&self, name: &str, shoot: &Cluster, lifetime: Duration) {
-        let (authority, server) = (shoot.authority.clone(), format!("https://{}", shoot.address()));
-        let prefix = format!("POST /apis/core.gardener.cloud/v1beta1/namespaces/garden/shoots/{name}/");
+        let only = format!("garden/{name}");
+        let address = shoot.address();
+        self.issue_kubeconfigs_for(
+            shoot,
+            lifetime,
+            move |asked| if asked == only { vec![address] } else { Vec::new() },
+        );
+    }
+
+    /// The same for any Shoot. `addresses` is called with its `NAMESPACE/NAME`, and each gets a context.
+    pub fn issue_kubeconfigs_for(
+        &self,
+        shoot: &Cluster,
+        longest_lifetime: Duration,
+        addresses: impl Fn(&str) -> Vec<SocketAddr> + Send + Sync + 'static,
+    ) {
+        let authority = shoot.authority.clone();
         self.intercept(move |head, body| {
-            let line = line(head);
-            let subresource = line.strip_prefix(&prefix)?.trim_end_matches('?');
+            let path = head.uri.path().strip_prefix("/apis/core.gardener.cloud/v1beta1/namespaces/")?;
+            let [namespace, "shoots", name, subresource] = path.split('/').collect::<Vec<_>>()[..] else { return None };
             let mut request: Value = serde_json::from_slice(body).ok()?;
+            let asked_lifetime = Duration::from_secs(request["spec"]["expirationSeconds"].as_u64()?);
+            let addresses = addresses(&format!("{namespace}/{name}"));
             let is_valid = request["apiVersion"] == "authentication.gardener.cloud/v1alpha1"
                 && request["kind"].as_str()?.to_lowercase() == format!("{subresource}request")
-                && request["spec"]["expirationSeconds"].as_u64()? >= 600;
+                && asked_lifetime.as_secs() >= 600
+                && !addresses.is_empty();
             if !is_valid {
                 return Some(failure(StatusCode::UNPROCESSABLE_ENTITY));
             }
+            let lifetime = asked_lifetime.min(longest_lifetime);
             let identity = authority.user(subresource, &rcgen::KeyPair::generate().ok()?, lifetime).ok()?;
+            let kubeconfig = with_addresses(authority.kubeconfig_with("", &identity), &addresses);
             request["status"] = json!({
-                "kubeconfig": BASE64_STANDARD.encode(authority.kubeconfig_with(&server, &identity).to_string()),
+                "kubeconfig": BASE64_STANDARD.encode(kubeconfig.to_string()),
                 "expirationTimestamp": format!("{:.0}", jiff::Timestamp::now() + lifetime),
             });
             Some(reply(request.to_string()))
         });
     }
+}
+
+/// A context for each address, of which the first is the current one.
+fn with_addresses(mut kubeconfig: Value, addresses: &[SocketAddr]) -> Value {
+    let mut clusters = Vec::new();
+    let mut contexts = Vec::new();
+    for address in addresses {
+        let mut cluster = kubeconfig["clusters"][0]["cluster"].clone();
+        cluster["server"] = format!("https://{address}").into();
+        clusters.push(json!({"name": address, "cluster": cluster}));
+        contexts
+            .push(json!({"name": address, "context": {"cluster": address, "user": kubeconfig["users"][0]["name"]}}));
+    }
+    kubeconfig["current-context"] = json!(addresses.first());
+    kubeconfig["clusters"] = clusters.into();
+    kubeconfig["contexts"] = contexts.into();
+    kubeconfig
 }
 
 fn line(head: &Parts) -> String {

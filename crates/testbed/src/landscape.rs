@@ -35,8 +35,11 @@ impl Landscape {
 
     /// Starts a garden that also has some extension kinds.
     pub async fn garden(era: Era, extensions: &[&str]) -> anyhow::Result<Self> {
-        Self::start(crds::garden(era).into_iter().chain(extensions.iter().map(|kind| crds::extension(kind))).collect())
-            .await
+        let mut kinds = crds::garden(era);
+        kinds.extend(extensions.iter().map(|kind| crds::extension(kind)));
+        let garden = Self::start(kinds).await?;
+        garden.apply_all(crds::validation()).await?;
+        Ok(garden)
     }
 
     /// Adds an old Seed and its Secret.

@@ -22,6 +22,10 @@ pub enum ModeSetting {
     Observe,
     /// Does not run.
     Off,
+    /// Reports exactly what `Write` would do, even where an observer lets a gardenlet's choice stand.
+    #[doc(hidden)]
+    #[serde(skip_deserializing)]
+    DryRun,
 }
 
 impl ModeSetting {
@@ -63,6 +67,9 @@ pub struct ShootStateSettings {
     /// How often ShootStates and referenced objects, which are not watched, are read again. Default 5 minutes.
     #[serde(with = "humantime_serde")]
     pub resync_interval: Duration,
+    /// From Gardener v1.74 on, the age at which an observer reports a backup as overdue. Default 7 hours.
+    #[serde(with = "humantime_serde")]
+    pub backup_max_age: Duration,
 }
 
 /// Settings of [`ApiServerPolicy`](crate::ApiServerPolicy).
@@ -91,7 +98,12 @@ impl Default for RequiredSettings {
 
 impl Default for ShootStateSettings {
     fn default() -> Self {
-        Self { mode: ModeSetting::Auto, concurrency: DEFAULT_CONCURRENCY, resync_interval: Duration::from_secs(300) }
+        Self {
+            mode: ModeSetting::Auto,
+            concurrency: DEFAULT_CONCURRENCY,
+            resync_interval: Duration::from_secs(300),
+            backup_max_age: Duration::from_secs(7 * 3600),
+        }
     }
 }
 

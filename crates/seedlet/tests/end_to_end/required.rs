@@ -108,3 +108,18 @@ async fn a_seed_whose_name_has_passed_on_writes_no_false() -> Result<()> {
     assert!(condition(&garden, "aws-a").await?.is_null());
     Ok(())
 }
+
+#[tokio::test]
+async fn an_object_that_does_not_decode_blocks_only_false() -> Result<()> {
+    let garden = garden_with_seed(&["Worker"]).await?;
+    let broken = with(extension("Worker", "default/broken", ""), json!({"spec": {"type": 7}}));
+    garden.apply_all([broken, extension("Worker", "default/sound", "aws")]).await?;
+    for provider in ["aws", "gcp"] {
+        garden.apply_all([registration(provider, &[("Worker", provider)]), installation(provider, "a")]).await?;
+    }
+    let seedlet = Seedlet::on(&garden, "").await?;
+    garden.await_required("aws-a", "True").await?;
+    seedlet.await_worker("a", "installation_required", |worker| worker["settled"] == true).await?;
+    assert!(required(&garden.get(&format!("{CORE}/controllerinstallations/gcp-a")).await?).is_null());
+    Ok(())
+}

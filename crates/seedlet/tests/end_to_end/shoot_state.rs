@@ -93,7 +93,8 @@ async fn todays_backups_are_written_only_on_request() -> Result<()> {
     garden.patch(&format!("{CORE}/namespaces/{PROJECT}/shoots/migrating/status"), migrating).await?;
 
     let secret = "seeds.secret = 'garden/seed-{name}'\n";
-    let seedlet = Seedlet::on(&garden, secret).await?;
+    let seedlet =
+        Seedlet::on(&garden, &format!("read_only = true\n{secret}workers.shoot_state.mode = 'write'")).await?;
     let seen = seedlet.await_settled("a").await?["workers"][1].to_string();
     assert!(seen.contains("extensions[Worker/w]") && !seen.contains("private-state"), "{seen}");
     assert!(garden.cluster.writes("seedlet")?.is_empty());
@@ -105,4 +106,36 @@ async fn todays_backups_are_written_only_on_request() -> Result<()> {
     seedlet.await_settled("a").await?;
     assert_eq!(garden.cluster.writes("seedlet")?.len(), 1);
     Ok(())
+}
+
+#[tokio::test]
+async fn a_reference_that_the_garden_would_refuse_spoils_only_its_object() -> Result<()> {
+    let garden = garden_with_seed(&["Worker", "Cluster"]).await?;
+    let path = shoot_state_path("x", Era::Old);
+    garden.apply_all([shoot_in_garden("x", "a", Era::Old), shoot_in_seed("x")].concat()).await?;
+    let named = |name: &str| with(reference("one")["status"]["resources"][0].clone(), json!({"name": name}));
+    let bad_lists = [("empty", json!([named("")])), ("twice", json!([named("key"), named("key")]))];
+    let entries = bad_lists.iter().map(|(_, list)| json!({"kind": "Worker", "resources": list}));
+    for entry in entries.chain([json!({"kind": "Worker", "novel": 1})]) {
+        eventually(async || {
+            let answer = garden.patch(&format!("{path}?dryRun=All"), json!({"spec": {"extensions": [entry]}})).await;
+            ensure!(answer.is_err_and(|error| error.to_string().contains("422")), "the stand-in takes {entry}");
+            Ok(())
+        })
+        .await?;
+    }
+
+    garden.apply_all([secret("shoot--dev--x/one", "k", "1"), with(worker("x", "sound"), reference("one"))]).await?;
+    for (name, list) in bad_lists {
+        garden
+            .apply(with(worker("x", "bad"), json!({"metadata": {"name": name}, "status": {"resources": list}})))
+            .await?;
+    }
+    let seedlet = Seedlet::on(&garden, "").await?;
+    let spec = await_state(&garden, &path, "/spec/extensions/0/state/value", json!("sound")).await?;
+    assert_eq!(items(&spec["extensions"]).count(), 1);
+    seedlet
+        .await_problem("a", "shoot_state", "shoot--dev--x/empty: an entry of its status.resources has no name")
+        .await
+        .map(drop)
 }

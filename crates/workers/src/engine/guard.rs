@@ -61,6 +61,11 @@ impl WriteGuard {
         if is_allowed && self.setting.writes_on(&seed) { Mode::Write } else { Mode::Observe }
     }
 
+    /// Whether a gardenlet does the work and we only check it. What it cannot know is then no difference.
+    pub fn is_onlooker(&self) -> bool {
+        self.mode() == Mode::Observe && self.setting != ModeSetting::DryRun && self.seed().has_gardenlet()
+    }
+
     pub fn stale(of: &'static str) -> anyhow::Error {
         StaleView(of).into()
     }

@@ -3,11 +3,19 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use seedlet_gardener::Registration;
+use seedlet_gardener::{KindType, Registration};
 use serde_json::{Value, json};
 
 /// The types in use, by kind. A kind that is not known has no entry.
-pub type TypesInUse = BTreeMap<&'static str, BTreeSet<String>>;
+pub type TypesInUse = BTreeMap<&'static str, Types>;
+
+/// The types of one kind's objects.
+#[derive(Clone, Default)]
+pub struct Types {
+    pub names: BTreeSet<String>,
+    /// Whether some object did not decode, and so may have any type.
+    pub may_be_more: bool,
+}
 
 /// The kind/type pairs that make an installation required. None means that it is not.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -21,9 +29,9 @@ impl Verdict {
     /// None if nothing matches but something might.
     pub fn reach(registration: &Registration, in_use: &TypesInUse) -> Option<Self> {
         let resources = registration.resources();
-        let complete = resources.iter().all(|resource| in_use.contains_key(resource.kind.as_str()));
-        let used =
-            resources.iter().filter(|r| in_use.get(r.kind.as_str()).is_some_and(|types| types.contains(&r.r#type)));
+        let types_of = |resource: &KindType| in_use.get(resource.kind.as_str());
+        let complete = resources.iter().all(|resource| types_of(resource).is_some_and(|types| !types.may_be_more));
+        let used = resources.iter().filter(|r| types_of(r).is_some_and(|types| types.names.contains(&r.r#type)));
         let matches: BTreeSet<_> = used.map(ToString::to_string).collect();
         (complete || !matches.is_empty()).then_some(Self { matches, complete })
     }
@@ -40,6 +48,11 @@ impl Verdict {
         condition["status"] == status
             && condition["reason"] == reason
             && (self.matches.is_empty() || !self.complete || same_pairs())
+    }
+
+    /// Whether it is `False` and there is no condition. Gardener reads the two alike, and a gardenlet may set none.
+    pub fn goes_without_saying_in(&self, conditions: &[Value]) -> bool {
+        self.matches.is_empty() && required(conditions).is_none()
     }
 
     /// All of `conditions`, with ours replaced or appended.
@@ -96,7 +109,9 @@ mod tests {
     fn verdict(in_use: &[(&'static str, &[&str])]) -> Option<Verdict> {
         let resources = json!([{"kind": "Worker", "type": "aws"}, {"kind": "Network", "type": "calico"}]);
         let registration = serde_json::from_value(json!({"spec": {"resources": resources}})).unwrap();
-        let in_use = in_use.iter().map(|(kind, types)| (*kind, types.iter().map(ToString::to_string).collect()));
+        let types =
+            |names: &[&str]| Types { names: names.iter().map(ToString::to_string).collect(), may_be_more: false };
+        let in_use = in_use.iter().map(|(kind, names)| (*kind, types(names)));
         Verdict::reach(&registration, &in_use.collect())
     }
 

@@ -15,7 +15,7 @@ use tokio::sync::watch;
 
 use super::{
     Garden,
-    condition::{TypesInUse, Verdict, summary},
+    condition::{Types, TypesInUse, Verdict, summary},
     garden::Installations,
     objects::Objects,
 };
@@ -57,13 +57,15 @@ impl Worker for InstallationRequired {
         let changes = stream::select(objects.changes(), wakes(installations.clone()));
         let pace = Pace { concurrency: self.settings.concurrency, repeat_after: Duration::from_secs(30) };
         let in_use = watch::Sender::default();
-        let plan = |_: &_, catalog: Option<&Catalog>| plan(&installations.borrow(), &mut objects, catalog, &in_use);
+        let plan =
+            |_: &_, catalog: Option<&Catalog>| plan(&guard, &installations.borrow(), &mut objects, catalog, &in_use);
         engine::run(&guard, pace, changes, plan, |key, job| self.execute(&guard, in_use.subscribe(), key, job)).await;
         Ok(())
     }
 }
 
 fn plan(
+    guard: &WriteGuard,
     installations: &Installations,
     objects: &mut Objects,
     catalog: Option<&Catalog>,
@@ -76,18 +78,21 @@ fn plan(
     let mut in_use = TypesInUse::new();
     for (kind, mirror) in objects.follow(named, catalog, &mut plan) {
         let Some(mirror) = mirror.as_ref().map(|mirror| mirror.read()) else {
-            in_use.insert(kind.kind, BTreeSet::new());
+            in_use.insert(kind.kind, Types::default());
             continue;
         };
-        if plan.rely_on(&mirror) && mirror.undecodable.is_empty() {
+        if plan.rely_on(&mirror) {
             let types: BTreeSet<_> =
                 mirror.objects.values().filter_map(|digest| digest.required_type.as_ref()).collect();
-            in_use.insert(kind.kind, types.into_iter().cloned().collect());
+            let names = types.into_iter().cloned().collect();
+            in_use.insert(kind.kind, Types { names, may_be_more: !mirror.undecodable.is_empty() });
         }
     }
+    let is_onlooker = guard.is_onlooker();
     for (key, (installation, registration)) in &installations.by_name {
         match Verdict::reach(registration, &in_use) {
             Some(verdict) if verdict.is_stated_in(installation.conditions()) => {}
+            Some(verdict) if is_onlooker && verdict.goes_without_saying_in(installation.conditions()) => {}
             Some(verdict) => {
                 let job = Job { installation: installation.clone(), registration: registration.clone(), verdict };
                 plan.jobs.insert(key.clone(), job);
@@ -157,8 +162,8 @@ impl InstallationRequired {
         }
         let mut in_use = TypesInUse::new();
         for kind in kinds_of(registration) {
-            let types = types_in_use(guard, kind).await.with_context(|| format!("listing {}", kind.plural))?;
-            in_use.insert(kind.kind, types);
+            let names = types_in_use(guard, kind).await.with_context(|| format!("listing {}", kind.plural))?;
+            in_use.insert(kind.kind, Types { names, may_be_more: false });
         }
         if Verdict::reach(registration, &in_use).is_none_or(|verdict| !verdict.matches.is_empty()) {
             guard.context().connection().discovery().invalidate();

@@ -1,5 +1,6 @@
 //! The workers that carry what extension objects say from a seed to the garden.
 
+mod backup;
 mod condition;
 mod entries;
 mod garden;

@@ -1,6 +1,9 @@
-use std::sync::{
-    Arc,
-    atomic::{AtomicBool, Ordering::Relaxed},
+use std::{
+    collections::BTreeSet,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use anyhow::{Context as _, anyhow, bail, ensure};
@@ -14,16 +17,19 @@ use seedlet_client_map::{
     discovery::{Catalog, Served},
 };
 use seedlet_gardener::{CORE_GROUP, Cluster, Extension, ExtensionKind, Release, Seed, Shoot, ShootState};
-use seedlet_supervisor::{Context, Worker, status::Difference};
+use seedlet_supervisor::{
+    Context, Worker,
+    status::{Difference, Mode},
+};
 use serde_json::{Value, json};
 
 use super::{
-    Garden,
+    Garden, backup,
     entries::{Entries, Target},
     objects::Objects,
 };
 use crate::{
-    ShootStateSettings,
+    ModeSetting, ShootStateSettings,
     engine::{self, Outcome, Pace, Plan, WriteGuard},
 };
 
@@ -150,6 +156,10 @@ impl ShootStateSync {
         };
         let (states, seed) = (in_garden(&self.shoot_states().await?), guard.seed());
         let continuous = syncs_continuously(&seed, &self.garden_is_old);
+        if !continuous && guard.mode() == Mode::Observe && guard.setting() != ModeSetting::DryRun {
+            let shoots = in_garden(&Shoot::resource());
+            return backup::check(&states, &shoots, &shoot, &seed, self.settings.backup_max_age).await;
+        }
         let Some(state) = states.get_opt(&shoot.name).await.context("reading the ShootState")? else {
             let has_state = job.iter().any(|(.., state)| state.is_some());
             ensure!(!(continuous && has_state), "the ShootState does not exist, and creating it is Gardener's job");
@@ -161,7 +171,7 @@ impl ShootStateSync {
         for (kind, key, _) in
             job.iter().filter(|(kind, key, state)| state.is_some() || stored.mentions(kind.kind, &key.name))
         {
-            let synced = sync_object(guard.context(), &mut wanted, *kind, key).await;
+            let synced = sync_object(guard.context(), &mut wanted, *kind, key, continuous).await;
             failure = failure.or(synced.with_context(|| format!("{} {key}", kind.kind)).err());
         }
         if wanted == stored {
@@ -197,6 +207,7 @@ async fn sync_object(
     entries: &mut Entries,
     kind: ExtensionKind,
     key: &ObjectKey,
+    stores_any_kind: bool,
 ) -> anyhow::Result<()> {
     let api: Api<RawObject> = match key.namespace.as_str() {
         "" => Api::all_with(context.client(), &kind.resource()),
@@ -205,13 +216,31 @@ async fn sync_object(
     let object = api.get_opt(&key.name).await?.map(|object| object.decode::<Extension>()).transpose()?;
     let Some(object) = object.filter(Extension::is_at_rest) else { return Ok(()) };
     let namespace = kind.cluster_name(&key.namespace, &key.name).unwrap_or_default();
+    check_names(&object.status.resources)?;
     let mut referenced = Vec::new();
     for target in Target::all_of(&object.status.resources) {
+        let is_usual = target.api_version == "v1" && matches!(&*target.kind, "Secret" | "ConfigMap");
+        ensure!(
+            is_usual || stores_any_kind,
+            "it refers to a {}, and only Secrets and ConfigMaps are stored",
+            target.kind
+        );
         let data = read(context, namespace, &target).await;
         let data = data.with_context(|| format!("its reference to {} {:?}", target.kind, target.name))?;
         referenced.push((target, data));
     }
     entries.sync(kind.kind, &key.name, &object, referenced);
+    Ok(())
+}
+
+/// The garden would refuse the whole ShootState for one such reference.
+fn check_names(references: &[Value]) -> anyhow::Result<()> {
+    let mut seen = BTreeSet::new();
+    for reference in references {
+        let name = reference["name"].as_str().unwrap_or_default();
+        ensure!(!name.is_empty(), "an entry of its status.resources has no name");
+        ensure!(seen.insert(name), "its status.resources has the name {name:?} twice");
+    }
     Ok(())
 }
 

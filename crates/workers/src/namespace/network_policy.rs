@@ -104,7 +104,7 @@ impl Worker for ApiServerPolicy {
         };
         let (guard, confirmed) = (WriteGuard::new(&context, self.settings.mode), Confirmed::default());
         let pace = Pace { concurrency: self.settings.concurrency, repeat_after: Duration::from_secs(30) };
-        let plan = |seed: &Seed, _: Option<&_>| self.plan(seed, &mut watches, &resolved.borrow());
+        let plan = |seed: &Seed, _: Option<&_>| self.plan(seed, &guard, &mut watches, &resolved.borrow());
         engine::run(&guard, pace, changes, plan, |key, job| self.execute(&guard, &confirmed, key, job)).await;
         Ok(())
     }
@@ -116,7 +116,11 @@ impl ApiServerPolicy {
         Self { settings }
     }
 
-    fn plan(&self, seed: &Seed, watches: &mut Watches, resolved: &Resolved) -> Plan<Job> {
+    fn plan(&self, seed: &Seed, guard: &WriteGuard, watches: &mut Watches, resolved: &Resolved) -> Plan<Job> {
+        // A gardenlet resolves the host in its own kubeconfig, which need not be the one in ours.
+        let is_onlooker = guard.is_onlooker();
+        let no_host = Resolved { rule: Some(Rule::default()), problem: None };
+        let resolved = if is_onlooker { &no_host } else { resolved };
         let waiting = resolved.rule.is_none() && resolved.problem.is_none();
         let mut plan = Plan { problems: Vec::from_iter(resolved.problem.clone()), waiting, ..Plan::default() };
         let (namespaces, endpoints) = (watches.namespaces.read(), watches.endpoints.read());
@@ -160,6 +164,9 @@ impl ApiServerPolicy {
                         existing.is_some()
                             && variant.may_delete_on(seed)
                             && !variant.may_belong_in(&namespace.name, &namespace.labels, &self.settings)
+                    }
+                    Some(wanted) if is_onlooker => {
+                        existing.is_none_or(|policy| !policy::is_same_but_for_a_host(&policy.spec, &wanted.canonical))
                     }
                     Some(wanted) => existing.is_none_or(|policy| !policy.described || *policy.spec != wanted.canonical),
                     None => false,

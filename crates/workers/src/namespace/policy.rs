@@ -58,6 +58,30 @@ pub fn canonical(spec: &Value) -> String {
     }
 }
 
+/// Whether two canonical specs are the same, but for a rule in `found` that can be the addresses of a host name.
+pub fn is_same_but_for_a_host(found: &str, wanted: &str) -> bool {
+    if found == wanted {
+        return true;
+    }
+    let Ok(found) = serde_json::from_str::<Value>(found) else { return false };
+    let rules = found["egress"].as_array().map_or(&[][..], Vec::as_slice);
+    rules.iter().filter(|rule| may_be_a_host(rule)).any(|host| {
+        let mut without = found.clone();
+        without["egress"] = rules.iter().filter(|rule| *rule != host).cloned().collect();
+        canonical(&without) == wanted
+    })
+}
+
+/// Single addresses, on one TCP port.
+fn may_be_a_host(rule: &Value) -> bool {
+    let is_one_address = |peer: &Value| {
+        let cidr = peer["ipBlock"]["cidr"].as_str().unwrap_or_default();
+        cidr.ends_with(if cidr.contains(':') { "/128" } else { "/32" })
+    };
+    let has_one_port = matches!(rule["ports"].as_array().map(Vec::as_slice), Some([port]) if port["protocol"] == "TCP");
+    plain_rule(rule).is_some() && has_one_port && rule["to"].as_array().is_some_and(|to| to.iter().all(is_one_address))
+}
+
 /// The JSON merge patch that turns `current` into `wanted`.
 pub fn merge_patch(current: &Value, wanted: &Value) -> Value {
     let (Some(old), Some(new)) = (current.as_object(), wanted.as_object()) else { return wanted.clone() };
@@ -116,6 +140,20 @@ mod tests {
             json!([{"name": "a", "port": 443, "protocol": "TCP"}, {"name": "b", "port": 53, "protocol": "UDP"}]);
         let spec = spec_for(&json!([{"addresses": [{"ip": "fd00::1"}, {"ip": "10.0.0.1"}], "ports": ports}])).unwrap();
         assert_eq!(lines(&spec)[0], "egress: 10.0.0.1/32 fd00::1/128 on TCP/443 UDP/53");
+    }
+
+    #[test]
+    fn a_gardenlet_may_add_one_host_and_nothing_else() {
+        let rule =
+            |cidr: &str| json!({"to": [{"ipBlock": {"cidr": cidr}}], "ports": [{"protocol": "TCP", "port": 443}]});
+        let spec = |cidrs: &[&str]| canonical(&json!({"egress": Vec::from_iter(cidrs.iter().copied().map(rule))}));
+        let is_same = |cidrs: &[&str]| is_same_but_for_a_host(&spec(cidrs), &spec(&["10.0.0.1/32"]));
+        assert!(is_same(&["10.0.0.1/32"]));
+        assert!(is_same(&["10.0.0.1/32", "fd00::1/128"]));
+        assert!(!is_same(&["10.0.0.2/32"]));
+        assert!(!is_same(&["10.0.0.1/32", "0.0.0.0/0"]));
+        assert!(!is_same(&["10.0.0.1/32", "fd00::/32"]));
+        assert!(!is_same(&["10.0.0.1/32", "10.0.0.2/32", "10.0.0.3/32"]));
     }
 
     #[test]
