@@ -77,7 +77,7 @@ impl Seedlet {
     ///
     /// If the port is taken, [`run`](Self::run) fails and [`run_until`](Self::run_until) logs an error.
     pub fn admin(self, listen: SocketAddr) -> Self {
-        let listener = TcpListener::bind(listen).with_context(|| format!("cannot listen on {listen}"));
+        let listener = crate::listen(listen).with_context(|| format!("cannot listen on {listen}"));
         Self { admin: Some(listener), ..self }
     }
 

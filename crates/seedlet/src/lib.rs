@@ -32,9 +32,12 @@
 #[doc(hidden)]
 pub mod admin;
 mod builder;
+mod listen;
 
 pub use builder::{Seedlet, termination};
 pub use kube;
+#[doc(hidden)]
+pub use listen::listen;
 pub use prometheus;
 pub use seedlet_client_map as client_map;
 pub use seedlet_controller as controller;

@@ -1,9 +1,9 @@
 //! What the sources that live in a cluster have in common.
 
-use std::collections::BTreeMap;
-
-use seedlet_client_map::{DecodeError, Link, Mirror, ObjectKey, Query, RawObject, Selector, Signal, Trust};
+use seedlet_client_map::{DecodeError, Link, Mirror, Query, RawObject, Selector, Signal, Trust};
 use seedlet_supervisor::{Inventory, Seed};
+
+use crate::entries::{self, Entry};
 
 /// Where in a cluster a source looks, and what the kubeconfigs that it finds may do.
 #[derive(Clone)]
@@ -50,21 +50,9 @@ impl Scope {
         to_seed: impl Fn(&RawObject) -> Result<Option<Seed>, DecodeError> + Send + 'static,
     ) -> anyhow::Result<()> {
         let signal = Signal::default();
-        let mut changed = signal.subscribe();
-        let mirror = Mirror::start_with(self.link.client(), query, &signal, to_seed);
-        let mut seeds = BTreeMap::<ObjectKey, Seed>::new();
-        loop {
-            changed.changed().await?;
-            let state = mirror.read();
-            let undecodable = state.undecodable.values().map(ToString::to_string);
-            inventory.report(state.failure().map(ToString::to_string).into_iter().chain(undecodable));
-            if state.is_live() {
-                // An entry that no longer decodes still exists, so it keeps its last description.
-                seeds.retain(|key, _| state.undecodable.contains_key(key));
-                seeds.extend(state.objects.iter().filter_map(|(key, seed)| Some((key.clone(), seed.clone()?))));
-                inventory.publish(seeds.values().cloned());
-            }
-        }
+        let to_entry = move |object: &RawObject| Ok(Entry { seed: to_seed(object)?, note: None });
+        let mirror = Mirror::start_with(self.link.client(), query, &signal, to_entry);
+        entries::publish(vec![mirror], &signal, inventory).await
     }
 }
 

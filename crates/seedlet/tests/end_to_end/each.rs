@@ -44,6 +44,15 @@ async fn each_runs_on_every_seed_and_writes_only_if_asked() -> Result<()> {
     let stopped = seedlet.output(&words("each --context ? --parallel 1 --fail-fast -- false")).await?;
     assert_has(&everything(&stopped), &["failed: exit status: 1", "1 failed", "1 skipped"]);
 
+    let script = "echo one; while ! test -e closed; do sleep 0.05; done; echo two; sleep 0.2; touch done-{seed}";
+    let mut unread =
+        seedlet.command(&["each", "--write", "--parallel", "1", "--context", "?", "--", "sh", "-c", script]);
+    let mut unread = unread.stdout(std::process::Stdio::piped()).spawn()?;
+    drop(unread.stdout.take());
+    seedlet.folder.write("closed", "")?;
+    assert!(tokio::task::spawn_blocking(move || unread.wait()).await??.success());
+    assert!(seedlet.folder.join("done-a").exists() && seedlet.folder.join("done-b").exists());
+
     seedlet.spawn(&["each", "--context", "?", "--", "sh", "-c", "sleep 600 & echo child $!; wait"])?;
     let children =
         |log: String| Vec::from_iter(log.lines().filter_map(|line| Some(line.split_once("child ")?.1.to_owned())));

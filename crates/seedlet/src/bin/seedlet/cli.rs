@@ -5,7 +5,7 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use seedlet::client_map::Selector;
 
-use crate::config::{Config, ConfigError, SourceKind};
+use crate::config::{Access, Config, ConfigError, SourceKind};
 
 /// Keeps work running on a changing fleet of Kubernetes clusters.
 #[derive(Parser)]
@@ -147,8 +147,19 @@ pub struct SourceArgs {
     /// Take only the inventory's entries with these labels
     #[arg(short = 'l', long)]
     pub selector: Option<Selector>,
+    /// The rights to ask Gardener for, on Shoots and ManagedSeeds [default: viewer]
+    #[arg(long)]
+    pub access: Option<Access>,
+    /// Also take the Shoots with this access restriction; may be repeated
+    #[arg(long, value_name = "NAME")]
+    pub access_restriction: Vec<String>,
+    /// The file that names the plugins for ClusterProfiles
+    #[arg(long, value_name = "FILE")]
+    pub providers: Option<PathBuf>,
     /// Take the sources from a daemon's config instead
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["kubeconfig", "context", "source", "namespace", "selector"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = [
+        "kubeconfig", "context", "source", "namespace", "selector", "access", "access_restriction", "providers",
+    ])]
     pub config: Option<PathBuf>,
 }
 

@@ -1,5 +1,6 @@
 //! The seedlet daemon and its command line.
 
+mod built_in;
 mod cli;
 mod commands;
 mod config;

@@ -61,7 +61,24 @@ pub fn in_the_garden(config: &Config) -> Vec<Permission> {
         match source.kind {
             SourceKind::Gardener => all.extend(for_gardener_seeds(config)),
             SourceKind::Secrets => {
-                all.push(need(FOLLOW, "", "secrets").within(namespace(KubeconfigSecrets::NAMESPACE)));
+                let secrets = need(FOLLOW, "", "secrets");
+                all.push(match namespace(KubeconfigSecrets::NAMESPACE) {
+                    KubeconfigSecrets::ALL_NAMESPACES => secrets,
+                    namespace => secrets.within(namespace),
+                });
+            }
+            SourceKind::Shoots => {
+                let subresource = format!("shoots/{}", source.shoot_access().subresource());
+                for permission in [need(FOLLOW, CORE_GROUP, "shoots"), need(&["create"], CORE_GROUP, &subresource)] {
+                    // Without a namespace, the source takes what it may list.
+                    all.push(match &source.namespace {
+                        Some(namespace) => permission.within(namespace),
+                        None => permission.optional(),
+                    });
+                }
+            }
+            SourceKind::ClusterProfile => {
+                all.push(need(FOLLOW, "multicluster.x-k8s.io", "clusterprofiles").within(namespace("")));
             }
             SourceKind::Argocd => all.push(need(FOLLOW, "", "secrets").within(namespace(ArgoCd::NAMESPACE))),
             SourceKind::ClusterApi => {
@@ -111,9 +128,12 @@ fn for_gardener_seeds(config: &Config) -> Vec<Permission> {
         Some((namespace, _)) => namespaces.extend(seeds.names.iter().map(|name| namespace.replace("{name}", name))),
         None => {}
     }
-    all.extend(namespaces.iter().map(|namespace| need(READ, "", "secrets").within(namespace).optional()));
+    if seeds.read_secrets {
+        all.extend(namespaces.iter().map(|namespace| need(READ, "", "secrets").within(namespace).optional()));
+    }
     let subresource = format!("shoots/{}", config.shoot_access().subresource());
     all.push(need(&["get"], "seedmanagement.gardener.cloud", "managedseeds").within("garden").optional());
+    all.push(need(FOLLOW, CORE_GROUP, "shoots").within("garden").optional());
     all.push(need(&["create"], CORE_GROUP, &subresource).within("garden").optional());
     all
 }

@@ -11,12 +11,12 @@ use seedlet::{
     coordination::LeaseSettings,
     fleet_api::{ApiSettings, CertificateFiles, FleetApi},
     fleet_store::{Store, StoreSettings},
-    sources::{ArgoCd, ClusterApi, Contexts, Gardener, KubeconfigSecrets, Scope},
+    sources::{ArgoCd, ClusterApi, ClusterProfiles, Contexts, Gardener, KubeconfigSecrets, Scope, Shoots},
     workers::{ApiServerPolicy, Garden, InstallationRequired, ShootStateSync},
 };
 
 use crate::{
-    config::{Authentication, Config, IN_CLUSTER, Source, SourceKind},
+    config::{Authentication, Config, IN_CLUSTER, ShootAccessSetting, Source, SourceKind},
     process::Descriptors,
 };
 
@@ -37,6 +37,25 @@ pub enum Audience {
 
 fn provider(path: &std::path::Path) -> DynProvider {
     if path == IN_CLUSTER { DynProvider::new(InCluster) } else { DynProvider::new(KubeconfigFile::new(path)) }
+}
+
+fn shoots(source: &Source, scope: Scope) -> Shoots {
+    let shoots = Shoots::new(scope).access(source.shoot_access()).access_restrictions(&source.access_restrictions);
+    match source.kubeconfig_qps {
+        Some(rate) => shoots.kubeconfig_qps(rate),
+        None => shoots,
+    }
+}
+
+fn secrets(source: &Source, scope: Scope) -> KubeconfigSecrets {
+    let mut secrets = KubeconfigSecrets::new(scope);
+    if let Some(label) = &source.label {
+        secrets = secrets.label(label.clone());
+    }
+    if let Some(key) = &source.key {
+        secrets = secrets.key(key);
+    }
+    secrets
 }
 
 impl<'a> Wiring<'a> {
@@ -71,20 +90,27 @@ impl<'a> Wiring<'a> {
 
     /// No context that leads to `own_fleet` becomes a seed.
     pub fn add_sources(&self, seedlet: Seedlet, own_fleet: Option<&FleetApi>) -> Seedlet {
-        let add = |seedlet: Seedlet, source: &Source| match (source.kind, self.scope(source)) {
+        self.config.sources.iter().fold(seedlet, |seedlet, source| self.add_source(seedlet, source, own_fleet))
+    }
+
+    fn add_source(&self, seedlet: Seedlet, source: &Source, own_fleet: Option<&FleetApi>) -> Seedlet {
+        match (source.kind, self.scope(source)) {
             (SourceKind::Gardener, Some(scope)) => seedlet.source(self.gardener(scope)),
-            (SourceKind::Secrets, Some(scope)) => seedlet.source(KubeconfigSecrets::new(scope)),
+            (SourceKind::Shoots, Some(scope)) => seedlet.source(shoots(source, scope)),
+            (SourceKind::Secrets, Some(scope)) => seedlet.source(secrets(source, scope)),
             (SourceKind::ClusterApi, Some(scope)) => seedlet.source(ClusterApi::new(scope)),
-            (SourceKind::Argocd, Some(scope)) => seedlet.source(ArgoCd::new(scope)),
-            _ => {
+            (SourceKind::ClusterProfile, Some(scope)) => {
+                seedlet.source(ClusterProfiles::new(scope, source.providers.clone().unwrap_or_default()))
+            }
+            (SourceKind::Argocd, Some(scope)) => seedlet.source(ArgoCd::new(scope).in_cluster(source.in_cluster)),
+            (SourceKind::Kubeconfig, _) | (_, None) => {
                 let contexts = Contexts::new(source.path.clone().unwrap_or_default()).matching(&source.contexts);
                 match own_fleet {
                     Some(api) => seedlet.source(contexts.except_own_fleet(api.recognizer())),
                     None => seedlet.source(contexts),
                 }
             }
-        };
-        self.config.sources.iter().fold(seedlet, add)
+        }
     }
 
     /// None for a source that is in no cluster.
@@ -100,7 +126,11 @@ impl<'a> Wiring<'a> {
         let mut source = Gardener::new(scope.selector(seeds.selector.clone()).trust(seeds.allow.clone()))
             .names(&seeds.names)
             .wait_until_ready(seeds.wait_until_ready)
-            .shoot_access(self.config.shoot_access());
+            .read_secrets(seeds.read_secrets);
+        source = match seeds.shoot_access {
+            ShootAccessSetting::Auto => source.sufficient_shoot_access(self.config.shoot_access()),
+            ShootAccessSetting::Admin | ShootAccessSetting::Viewer => source.shoot_access(self.config.shoot_access()),
+        };
         for (name, path) in &seeds.kubeconfigs {
             source = source.credentials(name, provider(path));
         }

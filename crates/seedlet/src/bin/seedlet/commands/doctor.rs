@@ -94,6 +94,9 @@ pub async fn run(args: &SurveyArgs) -> anyhow::Result<()> {
 
 fn why_unchecked(seed: &SeedStatus) -> Finding {
     let reason = if seed.reason.is_empty() { "no answer in time".into() } else { seed.reason.clone() };
+    if seed.asleep {
+        return Finding::Fine(format!("not dialled: {reason}"));
+    }
     if seed.phase == Phase::Waiting {
         return Finding::Doubtful(
             format!("not ready: {reason}"),

@@ -75,7 +75,7 @@ pub fn prepare(sources: &SourceArgs, config: &Config, listener: TcpListener) -> 
 fn listen(args: &FleetArgs, config: &mut Config) -> anyhow::Result<TcpListener> {
     let usual = config.fleet.listen;
     let listener = match args.listen {
-        Some(address) => TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?,
+        Some(address) => seedlet::listen(address).with_context(|| format!("cannot listen on {address}"))?,
         None => TcpListener::bind(usual).or_else(|_| TcpListener::bind((usual.ip(), 0)))?,
     };
     let address = listener.local_addr()?;

@@ -3,7 +3,7 @@
 use std::{
     ffi::OsString,
     io::ErrorKind,
-    net::{Ipv4Addr, TcpListener},
+    net::Ipv4Addr,
     os::unix::process::ExitStatusExt,
     path::Path,
     process::{ExitCode, ExitStatus},
@@ -14,6 +14,7 @@ use anyhow::Context;
 use rustix::process::{Pid, Signal, kill_process};
 use seedlet::{
     client_map::{are_plugins_running, leave_the_terminal_alone},
+    programs::running::Inherit,
     supervisor::{Status, status::Phase},
 };
 use tokio::{
@@ -22,7 +23,11 @@ use tokio::{
     time::{Instant, sleep},
 };
 
-use super::{fleet, sources::await_inventory, unless_interrupted};
+use super::{
+    fleet,
+    sources::{TEMPORARY_PREFIX, await_inventory},
+    unless_interrupted,
+};
 use crate::{cli::FleetArgs, stderr};
 
 /// A seed that is silent for longer does not hold up the command, unless every seed is needed.
@@ -31,9 +36,9 @@ const FOR_SLOW_SEEDS: Duration = Duration::from_secs(2);
 pub async fn run(args: FleetArgs) -> anyhow::Result<ExitCode> {
     let mut config = fleet::configure(&args)?;
     let folder =
-        tempfile::Builder::new().prefix("seedlet-fleet-").tempdir().context("cannot make a temporary folder")?;
+        tempfile::Builder::new().prefix(TEMPORARY_PREFIX).tempdir().context("cannot make a temporary folder")?;
     let address = args.listen.unwrap_or((Ipv4Addr::LOCALHOST, 0).into());
-    let listener = TcpListener::bind(address).with_context(|| format!("cannot listen on {address}"))?;
+    let listener = seedlet::listen(address).with_context(|| format!("cannot listen on {address}"))?;
     config.fleet.state_dir = Some(folder.path().join("state"));
     config.fleet.kubeconfig = std::path::absolute(args.output.clone().unwrap_or(folder.path().join("fleet.yaml")))?;
     let (seedlet, api) = fleet::prepare(&args.sources, &config, listener)?;
@@ -75,9 +80,11 @@ async fn run_command(command: &[OsString], kubeconfig: &Path, cache: &Path) -> a
     let mut terminations = signal(SignalKind::terminate())?;
     let mut hangups = signal(SignalKind::hangup())?;
     let (executable, arguments) = command.split_first().context("the command is empty")?;
-    let started =
-        Command::new(executable).args(arguments).env("KUBECONFIG", kubeconfig).env("KUBECACHEDIR", cache).spawn();
-    let mut child = match started {
+    let mut process = Command::new(executable);
+    process.args(arguments).args(extra_arguments(Path::new(executable), arguments));
+    process.env_clear().envs(Inherit::Most.variables());
+    process.env("KUBECONFIG", kubeconfig).env("KUBECACHEDIR", cache);
+    let mut child = match process.spawn() {
         Ok(child) => child,
         Err(error) => {
             stderr::say(format!("seedlet: cannot start {}: {error}", executable.display()));
@@ -95,6 +102,11 @@ async fn run_command(command: &[OsString], kubeconfig: &Path, cache: &Path) -> a
             kill_process(process, received)?;
         }
     }
+}
+
+/// k9s shows one object for each namespace and name, so in the merged view it would hide those of other seeds.
+fn extra_arguments(executable: &Path, given: &[OsString]) -> &'static [&'static str] {
+    if executable.ends_with("k9s") && given.is_empty() { &["--context", "unique", "--all-namespaces"] } else { &[] }
 }
 
 /// As a shell reports it.

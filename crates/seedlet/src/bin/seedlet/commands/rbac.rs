@@ -5,59 +5,31 @@ use std::{
     io::Write,
 };
 
+use kube::core::Version;
 use serde_json::{Value, json};
 
 use crate::{
+    built_in,
     cli::{RbacArgs, Side},
     config::ConfigError,
     permissions::{self, Permission, Resolved},
 };
 
-/// Without a cluster to ask, only these can be known by a bare name: group, plural, short name, namespaced.
-const BUILT_IN: &[(&str, &str, &str, bool)] = &[
-    ("", "configmaps", "cm", true),
-    ("", "endpoints", "ep", true),
-    ("", "events", "ev", true),
-    ("", "limitranges", "limits", true),
-    ("", "namespaces", "ns", false),
-    ("", "nodes", "no", false),
-    ("", "persistentvolumeclaims", "pvc", true),
-    ("", "persistentvolumes", "pv", false),
-    ("", "pods", "po", true),
-    ("", "replicationcontrollers", "rc", true),
-    ("", "resourcequotas", "quota", true),
-    ("", "secrets", "secret", true),
-    ("", "serviceaccounts", "sa", true),
-    ("", "services", "svc", true),
-    ("apps", "daemonsets", "ds", true),
-    ("apps", "deployments", "deploy", true),
-    ("apps", "replicasets", "rs", true),
-    ("apps", "statefulsets", "sts", true),
-    ("autoscaling", "horizontalpodautoscalers", "hpa", true),
-    ("batch", "cronjobs", "cj", true),
-    ("batch", "jobs", "job", true),
-    ("networking.k8s.io", "ingresses", "ing", true),
-    ("networking.k8s.io", "networkpolicies", "netpol", true),
-    ("policy", "poddisruptionbudgets", "pdb", true),
-];
-
+/// A name that is not built in has to be the plural, with its group.
 fn resolve(name: &str) -> Option<Resolved> {
     let name = name.to_lowercase();
-    let (name, qualifier) = name.split_once('.').map_or((name.as_str(), None), |(name, rest)| (name, Some(rest)));
-    let group = qualifier.map(|qualifier| {
-        let (first, rest) = qualifier.split_once('.').unwrap_or((qualifier, ""));
-        if matches!(kube::core::Version::parse(first), kube::core::Version::Nonconformant(_)) {
-            qualifier
-        } else {
-            rest
+    let name = match name.split('.').collect::<Vec<_>>()[..] {
+        // Rights are the same at every version.
+        [resource, version, ref group @ ..] if !matches!(Version::parse(version), Version::Nonconformant(_)) => {
+            format!("{resource}.{}", group.join("."))
         }
-    });
-    let known = BUILT_IN.iter().find(|(its_group, plural, short, _)| {
-        group.is_none_or(|group| group == *its_group) && [*plural, *short, plural.trim_end_matches('s')].contains(&name)
-    });
-    known
-        .map(|(group, plural, _, namespaced)| ((*group).into(), (*plural).into(), *namespaced))
-        .or_else(|| Some((group?.into(), name.into(), true)))
+        _ => name,
+    };
+    if let Some(known) = built_in::find(&name) {
+        return Some((known.group, known.plural, known.namespaced));
+    }
+    let (plural, group) = name.split_once('.')?;
+    Some((group.into(), plural.into(), true))
 }
 
 pub fn run(args: &RbacArgs) -> anyhow::Result<()> {
@@ -74,6 +46,12 @@ pub fn run(args: &RbacArgs) -> anyhow::Result<()> {
         [permissions::in_any_seed(&config, |rule| resolve(&rule.name)), permissions::in_a_gardener_seed(&config)]
             .concat()
     };
+    for permission in needed.iter().filter(|permission| !permission.resource.contains(['/', '*'])) {
+        if !permission.resource.ends_with('s') {
+            let name = &permission.resource;
+            crate::stderr::say(format!("Note: {name:?} is taken for the plural, since no seed is asked here."));
+        }
+    }
     let (namespace, name) = &args.service_account;
     let subject = match &args.user {
         Some(user) => json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "User", "name": user}),
@@ -130,5 +108,10 @@ mod tests {
         assert_eq!(resolved("widgets.v1beta1.example.com").unwrap(), "widgets.example.com");
         assert_eq!(resolved("events.events.k8s.io").unwrap(), "events.events.k8s.io");
         assert_eq!(resolved("widgets"), None);
+        for name in ["ingress", "Ingress.networking.k8s.io", "ing.v1.networking.k8s.io"] {
+            assert_eq!(resolved(name).unwrap(), "ingresses.networking.k8s.io");
+        }
+        assert_eq!(resolved("networkpolicy").unwrap(), "networkpolicies.networking.k8s.io");
+        assert_eq!(resolved("endpoint"), None);
     }
 }

@@ -27,8 +27,9 @@ pub async fn run(file: &ConfigFile) -> anyhow::Result<()> {
     let config = file.load()?;
     logging::start(&config.log);
     let address = config.admin.listen;
-    let listener =
-        TcpListener::bind(address).await.with_context(|| format!("admin.listen: cannot listen on {address}"))?;
+    let listener = seedlet::listen(address).with_context(|| format!("admin.listen: cannot listen on {address}"))?;
+    listener.set_nonblocking(true)?;
+    let listener = TcpListener::from_std(listener)?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), admin = %listener.local_addr()?, read_only = config.read_only, "starting");
 
     let wiring = Wiring::new(&config, Audience::Log);
@@ -49,8 +50,7 @@ pub async fn run(file: &ConfigFile) -> anyhow::Result<()> {
     let mut fleet = None;
     if config.fleet.is_on() {
         let address = config.fleet.listen;
-        let listener =
-            std::net::TcpListener::bind(address).with_context(|| format!("fleet: cannot listen on {address}"))?;
+        let listener = seedlet::listen(address).with_context(|| format!("fleet: cannot listen on {address}"))?;
         let (with_fleet, store, api) = wiring.add_fleet(seedlet, listener).context("fleet")?;
         seedlet = wiring.add_sources(with_fleet, Some(&api));
         tracing::info!(address = %api.address()?, kubeconfig = %config.fleet.kubeconfig.display(), "serving the fleet API");

@@ -10,9 +10,12 @@ use seedlet::{
 
 use crate::{
     cli::SourceArgs,
-    config::{Config, ConfigError, Source, SourceKind},
+    config::{Access, Config, ConfigError, ShootAccessSetting, Source, SourceKind},
     wiring::Wiring,
 };
+
+/// Of the folder of a fleet that is served for one command.
+pub const TEMPORARY_PREFIX: &str = "seedlet-fleet-";
 
 impl SourceArgs {
     /// The config as it is written, with the sources that the flags name.
@@ -21,18 +24,47 @@ impl SourceArgs {
         if self.config.is_some() {
             return Ok(config);
         }
-        if self.source == SourceKind::Kubeconfig && (self.namespace.is_some() || self.selector.is_some()) {
-            return Err(ConfigError("--namespace and --selector need another --source".into()));
-        }
-        if self.source != SourceKind::Kubeconfig && !self.context.is_empty() {
-            return Err(ConfigError("--context needs --source kubeconfig".into()));
+        if let Some(mistake) = self.mistake() {
+            return Err(ConfigError(mistake.into()));
         }
         let selector = self.selector.clone().unwrap_or_default();
         config.seeds.selector = selector.clone();
         config.garden.kubeconfig = self.kubeconfig.clone().or(config.garden.kubeconfig);
-        config.sources =
-            vec![Source { kind: self.source, namespace: self.namespace.clone(), selector, ..Source::default() }];
+        match self.access {
+            Some(Access::Admin) => config.seeds.shoot_access = ShootAccessSetting::Admin,
+            Some(Access::Viewer) => {
+                config.seeds.shoot_access = ShootAccessSetting::Viewer;
+                config.seeds.read_secrets = false;
+            }
+            None => {}
+        }
+        config.sources = vec![Source {
+            kind: self.source,
+            namespace: self.namespace.clone(),
+            selector,
+            access: self.access,
+            access_restrictions: self.access_restriction.clone(),
+            providers: self.providers.clone(),
+            ..Source::default()
+        }];
         Ok(config)
+    }
+
+    fn mistake(&self) -> Option<&'static str> {
+        let is = |kind| self.source == kind;
+        if is(SourceKind::Kubeconfig) && (self.namespace.is_some() || self.selector.is_some()) {
+            Some("--namespace and --selector need another --source")
+        } else if !self.context.is_empty() && !is(SourceKind::Kubeconfig) {
+            Some("--context needs --source kubeconfig")
+        } else if self.access.is_some() && !is(SourceKind::Shoots) && !is(SourceKind::Gardener) {
+            Some("--access needs --source shoots or --source gardener")
+        } else if !self.access_restriction.is_empty() && !is(SourceKind::Shoots) {
+            Some("--access-restriction needs --source shoots")
+        } else if self.providers.is_some() != is(SourceKind::ClusterProfile) {
+            Some("--providers and --source cluster-profile need each other")
+        } else {
+            None
+        }
     }
 
     /// `own_fleet` is the fleet API of this process, with the path of its kubeconfig.
@@ -74,8 +106,12 @@ pub fn state_folder() -> anyhow::Result<PathBuf> {
 
 /// The shell may still have the export of a fleet, whose views are not the clusters that the person means.
 fn own_contexts(output: Option<&Path>) -> anyhow::Result<Contexts> {
-    let is_ours =
-        |path: &PathBuf| Some(&**path) == output || state_folder().is_ok_and(|folder| path.starts_with(folder));
+    let is_ours = |path: &PathBuf| {
+        let folder = path.parent().and_then(Path::file_name).unwrap_or_default();
+        Some(&**path) == output
+            || folder.to_string_lossy().starts_with(TEMPORARY_PREFIX)
+            || state_folder().is_ok_and(|folder| path.starts_with(folder))
+    };
     let mut paths = KubeconfigFile::from_env().map(|files| files.paths().to_vec()).unwrap_or_default();
     paths.retain(|path| !is_ours(path));
     if paths.is_empty() {

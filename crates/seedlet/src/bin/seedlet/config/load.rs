@@ -86,7 +86,10 @@ impl Config {
             &mut fleet.tls_ca,
             &mut fleet.token_file,
         ];
-        let of_sources = self.sources.iter_mut().flat_map(|source| [&mut source.path, &mut source.kubeconfig]);
+        let of_sources = self
+            .sources
+            .iter_mut()
+            .flat_map(|source| [&mut source.path, &mut source.kubeconfig, &mut source.providers]);
         let others = self.seeds.kubeconfigs.values_mut().chain([&mut fleet.kubeconfig]);
         for path in optional.into_iter().chain(of_sources).flatten().chain(others).filter(|path| *path != IN_CLUSTER) {
             *path = anchored(path, folder);

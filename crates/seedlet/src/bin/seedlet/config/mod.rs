@@ -77,6 +77,7 @@ table! { Seeds {
     secret: Option<String> = None,
     kubeconfigs: BTreeMap<String, PathBuf> = BTreeMap::new(),
     shoot_access: ShootAccessSetting = ShootAccessSetting::Auto,
+    read_secrets: bool = true,
     allow: Trust = Trust::default(),
 }}
 
@@ -159,6 +160,22 @@ pub struct Source {
     pub selector: Selector,
     #[serde(default)]
     pub allow: Trust,
+    pub access: Option<Access>,
+    #[serde(default)]
+    pub access_restrictions: Vec<String>,
+    pub kubeconfig_qps: Option<NonZeroU32>,
+    pub label: Option<Selector>,
+    pub key: Option<String>,
+    pub providers: Option<PathBuf>,
+    #[serde(default)]
+    pub in_cluster: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Access {
+    Viewer,
+    Admin,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize, Serialize, clap::ValueEnum)]
@@ -170,6 +187,8 @@ pub enum SourceKind {
     Secrets,
     ClusterApi,
     Argocd,
+    Shoots,
+    ClusterProfile,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
@@ -262,6 +281,8 @@ impl Config {
         for mode in [&mut installation_required.mode, &mut shoot_state.mode, &mut network_policy.mode] {
             if !self.has_gardener() {
                 *mode = ModeSetting::Off;
+            } else if self.read_only && *mode == ModeSetting::Write {
+                *mode = ModeSetting::DryRun;
             } else if self.read_only && mode.may_write() {
                 *mode = ModeSetting::Observe;
             }
@@ -281,9 +302,8 @@ impl Config {
     /// A viewer can neither write nor read Secrets.
     pub fn shoot_access(&self) -> ShootAccess {
         let workers = self.effective_workers();
-        let caches_secrets = self.fleet.rules().any(|rule| {
-            rule.name.to_lowercase().split('.').next().is_some_and(|name| ["secret", "secrets"].contains(&name))
-        });
+        let secrets = crate::built_in::secrets();
+        let caches_secrets = self.fleet.rules().any(|rule| secrets.answers_to(&rule.name));
         let has_writing_programs = !self.read_only && self.programs.iter().any(|program| program.writes);
         let needs_more = workers.network_policy.mode.may_write()
             || workers.shoot_state.mode != ModeSetting::Off
@@ -314,6 +334,13 @@ impl Fleet {
 }
 
 impl Source {
+    pub fn shoot_access(&self) -> ShootAccess {
+        match self.access {
+            Some(Access::Admin) => ShootAccess::Admin,
+            Some(Access::Viewer) | None => ShootAccess::Viewer,
+        }
+    }
+
     pub fn is_in_the_garden(&self) -> bool {
         self.kind != SourceKind::Kubeconfig && self.kubeconfig.is_none()
     }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use seedlet::client_map::Trust;
+use seedlet::{client_map::Trust, sources::KubeconfigSecrets};
 
 use super::{Config, Source, SourceKind, load::Fault};
 
@@ -43,6 +43,7 @@ impl Config {
         };
         let is_pattern = seeds.secret.is_none() || seeds.secret_pattern().is_some_and(is_secret);
         require(is_pattern, "seeds.secret", r#"expected NAMESPACE/NAME, such as "garden/seed-{name}""#)?;
+        require(seeds.secret.is_none() || seeds.read_secrets, "seeds.secret", "contradicts seeds.read_secrets")?;
         let policy = self.workers.network_policy.name.as_deref();
         require(policy.is_none_or(is_name), "workers.network_policy.name", A_LABEL)?;
         let selectors = &self.workers.network_policy.namespace_selectors;
@@ -78,6 +79,7 @@ impl Config {
             ("client.plugin_timeout", client.plugin_timeout, 100),
             ("client.recheck_interval", client.recheck_interval, 100),
             ("workers.shoot_state.resync_interval", workers.shoot_state.resync_interval, 100),
+            ("workers.shoot_state.backup_max_age", workers.shoot_state.backup_max_age, 1000),
             ("workers.network_policy.resolve_interval", workers.network_policy.resolve_interval, 100),
             ("coordination.lease_duration", self.coordination.lease_duration, 2000),
             ("fleet.on_demand_wait", fleet.on_demand_wait, 0),
@@ -139,19 +141,47 @@ impl Source {
             ("namespace", self.namespace.is_some()),
             ("selector", !self.selector.is_empty()),
             ("allow", self.allow != Trust::default()),
+            ("access", self.access.is_some()),
+            ("access_restrictions", !self.access_restrictions.is_empty()),
+            ("kubeconfig_qps", self.kubeconfig_qps.is_some()),
+            ("label", self.label.is_some()),
+            ("key", self.key.is_some()),
+            ("providers", self.providers.is_some()),
+            ("in_cluster", self.in_cluster),
         ];
-        let (allowed, problem): (&[&str], _) = match self.kind {
-            SourceKind::Gardener => (&[], "the gardener source takes its keys from [garden] and [seeds]"),
-            SourceKind::Kubeconfig => (&["path", "contexts"], "a kubeconfig source takes only path and contexts"),
-            _ => (
-                &["kubeconfig", "namespace", "selector", "allow"],
-                "this source takes only kubeconfig, namespace, selector and allow",
-            ),
+        let allowed = self.kind.keys();
+        let problem = match self.kind {
+            SourceKind::Gardener => "the gardener source takes its keys from [garden] and [seeds]".into(),
+            SourceKind::Kubeconfig => "a kubeconfig source takes only path and contexts".into(),
+            _ => format!("this source takes only {}", allowed.join(", ")),
         };
         for (name, is_given) in given {
-            require(!is_given || allowed.contains(&name), &format!("{key}.{name}"), problem)?;
+            require(!is_given || allowed.contains(&name), &format!("{key}.{name}"), &problem)?;
         }
         require(self.kind != SourceKind::Kubeconfig || self.path.is_some(), key, "a kubeconfig source needs a path")?;
-        require(self.namespace.as_deref().is_none_or(is_label), &format!("{key}.namespace"), A_LABEL)
+        let lacks_providers = self.kind == SourceKind::ClusterProfile && self.providers.is_none();
+        require(!lacks_providers, key, "a cluster-profile source needs providers, the file that names its plugins")?;
+        let has_empty_label = self.label.as_ref().is_some_and(seedlet::client_map::Selector::is_empty);
+        require(!has_empty_label, &format!("{key}.label"), "an empty label would take every Secret")?;
+        let is_namespace = |name: &str| {
+            is_label(name) || (self.kind == SourceKind::Secrets && name == KubeconfigSecrets::ALL_NAMESPACES)
+        };
+        require(self.namespace.as_deref().is_none_or(is_namespace), &format!("{key}.namespace"), A_LABEL)
+    }
+}
+
+impl SourceKind {
+    /// The keys that such a source takes.
+    fn keys(self) -> Vec<&'static str> {
+        let own: &[&str] = match self {
+            Self::Gardener => return Vec::new(),
+            Self::Kubeconfig => return vec!["path", "contexts"],
+            Self::Secrets => &["label", "key"],
+            Self::ClusterApi => &[],
+            Self::Argocd => &["in_cluster"],
+            Self::Shoots => &["access", "access_restrictions", "kubeconfig_qps"],
+            Self::ClusterProfile => &["providers"],
+        };
+        [&["kubeconfig", "namespace", "selector", "allow"], own].concat()
     }
 }

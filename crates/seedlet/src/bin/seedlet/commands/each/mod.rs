@@ -4,7 +4,7 @@ mod output;
 
 use std::{collections::BTreeMap, process::ExitCode, time::Duration};
 
-use futures::{StreamExt, future::join_all};
+use futures::{FutureExt, StreamExt, future::join_all};
 use seedlet::{
     Seedlet,
     client_map::describe,
@@ -14,7 +14,10 @@ use seedlet::{
     },
     supervisor::{SeedHandle, Status, status::Phase},
 };
-use tokio::{sync::Semaphore, time::timeout};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, sleep, timeout},
+};
 use tokio_util::sync::CancellationToken;
 
 use self::output::{Outcome, Output, SeedResult};
@@ -31,7 +34,7 @@ use crate::{
 
 const LONGEST_LINE: u64 = 16 << 20;
 /// How long we wait for more output after a command's end, if something has left its group and holds the pipes.
-const LINGER: Duration = Duration::from_millis(200);
+const LINGER: Duration = Duration::from_millis(500);
 /// What a shell reports for a command that was ended by Ctrl-C.
 const INTERRUPTED: u8 = 130;
 
@@ -97,19 +100,39 @@ impl Run<'_> {
             return Ok(INTERRUPTED.into());
         };
         inventory?;
-        let seeds = self.status.seeds();
-        let output = Output::start(self.args.format, &seeds, self.interrupted.clone());
+        let (asleep, seeds): (Vec<_>, Vec<_>) =
+            self.status.seeds().into_iter().partition(|seed| seed.description().is_asleep());
+        for seed in asleep {
+            let reason = seed.description().unready_reason().unwrap_or_default().to_owned();
+            crate::stderr::say(format!("{} is passed over: {reason}", seed.name()));
+        }
+        // Writes that are half done are worse than output that nobody reads.
+        let unread = if self.args.write { CancellationToken::new() } else { self.interrupted.clone() };
+        let output = Output::start(self.args.format, &seeds, unread);
         let results = join_all(seeds.iter().map(|seed| self.on_seed(seed, &output))).await;
 
         // An inventory that cannot be read may hide seeds.
         let problems: Vec<_> = self.status.sources().into_iter().flat_map(|source| source.problems).collect();
         let is_success = problems.is_empty() && results.iter().all(|result| result.outcome == Outcome::Succeeded);
-        output.finish(&results, &problems).await?;
+        self.unless_stuck(output.finish(&results, &problems)).await.transpose()?;
         Ok(match is_success {
             _ if self.interrupted.is_cancelled() => INTERRUPTED.into(),
             true => ExitCode::SUCCESS,
             false => ExitCode::FAILURE,
         })
+    }
+
+    /// After an interruption, a reader that has stalled must not keep us.
+    async fn unless_stuck<T>(&self, printing: impl Future<Output = T>) -> Option<T> {
+        tokio::select! {
+            done = printing => Some(done),
+            () = self.soon_after_an_interruption() => None,
+        }
+    }
+
+    async fn soon_after_an_interruption(&self) {
+        self.interrupted.cancelled().await;
+        sleep(LINGER).await;
     }
 
     async fn on_seed(&self, seed: &SeedHandle, output: &Output) -> SeedResult {
@@ -131,7 +154,7 @@ impl Run<'_> {
             self.gave_up.cancel();
         }
         drop(slot);
-        output.seed_ended(&result).await;
+        self.unless_stuck(output.seed_ended(&result)).await;
         result
     }
 
@@ -155,24 +178,35 @@ impl Run<'_> {
             longest_line: LONGEST_LINE,
         };
         let (mut process, mut lines) = self.launcher.start(launch).await?;
+        let ended = CancellationToken::new();
         let ending = async {
-            tokio::select! {
-                status = process.wait() => return status,
-                () = self.interrupted.cancelled() => {}
-            }
-            process.stop().await
-        };
-        let mut ending = std::pin::pin!(ending);
-        let mut lines = lines.by_ref().fuse();
-        let status = loop {
-            tokio::select! {
-                status = &mut ending => break status?,
-                Some(line) = lines.next() => output.line(result, line).await,
+            let _tells_of_the_end = ended.clone().drop_guard();
+            match self.interrupted.run_until_cancelled(process.wait()).await {
+                Some(status) => status,
+                None => process.stop().await,
             }
         };
-        while let Ok(Some(line)) = timeout(LINGER, lines.next()).await {
-            output.line(result, line).await;
-        }
+        let copying = async {
+            while let Some(Some(line)) = ended.run_until_cancelled(lines.next()).await {
+                output.line(result, line).await;
+            }
+            // Only the time spent waiting for the command counts, not that for our own reader.
+            let mut patience = LINGER;
+            loop {
+                let asked = Instant::now();
+                let Ok(Some(line)) = timeout(patience, lines.next()).await else { return };
+                patience = patience.saturating_sub(asked.elapsed());
+                output.line(result, line).await;
+            }
+        };
+        let until_interrupted = async {
+            tokio::select! {
+                () = copying => {}
+                () = ended.cancelled().then(|()| self.soon_after_an_interruption()) => {}
+            }
+        };
+        let (status, ()) = tokio::join!(ending, until_interrupted);
+        let status = status?;
         result.exit_code = Some(exit_code(status));
         if status.success() {
             result.outcome = Outcome::Succeeded;

@@ -69,13 +69,14 @@ impl SeedResult {
 }
 
 impl Output {
-    /// `give_up` is cancelled if nothing reads our output any more.
-    pub fn start(format: Format, seeds: &[SeedHandle], give_up: CancellationToken) -> Self {
+    /// `unread` is cancelled if nothing reads our output any more.
+    pub fn start(format: Format, seeds: &[SeedHandle], unread: CancellationToken) -> Self {
         let style = ProgressStyle::with_template("{bar:20} {pos} of {len} seeds done, {elapsed}");
         let progress = ProgressBar::new(seeds.len() as u64).with_style(style.unwrap_or(ProgressStyle::default_bar()));
+        progress.enable_steady_tick(std::time::Duration::from_secs(1));
         let (lines, queued) = mpsc::channel(256);
         let bar = progress.clone();
-        let printer = tokio::task::spawn_blocking(move || print(queued, &bar).inspect_err(|_| give_up.cancel()));
+        let printer = tokio::task::spawn_blocking(move || print(queued, &bar, &unread));
         let width = seeds.iter().map(|seed| seed.name().len()).max().unwrap_or(0);
         Self { format, width, progress, lines, printer }
     }
@@ -128,17 +129,28 @@ impl Output {
     }
 }
 
-/// Blocks.
-fn print(mut lines: mpsc::Receiver<(Stream, String)>, progress: &ProgressBar) -> std::io::Result<()> {
+/// Blocks. It goes on after a failure, since the other stream may still have a reader.
+fn print(
+    mut lines: mpsc::Receiver<(Stream, String)>,
+    progress: &ProgressBar,
+    unread: &CancellationToken,
+) -> std::io::Result<()> {
     let shares_the_screen = std::io::stdout().is_terminal();
+    let mut outcome = Ok(());
     while let Some((stream, line)) = lines.blocking_recv() {
-        match stream {
+        let written = match stream {
             Stream::Output if !shares_the_screen => writeln!(anstream::stdout(), "{line}"),
             Stream::Output => progress.suspend(|| writeln!(anstream::stdout(), "{line}")),
             Stream::Error => progress.suspend(|| writeln!(anstream::stderr(), "{line}")),
-        }?;
+        };
+        if let Err(error) = written {
+            unread.cancel();
+            if error.kind() != std::io::ErrorKind::BrokenPipe {
+                outcome = Err(error);
+            }
+        }
     }
-    Ok(())
+    outcome
 }
 
 /// `3 seeds: 2 succeeded, 1 failed (eu-1).`

@@ -1,0 +1,164 @@
+use std::{num::NonZeroU32, time::Duration};
+
+use seedlet_client_map::{Credentials, DecodeError, ObjectKey, Query, RawObject, provider::Provider};
+use seedlet_gardener::Shoot;
+use seedlet_supervisor::{Inventory, Seed, Source};
+
+use super::{
+    ShootAccess,
+    issuer::{HOUR, Pace, issue},
+    outline::{LABEL_PREFIX, Outline},
+    projects::{Reach, reach},
+};
+use crate::{
+    Scope,
+    entries::{self, Entry},
+    scope::Described,
+};
+
+/// How often we look whether a member's projects have changed.
+const PROJECTS_INTERVAL: Duration = Duration::from_secs(60);
+
+/// The Shoots of a Gardener landscape: those of the scope's namespace, or else all that may be listed.
+///
+/// A seed is named `PROJECT--NAME`. Beside the Shoot's own labels it has `shoot.seedlet.dev/project`, `/seed`,
+/// `/provider`, `/region`, `/purpose` and `/version`, which the scope's selector may use too.
+#[derive(Clone)]
+pub struct Shoots {
+    scope: Scope,
+    access: ShootAccess,
+    accepted_restrictions: Vec<String>,
+    pace: Pace,
+}
+
+impl Shoots {
+    /// Follows the Shoots in `scope`, as a viewer.
+    pub fn new(scope: Scope) -> Self {
+        Self { scope, access: ShootAccess::Viewer, accepted_restrictions: Vec::new(), pace: Pace::default() }
+    }
+
+    /// Which kubeconfig to request. A viewer's lasts for six hours, and an admin's for one.
+    pub fn access(self, access: ShootAccess) -> Self {
+        Self { access, ..self }
+    }
+
+    /// Takes Shoots with these `spec.accessRestrictions` too, such as `eu-access-only`.
+    pub fn access_restrictions(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        Self { accepted_restrictions: names.into_iter().map(Into::into).collect(), ..self }
+    }
+
+    /// How many kubeconfigs to request each second, at most. Default 2.
+    pub fn kubeconfig_qps(self, rate: NonZeroU32) -> Self {
+        Self { pace: Pace::per_second(rate), ..self }
+    }
+
+    fn describe(&self, shoot: &RawObject) -> Result<Entry, DecodeError> {
+        let Described { metadata } = shoot.decode()?;
+        let outline = Outline::of(shoot)?;
+        let mut labels = metadata.labels;
+        labels.extend(outline.labels());
+        if !self.scope.selector.matches(&labels) {
+            return Ok(Entry::default());
+        }
+        let is_accepted = |restriction: &str| self.accepted_restrictions.iter().any(|name| name == restriction);
+        if let Some(restriction) = outline.restrictions().find(|restriction| !is_accepted(restriction)) {
+            let note = format!("the Shoot {} is left out: it has the access restriction {restriction:?}", shoot.key());
+            return Ok(Entry::left_out(note));
+        }
+        let addresses = outline.addresses();
+        let has_an_address = !addresses.is_empty();
+        let provider = ShootKubeconfig {
+            scope: self.scope.clone(),
+            pace: self.pace.clone(),
+            access: self.access,
+            shoot: shoot.key(),
+            addresses,
+        };
+        // Neither name may have two hyphens in a row, so no two Shoots get the same.
+        let name = format!("{}--{}", outline.project(), metadata.name);
+        let seed = Seed::new(&name, metadata.uid, provider).with_labels(labels);
+        Ok(if outline.is_hibernated() {
+            seed.asleep("it is hibernated").into()
+        } else if has_an_address {
+            seed.into()
+        } else {
+            seed.asleep("it has no address yet").into()
+        })
+    }
+
+    async fn follow(&self, reach: &Reach, inventory: &Inventory) -> anyhow::Result<()> {
+        let mut query = Query::new(Shoot::resource());
+        // The garden does not know our labels.
+        if !self.scope.selector.to_string().contains(LABEL_PREFIX) {
+            query = query.labels(&self.scope.selector);
+        }
+        let queries = match reach {
+            Reach::Everywhere => vec![query],
+            Reach::Namespaces(namespaces) => namespaces.iter().map(|name| query.clone().namespace(name)).collect(),
+        };
+        let this = self.clone();
+        entries::follow(&self.scope.link, queries, inventory, move |shoot| this.describe(shoot)).await
+    }
+
+    async fn next_reach(&self, current: &Reach) -> Reach {
+        loop {
+            tokio::time::sleep(PROJECTS_INTERVAL).await;
+            // The watches report what is wrong with the garden.
+            if let Ok(next) = reach(&self.scope.link).await
+                && next != *current
+            {
+                return next;
+            }
+        }
+    }
+}
+
+impl Source for Shoots {
+    fn name(&self) -> String {
+        "shoots".into()
+    }
+
+    async fn run(&self, inventory: &Inventory) -> anyhow::Result<()> {
+        if let Some(namespace) = &self.scope.namespace {
+            return self.follow(&Reach::Namespaces([namespace.clone()].into()), inventory).await;
+        }
+        let mut current = reach(&self.scope.link).await?;
+        loop {
+            current = tokio::select! {
+                outcome = self.follow(&current, inventory) => return outcome,
+                next = self.next_reach(&current) => next,
+            };
+        }
+    }
+}
+
+struct ShootKubeconfig {
+    scope: Scope,
+    pace: Pace,
+    access: ShootAccess,
+    shoot: ObjectKey,
+    /// With others it is another provider, and so is asked at once.
+    addresses: Vec<String>,
+}
+
+impl PartialEq for ShootKubeconfig {
+    fn eq(&self, other: &Self) -> bool {
+        self.shoot == other.shoot && self.access == other.access && self.addresses == other.addresses
+    }
+}
+
+impl Provider for ShootKubeconfig {
+    fn origin(&self) -> String {
+        format!("{} of the Shoot {}", self.access.subresource(), self.shoot)
+    }
+
+    async fn turn(&self) {
+        self.pace.turn().await;
+    }
+
+    async fn credentials(&self) -> anyhow::Result<Credentials> {
+        // A certificate cannot be revoked, so the one that can do harm is the short one.
+        let lifetime = if self.access == ShootAccess::Viewer { 6 * HOUR } else { HOUR };
+        issue(&self.scope, &self.shoot, self.access, lifetime).await
+    }
+}
