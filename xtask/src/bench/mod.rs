@@ -7,6 +7,7 @@ mod programs;
 mod reads;
 mod scale;
 mod seeds;
+mod shoots;
 mod wan;
 mod watch;
 
@@ -63,6 +64,8 @@ enum Suite {
     Hostile,
     /// The proxy that programs run behind
     Programs,
+    /// What 1,000 Shoots cost the garden
+    Shoots,
     /// The reads of the suite pods, against --peer-kubeconfig
     Peer,
 }
@@ -94,6 +97,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             Suite::Wan => wan::run(&binary).await,
             Suite::Hostile => hostile::run(&binary).await,
             Suite::Programs => programs::run(&binary).await,
+            Suite::Shoots => shoots::run(&binary).await,
             Suite::Peer => {
                 let (file, id) = options
                     .peer_kubeconfig
