@@ -1,4 +1,4 @@
-//! Field selectors. The usual ones and two of our own for Pods are answered here, and the seeds are asked the rest.
+//! Field selectors. The usual ones and three of our own for Pods are answered here, and the seeds are asked the rest.
 
 use seedlet_client_map::discovery::Resource;
 use seedlet_fleet_store::{
@@ -12,6 +12,7 @@ const NAME: &str = "metadata.name";
 const NAMESPACE: &str = "metadata.namespace";
 const IMAGE: &str = "seedlet.dev/image";
 const STATUS: &str = "seedlet.dev/status";
+const RESTARTED: &str = "seedlet.dev/restarted";
 const MOST_TERMS: usize = 32;
 
 /// `name`, or `name=path|fallback` where they differ, and then `:default` for a value that is left out when it is zero.
@@ -28,6 +29,7 @@ fn supported(resource: &str) -> &'static [&'static str] {
             "status.nominatedNodeName",
             IMAGE,
             STATUS,
+            RESTARTED,
         ],
         "events" => &[
             "involvedObject.kind",
@@ -121,13 +123,14 @@ impl Fields {
 
     /// Whether objects have to be unpacked to be tested.
     pub fn is_slow(&self) -> bool {
-        self.local.iter().any(|test| ![NAME, NAMESPACE, STATUS].contains(&&*test.term.field))
+        self.local.iter().any(|test| ![NAME, NAMESPACE, STATUS, RESTARTED].contains(&&*test.term.field))
     }
 
     /// The fields of the objects that the terms answered here depend on.
     pub fn paths(&self) -> impl Iterator<Item = &str> {
         self.local.iter().map(|test| match test.paths.as_str() {
             STATUS => "status.containerStatuses.state",
+            RESTARTED => "status.containerStatuses.lastState",
             IMAGE => "spec.containers.image",
             paths => paths.split('|').next().unwrap_or(paths),
         })
@@ -135,7 +138,7 @@ impl Fields {
 
     /// Whether it tests a cell of the seeds' Tables.
     pub fn needs_cells(&self) -> bool {
-        self.local.iter().any(|test| test.term.field == STATUS)
+        self.local.iter().any(|test| [STATUS, RESTARTED].contains(&&*test.term.field))
     }
 
     /// Applies the terms that are answered here.
@@ -163,6 +166,7 @@ impl Fields {
             NAMESPACE if self.view == View::Unique && !wanted.is_empty() => without_seed == Some(object.namespace()),
             NAMESPACE => wanted == object.namespace(),
             STATUS => object.status() == Some(wanted),
+            RESTARTED => wanted.parse() == Ok(object.has_restarted()),
             paths => {
                 if json.is_empty() {
                     object.write_json(Form::default(), json);

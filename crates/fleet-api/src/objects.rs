@@ -1,6 +1,6 @@
 //! Reads of objects: from the cache where it can answer, and else from the seeds.
 
-use http::{StatusCode, request::Parts};
+use http::{StatusCode, header, request::Parts};
 use seedlet_client_map::discovery::Resource;
 use seedlet_fleet_store::{
     Collection, Gap, Selection,
@@ -52,6 +52,11 @@ struct Source {
 impl Request<'_> {
     fn is_watch(&self) -> bool {
         self.options.watch && self.target.subresource.is_none()
+    }
+
+    /// Whether the reader says that it is not worth caching a kind for this.
+    fn is_one_off(&self) -> bool {
+        self.head.headers.get(header::CACHE_CONTROL).is_some_and(|value| value == "no-store")
     }
 
     fn is_for(&self, subresource: &str) -> bool {
@@ -179,7 +184,11 @@ impl Handler {
         if !resource.watchable || !subject.foreign.is_empty() {
             return self.forward(request, subject, record).await;
         }
-        let collection = if self.settings.on_demand && !self.store.cache().has_rule_for(resource) {
+        let is_on_demand = self.settings.on_demand && !self.store.cache().has_rule_for(resource);
+        if is_on_demand && request.is_one_off() && self.store.collection_of(resource).is_none() {
+            return self.forward(request, subject, record).await;
+        }
+        let collection = if is_on_demand {
             Some(self.store.cache().demand(resource, selection).await.map_err(|error| {
                 Failure::new(StatusCode::INSUFFICIENT_STORAGE, format!("{error}; raise it, or choose fewer seeds"))
             })?)

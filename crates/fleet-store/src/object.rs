@@ -19,6 +19,8 @@ pub(crate) const VERSION_ANNOTATION: &str = "seedlet.dev/resource-version";
 pub(crate) const NAME_ANNOTATION: &str = "seedlet.dev/name";
 /// Keeps a Pod's status among its labels, where it is shared and quick to read. No label has a space in its key.
 pub(crate) const STATUS_KEY: &str = " status";
+/// Likewise, for a Pod whose seed prints the time of its last restart.
+pub(crate) const RESTARTED_LINE: &str = " restarted=\n";
 
 /// What an object costs beside its compressed body and its key: itself, its place in three indexes and its labels.
 pub(crate) const OVERHEAD: usize = 256;
@@ -155,6 +157,12 @@ impl Object {
     pub fn status(&self) -> Option<&str> {
         let line = self.0.labels.strip_prefix(STATUS_KEY)?.strip_prefix('=')?;
         line.split('\n').next()
+    }
+
+    /// Whether it is a Pod, and one of its containers has restarted.
+    #[doc(hidden)]
+    pub fn has_restarted(&self) -> bool {
+        self.0.labels.contains(RESTARTED_LINE)
     }
 
     /// Appends the object as one line of JSON.

@@ -93,6 +93,7 @@ fn describe(member: &Arc<Member>) -> (Value, Value) {
         "reason": reason,
         "version": status.version,
         "source": status.source,
+        "asleep": member.handle.description().is_asleep().then_some(true),
         "staleSince": stale_since.map(in_seconds),
         "staleReason": stale_reason,
     });

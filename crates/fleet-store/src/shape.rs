@@ -12,10 +12,10 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 
 use crate::{
     SEED_LABEL,
-    cells::{RowWriter, Subject, timestamp},
+    cells::{Cell, RowWriter, Subject, timestamp},
     cuts::Cuts,
     json::{Member, find, members, push_member, push_string, text},
-    object::{NAME_ANNOTATION, STATUS_KEY, VERSION_ANNOTATION},
+    object::{NAME_ANNOTATION, RESTARTED_LINE, STATUS_KEY, VERSION_ANNOTATION},
 };
 
 pub struct Shaped {
@@ -64,12 +64,17 @@ impl Shaper {
         let name = text(find(&metadata, "name"));
         let subject =
             Subject { object: &object, name: &name, created: timestamp(find(&metadata, "creationTimestamp")) };
+        let row_start = body.len();
         let status = self.rows.write(cells, &subject, &mut body, &mut hasher);
+        let mut labels = label_lines(status.as_deref(), &own_labels);
+        if Cell::all(&body[row_start..]).any(|cell| matches!(cell, Cell::Restarts(..))) {
+            labels += RESTARTED_LINE;
+        }
         Ok(Shaped {
             body,
             metadata_len,
             object_len,
-            labels: label_lines(status.as_deref(), &own_labels),
+            labels,
             digest: hasher.finish(),
             identity: identity(find(&metadata, "uid"), find(&own_labels, SEED_LABEL)),
         })
