@@ -8,12 +8,15 @@ use tokio::sync::broadcast;
 
 use crate::{
     Authority, Reply, Server, failure,
+    fixtures::crashing,
     pods::{self, Mix},
     reply,
     server::streamed,
 };
 
 /// Speaks list and watch for more Pods than real API servers could hold here. The path `/N` is the seed `N`.
+///
+/// Every hundredth Pod is crashing.
 pub struct Generator {
     server: Server,
     authority: Authority,
@@ -67,7 +70,10 @@ impl Fleet {
             "api/v1/pods" => {
                 let number = |name| parameter(name).and_then(|text| text.parse().ok());
                 let (first, limit) = (number("continue").unwrap_or(0), number("limit").unwrap_or(self.pods_per_seed));
-                return tokio::task::spawn_blocking(move || reply(self.page(seed, first, limit))).await.ok();
+                let wants_table = parameter("includeObject").is_some();
+                return tokio::task::spawn_blocking(move || reply(self.page(seed, first, limit, wants_table)))
+                    .await
+                    .ok();
             }
             "version" => json!({
                 "major": "1", "minor": "34", "gitVersion": "v1.34.0-generator", "gitCommit": "", "gitTreeState": "",
@@ -83,13 +89,41 @@ impl Fleet {
         Some(reply(document.to_string()))
     }
 
-    fn page(&self, seed: u64, first: u64, limit: u64) -> String {
+    fn page(&self, seed: u64, first: u64, limit: u64, wants_table: bool) -> String {
         let end = (first + limit).min(self.pods_per_seed);
         let token = if end < self.pods_per_seed { end.to_string() } else { String::new() };
-        let items =
-            Vec::from_iter((first..end).map(|number| pods::stored_pod(self.mix, seed, number).to_string())).join(",");
+        let metadata = json!({"resourceVersion": "1", "continue": token});
+        let pods = (first..end).map(|number| {
+            let pod = pods::stored_pod(self.mix, seed, number);
+            if number % 100 == 99 { crashing(pod) } else { pod }
+        });
+        if !wants_table {
+            let items = Vec::from_iter(pods.map(|pod| pod.to_string())).join(",");
+            return format!(r#"{{"kind":"PodList","apiVersion":"v1","metadata":{metadata},"items":[{items}]}}"#);
+        }
+        let column =
+            |name: &str| json!({"name": name, "type": "string", "format": if name == "Name" { "name" } else { "" }});
+        let columns = json!(["Name", "Ready", "Status", "Restarts", "Age", "IP", "Node"].map(column));
+        let rows = Vec::from_iter(pods.map(|pod| row(&pod))).join(",");
         format!(
-            r#"{{"kind":"PodList","apiVersion":"v1","metadata":{{"resourceVersion":"1","continue":"{token}"}},"items":[{items}]}}"#
+            r#"{{"kind":"Table","apiVersion":"meta.k8s.io/v1","metadata":{metadata},"columnDefinitions":{columns},"rows":[{rows}]}}"#
         )
     }
+}
+
+fn row(pod: &Value) -> String {
+    let container = &pod["status"]["containerStatuses"][0];
+    let ready = if container["ready"] == true { "1/1" } else { "0/1" };
+    let status = container["state"]["waiting"]["reason"].as_str().unwrap_or("Running");
+    let restarts = container["restartCount"].to_string();
+    let cells = json!([
+        pod["metadata"]["name"],
+        ready,
+        status,
+        restarts,
+        "<unknown>",
+        pod["status"]["podIP"],
+        pod["spec"]["nodeName"]
+    ]);
+    format!(r#"{{"cells":{cells},"object":{pod}}}"#)
 }

@@ -19,6 +19,7 @@ mod operating;
 mod outages;
 mod policy;
 mod programs;
+mod questions;
 mod replicas;
 mod required;
 mod setup;

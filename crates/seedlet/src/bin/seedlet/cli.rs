@@ -5,6 +5,7 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use seedlet::client_map::Selector;
 
+use crate::commands::ask::{CompareArgs, ProblemsArgs, QueryArgs};
 use crate::config::{Access, Config, ConfigError, SourceKind};
 
 /// Keeps work running on a changing fleet of Kubernetes clusters.
@@ -23,6 +24,12 @@ pub enum Command {
     Fleet(FleetArgs),
     /// Run a command once for each seed, read-only unless you allow more
     Each(EachArgs),
+    /// Show what is broken on any seed, worst first
+    Problems(ProblemsArgs),
+    /// Show how an object, or each of a kind, differs between the seeds
+    Compare(CompareArgs),
+    /// Ask the fleet in SQL
+    Query(QueryArgs),
     /// Check the config, offline
     Check(ConfigFile),
     /// Check the garden, each seed and the permissions that the config needs
@@ -130,7 +137,7 @@ pub struct FleetArgs {
 }
 
 /// Which clusters a command is about.
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub struct SourceArgs {
     /// The kubeconfig to read, or a folder of them [default: KUBECONFIG, or ~/.kube/config]
     #[arg(long, value_name = "PATH")]

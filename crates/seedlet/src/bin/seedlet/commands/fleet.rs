@@ -1,6 +1,6 @@
 //! The fleet API for one person's kubeconfig: read-only, with every kind on demand.
 
-use std::{collections::HashMap, convert::Infallible, io::Write, net::TcpListener, path::Path, time::Duration};
+use std::{collections::HashMap, convert::Infallible, io::Write, net::TcpListener, time::Duration};
 
 use anyhow::Context;
 use futures::StreamExt;
@@ -29,7 +29,7 @@ pub async fn run(args: FleetArgs) -> anyhow::Result<()> {
     let (seedlet, api) = prepare(&args.sources, &config, listener)?;
     say(format!("Serving the fleet, read-only, at https://{}. In another terminal, run:", api.address()?));
     crate::stderr::flush();
-    writeln!(std::io::stdout(), "export KUBECONFIG={}", quoted(&config.fleet.kubeconfig))?;
+    writeln!(std::io::stdout(), "export KUBECONFIG={}", shlex::try_quote(&config.fleet.kubeconfig.to_string_lossy())?)?;
 
     let status = seedlet.status();
     let stop = async {
@@ -87,12 +87,6 @@ fn listen(args: &FleetArgs, config: &mut Config) -> anyhow::Result<TcpListener> 
     config.fleet.listen = address;
     config.fleet.kubeconfig = std::path::absolute(output)?;
     Ok(listener)
-}
-
-fn quoted(path: &Path) -> String {
-    let text = path.display().to_string();
-    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c));
-    if is_plain { text } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
 async fn show_progress(status: &Status) -> Infallible {

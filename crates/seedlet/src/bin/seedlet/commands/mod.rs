@@ -1,5 +1,6 @@
 //! One module per subcommand.
 
+pub mod ask;
 mod doctor;
 mod each;
 mod fleet;
@@ -28,6 +29,9 @@ pub async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Fleet(args) if args.command.is_empty() => Box::pin(fleet::run(args)).await?,
         Command::Fleet(args) => return Box::pin(fleet_for_a_command::run(args)).await,
         Command::Each(args) => return Box::pin(each::run(&args)).await,
+        Command::Problems(args) => return unless_interrupted(Box::pin(ask::problems(&args))).await,
+        Command::Compare(args) => return unless_interrupted(Box::pin(ask::compare(&args))).await,
+        Command::Query(args) => return unless_interrupted(Box::pin(ask::query(&args))).await,
         Command::Doctor(args) => unless_interrupted(Box::pin(doctor::run(&args))).await?,
         Command::Plan(args) => unless_interrupted(Box::pin(plan::run(&args))).await?,
         Command::Status(args) => status::run(&args).await?,

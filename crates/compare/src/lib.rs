@@ -1,0 +1,135 @@
+//! What differs between the seeds of a fleet.
+//!
+//! Each object is flattened to paths and values, without what differs by nature. Seeds with the same are one variant.
+//! The crate serves `seedlet compare`. Its interface can change in any release.
+
+mod flatten;
+mod natural;
+mod path;
+#[cfg(test)]
+mod tests;
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
+
+use anyhow::{bail, ensure};
+pub use flatten::Filter;
+use seedlet_client_map::discovery::Served;
+use seedlet_fleet_client::{Fleet, List, seed_of, text};
+use serde::Serialize;
+use serde_json::Value;
+
+use crate::flatten::Fields;
+
+/// The answer for one kind.
+#[derive(Serialize)]
+pub struct Comparison {
+    /// Such as `deployments.apps`.
+    pub resource: String,
+    /// By namespace and name.
+    pub objects: Vec<Compared>,
+    /// What was not compared.
+    pub notes: Vec<String>,
+}
+
+/// The objects of one namespace and name on all seeds.
+#[derive(Serialize)]
+pub struct Compared {
+    /// Its namespace.
+    pub namespace: Option<String>,
+    /// Its name.
+    pub name: String,
+    /// The largest first.
+    pub variants: Vec<Variant>,
+    /// The seeds that have answered, and do not have it.
+    pub absent: Vec<String>,
+}
+
+/// Seeds that agree.
+#[derive(Debug, PartialEq, Serialize)]
+pub struct Variant {
+    /// Their names.
+    pub seeds: BTreeSet<String>,
+    /// Against the largest variant.
+    pub differences: Vec<Difference>,
+}
+
+/// One field. Null stands for a field that is not set.
+#[derive(Debug, PartialEq, Serialize)]
+pub struct Difference {
+    /// Such as `spec.containers[name=main].image`.
+    pub path: String,
+    /// In this variant.
+    pub value: Value,
+    /// In the largest.
+    pub usual: Value,
+}
+
+impl Compared {
+    /// Whether every seed that has answered has it, and the same.
+    pub fn is_uniform(&self) -> bool {
+        self.variants.len() == 1 && self.absent.is_empty()
+    }
+}
+
+/// Compares `KIND/NAME`, or each object of `KIND`.
+pub async fn compare(fleet: &Fleet, target: &str, filter: &Filter) -> anyhow::Result<Comparison> {
+    let (kind, name) = target.split_once('/').map_or((target, None), |(kind, name)| (kind, Some(name)));
+    let Served::Yes(resource) = fleet.catalog().resolve(kind) else { bail!("the fleet serves no kind {kind:?}") };
+    let resource_name = resource.qualified_name();
+    let list = match name {
+        Some(name) => List { is_one_off: true, ..List::of(resource).named(name) },
+        None => List::of(resource),
+    };
+    let mut objects = BTreeMap::<_, Vec<(Fields, BTreeSet<String>)>>::new();
+    let sort_in = |object: Value| {
+        let metadata = &object["metadata"];
+        let key = (metadata["namespace"].as_str().map(String::from), text(&metadata["name"]).to_owned());
+        let variants = objects.entry(key).or_default();
+        let fields = filter.flatten(&object, &resource_name);
+        let seed = seed_of(&object).to_owned();
+        match variants.iter_mut().find(|(known, _)| *known == fields) {
+            Some((_, seeds)) => drop(seeds.insert(seed)),
+            None => variants.push((fields, [seed].into())),
+        }
+    };
+    fleet.objects(&list, sort_in).await?;
+
+    let gaps = fleet.gaps();
+    ensure!(name.is_none() || !objects.is_empty() || !gaps.is_empty(), "no seed has {target}");
+    let has_fields = objects.values().flatten().any(|(fields, _)| !fields.is_empty());
+    ensure!(filter.only.is_empty() || objects.is_empty() || has_fields, "no object has a field that --only names");
+    let mut answered: Vec<_> = fleet.seeds().iter().filter(|seed| !seed.is_asleep()).map(|seed| &seed.name).collect();
+    answered.retain(|name| !gaps.iter().any(|gap| gap.seed.as_ref() == Some(name)));
+
+    let sum_up = |((namespace, name), variants)| {
+        let variants = rank(variants);
+        let lacks_it = |seed: &&&String| !variants.iter().any(|variant| variant.seeds.contains(**seed));
+        let absent = answered.iter().filter(lacks_it).map(ToString::to_string).collect();
+        Compared { namespace, name, variants, absent }
+    };
+    let notes = Vec::from_iter(natural::note_on_secrets(&resource_name).map(String::from));
+    Ok(Comparison { objects: objects.into_iter().map(sum_up).collect(), resource: resource_name, notes })
+}
+
+fn rank(mut variants: Vec<(Fields, BTreeSet<String>)>) -> Vec<Variant> {
+    variants.sort_by_key(|(_, seeds)| (Reverse(seeds.len()), seeds.first().cloned()));
+    let Some((usual, _)) = variants.first() else { return Vec::new() };
+    let describe = |(fields, seeds): &(Fields, BTreeSet<String>)| Variant {
+        seeds: seeds.clone(),
+        differences: differences(fields, usual),
+    };
+    variants.iter().map(describe).collect()
+}
+
+fn differences(fields: &Fields, usual: &Fields) -> Vec<Difference> {
+    let paths: BTreeSet<_> = fields.keys().chain(usual.keys()).collect();
+    let compare = |path: &String| Difference {
+        path: path.clone(),
+        value: fields.get(path).cloned().unwrap_or_default(),
+        usual: usual.get(path).cloned().unwrap_or_default(),
+    };
+    paths.into_iter().map(compare).filter(|difference| difference.value != difference.usual).collect()
+}

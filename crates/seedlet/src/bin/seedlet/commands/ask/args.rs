@@ -1,0 +1,164 @@
+//! Their command lines. These doc comments are their help.
+
+use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
+
+use clap::{Args, ValueEnum};
+use seedlet::client_map::Selector;
+
+use crate::{
+    cli::{Format, SourceArgs},
+    config::{Access, SourceKind},
+};
+
+/// Which fleet is asked, and about which objects.
+#[derive(Args)]
+pub struct FleetChoice {
+    /// Only the objects in this namespace [default: all]
+    #[arg(short, long, value_parser = namespace)]
+    pub namespace: Option<String>,
+    /// Only the objects with these labels
+    #[arg(short = 'l', long)]
+    pub selector: Option<Selector>,
+    /// Ask a running fleet or daemon, through its kubeconfig
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["OwnSources", "config"])]
+    pub fleet: Option<PathBuf>,
+    /// Take the sources from a daemon's config
+    #[arg(long, value_name = "FILE", conflicts_with = "OwnSources")]
+    config: Option<PathBuf>,
+    #[command(flatten)]
+    sources: OwnSources,
+}
+
+/// The flags of [`SourceArgs`], but for `-n` and `-l`.
+#[derive(Args)]
+struct OwnSources {
+    /// The kubeconfig to read, or a folder of them [default: KUBECONFIG, or ~/.kube/config]
+    #[arg(long, value_name = "PATH")]
+    kubeconfig: Option<PathBuf>,
+    /// Take only the contexts that match; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    context: Vec<String>,
+    /// The inventory. Any but kubeconfig is read from the current context [default: kubeconfig]
+    #[arg(long)]
+    source: Option<SourceKind>,
+    /// The rights to ask Gardener for, on Shoots and ManagedSeeds [default: viewer]
+    #[arg(long)]
+    access: Option<Access>,
+    /// Also take the Shoots with this access restriction; may be repeated
+    #[arg(long, value_name = "NAME")]
+    access_restriction: Vec<String>,
+    /// The file that names the plugins for ClusterProfiles
+    #[arg(long, value_name = "FILE")]
+    providers: Option<PathBuf>,
+}
+
+impl FleetChoice {
+    pub fn sources(&self) -> SourceArgs {
+        let own = &self.sources;
+        SourceArgs {
+            kubeconfig: own.kubeconfig.clone(),
+            context: own.context.clone(),
+            source: own.source.unwrap_or(SourceKind::Kubeconfig),
+            namespace: None,
+            selector: None,
+            access: own.access,
+            access_restriction: own.access_restriction.clone(),
+            providers: own.providers.clone(),
+            config: self.config.clone(),
+        }
+    }
+
+    /// The flags that would choose the same seeds again.
+    pub fn source_flags(&self) -> Vec<String> {
+        let own = &self.sources;
+        let path = |path: &Option<PathBuf>| Vec::from_iter(path.as_ref().map(|path| path.display().to_string()));
+        let flags = [
+            ("--config", path(&self.config)),
+            ("--kubeconfig", path(&own.kubeconfig)),
+            ("--context", own.context.clone()),
+            ("--source", spelling(own.source)),
+            ("--access", spelling(own.access)),
+            ("--access-restriction", own.access_restriction.clone()),
+            ("--providers", path(&own.providers)),
+        ];
+        let mut words = Vec::new();
+        for (flag, values) in flags {
+            words.extend(values.into_iter().flat_map(|value| [flag.into(), value]));
+        }
+        words
+    }
+}
+
+fn spelling(choice: Option<impl ValueEnum>) -> Vec<String> {
+    Vec::from_iter(choice.and_then(|choice| choice.to_possible_value()).map(|value| value.get_name().into()))
+}
+
+fn namespace(text: &str) -> Result<String, &'static str> {
+    let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    if text.is_empty() || !text.chars().all(is_plain) {
+        return Err("expected lowercase letters, digits and '-'");
+    }
+    Ok(text.into())
+}
+
+#[derive(Args)]
+pub struct ProblemsArgs {
+    #[command(flatten)]
+    pub choice: FleetChoice,
+    /// Also look at the Ready, Available and Healthy conditions of these kinds
+    #[arg(long, value_name = "KIND,...", value_delimiter = ',')]
+    pub kinds: Vec<String>,
+    /// Keep the answer current, until Ctrl-C
+    #[arg(short, long)]
+    pub watch: bool,
+    /// With json and --watch, each answer is one line
+    #[arg(long, default_value = "text")]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct CompareArgs {
+    /// Such as deploy/cart, or deploy for each of them
+    #[arg(value_name = "KIND[/NAME]")]
+    pub target: String,
+    #[command(flatten)]
+    pub choice: FleetChoice,
+    /// Leave out this field, such as spec.replicas; may be repeated
+    #[arg(long, value_name = "PATH")]
+    pub ignore: Vec<String>,
+    /// Compare only this field; may be repeated
+    #[arg(long, value_name = "PATH")]
+    pub only: Vec<String>,
+    /// How to print the answer
+    #[arg(long, default_value = "text")]
+    pub format: Format,
+}
+
+#[derive(Args)]
+pub struct QueryArgs {
+    /// One SELECT, in SQLite's dialect
+    #[arg(required_unless_present = "schema", conflicts_with = "schema")]
+    pub sql: Option<String>,
+    #[command(flatten)]
+    pub choice: FleetChoice,
+    /// List the tables and their columns, or those of one table
+    #[arg(long, value_name = "TABLE", num_args = 0..=1, default_missing_value = "")]
+    pub schema: Option<String>,
+    /// How to print the rows
+    #[arg(long, default_value = "table")]
+    pub format: RowFormat,
+    /// How long the statement may run, once its objects are read
+    #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = humantime_serde::re::humantime::parse_duration)]
+    pub timeout: Duration,
+    /// The most memory for its tables and its work, and again for its answer
+    #[arg(long, default_value = "1024", value_name = "MIB")]
+    pub memory_limit: NonZeroUsize,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum RowFormat {
+    #[value(alias = "text")]
+    Table,
+    Json,
+    Csv,
+}

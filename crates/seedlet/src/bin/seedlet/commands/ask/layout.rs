@@ -1,0 +1,61 @@
+//! Text that fits a terminal. Anywhere else, nothing is cut.
+
+use std::io::Write;
+
+use console::{Alignment, Term, measure_text_width, pad_str, truncate_str};
+use jiff::Timestamp;
+use seedlet::fleet_store::serving::Age;
+
+use crate::commands::terminal::{HEADING, paint};
+
+const NAMES_SHOWN: usize = 6;
+const NARROWEST_COLUMN: usize = 8;
+const BETWEEN_COLUMNS: &str = "  ";
+
+fn terminal_width() -> Option<usize> {
+    Term::stdout().size_checked().map(|(_, columns)| columns.into())
+}
+
+pub fn fit(line: &str) -> String {
+    terminal_width().map_or(line.into(), |width| truncate_str(line, width, "…").into())
+}
+
+/// `a, b and 3 more`.
+pub fn names<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
+    let names: Vec<_> = names.into_iter().map(String::as_str).collect();
+    if terminal_width().is_none() || names.len() <= NAMES_SHOWN {
+        return names.join(", ");
+    }
+    format!("{} and {} more", names[..NAMES_SHOWN - 1].join(", "), names.len() - (NAMES_SHOWN - 1))
+}
+
+pub fn age(since: Timestamp) -> Age {
+    Age(Timestamp::now().duration_since(since).as_secs().max(0))
+}
+
+/// Outside text on one line, at its full length.
+pub fn plain(text: &str) -> String {
+    text.replace(|c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}'), " ")
+}
+
+/// The first row is the heading. On a terminal the widest columns give way.
+pub fn table(out: &mut impl Write, rows: &[Vec<String>]) -> std::io::Result<()> {
+    let widest = |column: usize| rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0);
+    let mut widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(widest).collect();
+    if let Some(screen) = terminal_width() {
+        let room = screen.saturating_sub(BETWEEN_COLUMNS.len() * widths.len().saturating_sub(1));
+        let fits = |most: &usize| widths.iter().map(|width| *width.min(most)).sum::<usize>() <= room;
+        let most = (NARROWEST_COLUMN..=room).rev().find(fits).unwrap_or(NARROWEST_COLUMN);
+        widths = widths.into_iter().map(|width| width.min(most)).collect();
+    }
+    for (index, row) in rows.iter().enumerate() {
+        let pad = |(cell, width): (&String, &usize)| {
+            let cell = if measure_text_width(cell) > *width { truncate_str(cell, *width, "…") } else { cell.into() };
+            pad_str(&cell, *width, Alignment::Left, None).into_owned()
+        };
+        let line = row.iter().zip(&widths).map(pad).collect::<Vec<_>>().join(BETWEEN_COLUMNS);
+        let line = line.trim_end();
+        writeln!(out, "{}", if index == 0 { paint(HEADING, line) } else { line.into() })?;
+    }
+    Ok(())
+}

@@ -1,0 +1,49 @@
+//! The commands that ask the fleet a question: `problems`, `compare` and `query`.
+
+mod args;
+mod compare;
+mod layout;
+mod problems;
+mod query;
+mod session;
+
+use std::{io::Write, process::ExitCode};
+
+pub use args::{CompareArgs, ProblemsArgs, QueryArgs};
+pub use compare::run as compare;
+pub use problems::run as problems;
+pub use query::run as query;
+use seedlet_fleet_client::Gap;
+
+use super::terminal::{DOUBTFUL, paint};
+
+const FINDINGS: u8 = 3;
+
+/// An answer that lacks a seed never reads as "all is well".
+fn exit_code(has_findings: bool, gaps: &[Gap]) -> ExitCode {
+    match (has_findings, gaps) {
+        (true, _) => FINDINGS.into(),
+        (false, []) => ExitCode::SUCCESS,
+        (false, _) => ExitCode::FAILURE,
+    }
+}
+
+fn write_gaps(out: &mut impl Write, gaps: &[Gap]) -> std::io::Result<()> {
+    if !gaps.is_empty() {
+        writeln!(out, "{}", paint(DOUBTFUL, "This answer is incomplete:"))?;
+    }
+    gaps.iter().try_for_each(|gap| writeln!(out, "  {}", gap.reason))
+}
+
+/// A reader that has had enough, as `head` has, changes nothing about the exit status.
+fn print(text: &[u8]) -> std::io::Result<()> {
+    match anstream::stdout().write_all(text) {
+        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
+        outcome => outcome,
+    }
+}
+
+fn write_json(out: &mut Vec<u8>, document: &impl serde::Serialize) -> anyhow::Result<()> {
+    serde_json::to_writer_pretty(&mut *out, document)?;
+    Ok(writeln!(out)?)
+}

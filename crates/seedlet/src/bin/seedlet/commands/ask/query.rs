@@ -1,0 +1,96 @@
+use std::process::ExitCode;
+
+use seedlet_query::{Answer, Cell, Limits};
+use serde::{Serialize, Serializer};
+use serde_json::Value;
+
+use super::{
+    QueryArgs,
+    args::RowFormat,
+    exit_code,
+    layout::{plain, table},
+    session::{self, Session},
+    write_gaps, write_json,
+};
+
+pub async fn run(args: &QueryArgs) -> anyhow::Result<ExitCode> {
+    let limits = Limits { time: args.timeout, memory_mib: args.memory_limit.get() };
+    let ask = async |session: Session| {
+        let work = async {
+            match (&args.sql, args.schema.as_deref()) {
+                (Some(sql), _) => seedlet_query::query(&session.fleet, sql, limits).await,
+                (None, None | Some("")) => seedlet_query::schema(&session.fleet, None).await,
+                (None, table) => seedlet_query::schema(&session.fleet, table).await,
+            }
+        };
+        Ok((session.with_progress(work).await?, session.gaps()))
+    };
+    let (answer, gaps) = session::with(&args.choice, ask).await?;
+    let mut out = Vec::new();
+    match args.format {
+        RowFormat::Table => write_table(&mut out, &answer)?,
+        RowFormat::Csv => write_csv(&mut out, &answer)?,
+        RowFormat::Json => {
+            let rows: Vec<_> = answer.rows.iter().map(|cells| JsonRow { columns: &answer.columns, cells }).collect();
+            write_json(&mut out, &rows)?;
+        }
+    }
+    super::print(&out)?;
+    write_gaps(&mut anstream::stderr(), &gaps)?;
+    Ok(exit_code(false, &gaps))
+}
+
+fn write_table(out: &mut Vec<u8>, answer: &Answer) -> std::io::Result<()> {
+    let mut rows = vec![answer.columns.iter().map(|name| plain(name)).collect()];
+    rows.extend(answer.rows.iter().map(|cells| cells.iter().map(|cell| plain(&text(cell))).collect::<Vec<_>>()));
+    table(out, &rows)
+}
+
+fn write_csv(out: &mut Vec<u8>, answer: &Answer) -> anyhow::Result<()> {
+    let field = |cell: &Cell| match cell {
+        Cell::Text(_) | Cell::Blob(_) => defused(&text(cell)),
+        _ => text(cell),
+    };
+    let mut writer = csv::Writer::from_writer(out);
+    writer.write_record(answer.columns.iter().map(|name| defused(name)))?;
+    for cells in &answer.rows {
+        writer.write_record(cells.iter().map(field))?;
+    }
+    Ok(writer.flush()?)
+}
+
+/// A spreadsheet runs a cell that starts like a formula, and a terminal obeys control characters.
+fn defused(text: &str) -> String {
+    let text = text.split('\n').map(plain).collect::<Vec<_>>().join("\n");
+    if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
+}
+
+fn text(cell: &Cell) -> String {
+    match json(cell) {
+        Value::Null => String::new(),
+        Value::String(text) => text,
+        number => number.to_string(),
+    }
+}
+
+fn json(cell: &Cell) -> Value {
+    match cell {
+        Cell::Null => Value::Null,
+        Cell::Integer(number) => (*number).into(),
+        Cell::Real(number) => (*number).into(),
+        Cell::Text(text) => text.as_str().into(),
+        Cell::Blob(bytes) => String::from_utf8_lossy(bytes).into(),
+    }
+}
+
+/// An object whose keys keep the order of the columns.
+struct JsonRow<'a> {
+    columns: &'a [String],
+    cells: &'a [Cell],
+}
+
+impl Serialize for JsonRow<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_map(self.columns.iter().zip(self.cells.iter().map(json)))
+    }
+}
