@@ -8,8 +8,8 @@ use seedlet_testbed::{
     crds::{self, Era},
     eventually,
     fixtures::{
-        crashing, endpoints, extension, installation, pod, registration, seed_secret, shoot_in_garden, shoot_in_seed,
-        shoot_state_path, with,
+        crashing, endpoints, extension, installation, object, pod, registration, seed_secret, shoot_in_garden,
+        shoot_in_seed, shoot_state_path, with,
     },
 };
 use serde_json::json;
@@ -18,6 +18,7 @@ use tokio::time::Instant;
 const CONFIG: &str = r#"
 [fleet]
 resources = ["pods", "namespaces", "networkpolicies"]
+on_demand = true
 
 [[programs]]
 name = "pod-watch"
@@ -26,6 +27,13 @@ command = [KUBECTL, "get", "pods", "--all-namespaces", "--watch", "--output=name
 /// Each seed's name, provider and Shoots.
 const SEEDS: [(&str, &str, &[&str]); 3] =
     [("eu-1", "aws", &["shop", "blog"]), ("us-1", "gcp", &["api"]), ("ap-1", "aws", &["games"])];
+
+/// Each with something that its answer has.
+const QUESTIONS: [(&[&str], &str); 3] = [
+    (&["problems"], "CrashLoopBackOff"),
+    (&["compare", "-n", "garden", "configmap/settings"], "us-1 differs"),
+    (&["query", "select image, count(*) as pods, sum(restarts) as restarts from containers group by image"], "v1.34.3"),
+];
 
 struct Demo {
     daemon: Daemon,
@@ -54,6 +62,11 @@ pub async fn run(once: bool) -> anyhow::Result<()> {
     Ok(())
 }
 
+fn command_line(question: &[&str]) -> String {
+    let quote = |word: &&str| if word.contains(' ') { format!("'{word}'") } else { (*word).to_owned() };
+    format!("seedlet {} --fleet fleet.yaml", Vec::from_iter(question.iter().map(quote)).join(" "))
+}
+
 async fn start_seed(index: usize) -> anyhow::Result<Landscape> {
     let ((name, provider, shoots), seed) = (SEEDS[index], Landscape::start(crds::seed(Era::Old)).await?);
     for shoot in shoots {
@@ -63,6 +76,8 @@ async fn start_seed(index: usize) -> anyhow::Result<Landscape> {
         seed.apply(with(extension("Worker", &format!("shoot--dev--{shoot}/pool"), provider), state)).await?;
         seed.apply(if *shoot == "blog" { crashing(server) } else { server }).await?;
     }
+    let settings = json!({"data": {"log-level": if name == "us-1" { "debug" } else { "info" }, "replicas": "3"}});
+    seed.apply(object("v1", "ConfigMap", "garden/settings", settings)).await?;
     println!("  {name} is up");
     Ok(seed)
 }
@@ -128,6 +143,12 @@ impl Demo {
         eventually(async || self.seeds[2].cluster.writes("rotated")?.pop().context("no write by the new user")).await?;
         self.conclude("the next write came from the new user");
         ensure!(self.show_pods()?.contains("ap-1"), "the fleet API lacks the seed");
+        for (question, finding) in QUESTIONS {
+            let output = self.daemon.output(&[question, &["--fleet", "fleet.yaml"]].concat()).await?;
+            let answer = String::from_utf8(output.stdout)?;
+            print!("\n$ {}\n{answer}", command_line(question));
+            ensure!(answer.contains(finding), "{finding} is not found: {}", String::from_utf8_lossy(&output.stderr));
+        }
 
         println!("\nThe Seed ap-1 is deleted.");
         self.garden.remove_seed("ap-1").await?;
@@ -150,6 +171,9 @@ impl Demo {
             seedlet.display()
         );
         println!("  seedlet status --admin {admin}");
+        for (question, _) in QUESTIONS {
+            println!("  {}", command_line(question));
+        }
         println!("  kubectl --kubeconfig fleet.yaml get pods -A -o wide");
         println!("  kubectl --kubeconfig fleet.yaml get pods -A --field-selector seedlet.dev/status=CrashLoopBackOff");
         println!("  kubectl --kubeconfig fleet.yaml get networkpolicies -A -w");

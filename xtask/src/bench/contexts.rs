@@ -73,6 +73,9 @@ pub async fn run(binary: &Path) -> anyhow::Result<()> {
     let of_one = |number| kubectl_for(&daemon, number);
     compare("20 kubectl in parallel", async |question| time((0..CONTEXTS).map(of_one), question).await).await?;
 
+    let from_cold = async || super::questions::time(&daemon, &["problems", "--kubeconfig", "seeds"], 0).await;
+    row("seedlet problems, from cold", format!("{:.2?}", median(from_cold).await?));
+
     let (listen, started) = (daemon.fleet.address.to_string(), Instant::now());
     daemon.spawn(&["fleet", "--kubeconfig", "seeds", "--output", "fleet.yaml", "--listen", &listen])?;
     eventually(async || daemon.log().contains("20 of 20").then_some(()).context("still connecting")).await?;

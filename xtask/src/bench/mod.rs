@@ -4,6 +4,7 @@ mod contexts;
 mod hostile;
 mod pods;
 mod programs;
+mod questions;
 mod reads;
 mod scale;
 mod seeds;

@@ -27,6 +27,7 @@ pub async fn run(binary: &Path, sizes: &[usize]) -> anyhow::Result<()> {
             format!("{}, {each:.0} bytes a Pod; peak {}", mib(usage.resident_mib), mib(usage.peak_mib)),
         );
         reads::measure(&who, &daemon.fleet_api("fleet").await?, daemon.process()?.id(), count <= 15_000).await?;
+        super::questions::measure(&who, &daemon).await?;
         if *seeds == 30 {
             (3..*seeds)
                 .try_for_each(|number| std::fs::remove_file(daemon.folder.join(format!("seeds/seed-{number}"))))?;
