@@ -68,7 +68,8 @@ fn command_line(question: &[&str]) -> String {
 }
 
 async fn start_seed(index: usize) -> anyhow::Result<Landscape> {
-    let ((name, provider, shoots), seed) = (SEEDS[index], Landscape::start(crds::seed(Era::Old)).await?);
+    let (name, provider, shoots) = SEEDS[index];
+    let seed = Landscape::start(crds::seed(Era::Old)).await?;
     for shoot in shoots {
         let state = json!({"status": {"state": {"machines": 3}}});
         let server = pod(&format!("shoot--dev--{shoot}/kube-apiserver-0"), "kube-apiserver", "kube-apiserver:v1.34.3");
@@ -93,7 +94,8 @@ impl Demo {
     }
 
     async fn join(&mut self, index: usize) -> anyhow::Result<()> {
-        let ((name, provider, shoots), seed) = (SEEDS[index], &self.seeds[index]);
+        let (name, provider, shoots) = SEEDS[index];
+        let seed = &self.seeds[index];
         println!("\nThe Seed {name} joins.");
         self.garden.apply_all(shoots.iter().flat_map(|shoot| shoot_in_garden(shoot, name, Era::Old))).await?;
         self.garden.apply_all(["aws", "gcp"].map(|registration| installation(registration, name))).await?;
@@ -159,10 +161,12 @@ impl Demo {
     }
 
     async fn stay(&mut self) -> anyhow::Result<()> {
-        let (kubectl, folder) = (Binaries::find()?.path("kubectl"), &self.daemon.folder);
+        let kubectl = Binaries::find()?.path("kubectl");
+        let folder = &self.daemon.folder;
         folder.write("garden-admin.yaml", self.garden.cluster.kubeconfig("admin")?.to_string())?;
         folder.write("eu-1.yaml", self.seeds[0].cluster.kubeconfig("admin")?.to_string())?;
-        let (admin, seedlet) = (self.daemon.admin.address, self.daemon.command(&[]).get_program().to_owned());
+        let admin = self.daemon.admin.address;
+        let seedlet = self.daemon.command(&[]).get_program().to_owned();
         println!("\nThe status page is at http://{admin}/. In another terminal, try:\n");
         println!(
             "  cd {}; alias kubectl={} seedlet={}",

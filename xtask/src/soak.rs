@@ -65,8 +65,8 @@ pub async fn run(seed: u64, minutes: f64) -> anyhow::Result<()> {
     soak.prepare().await?;
     soak.check().await?;
 
-    let (end, mut steps) =
-        (Instant::now() + Duration::try_from_secs_f64(minutes * 60.0)?, BTreeMap::<&str, u32>::new());
+    let end = Instant::now() + Duration::try_from_secs_f64(minutes * 60.0)?;
+    let mut steps = BTreeMap::<&str, u32>::new();
     while Instant::now() < end {
         let round_ends = end.min(Instant::now() + Duration::from_secs(90));
         while Instant::now() < round_ends {
@@ -76,8 +76,8 @@ pub async fn run(seed: u64, minutes: f64) -> anyhow::Result<()> {
         }
         let healed = Instant::now();
         soak.check().await?;
-        let (tasks, memory) =
-            (soak.daemon.metric("seedlet_tasks").await?, soak.daemon.metric("process_resident_memory_bytes").await);
+        let tasks = soak.daemon.metric("seedlet_tasks").await?;
+        let memory = soak.daemon.metric("process_resident_memory_bytes").await;
         let memory = memory.map(|bytes| format!(", {:.0} MiB", bytes / 1_048_576.0)).unwrap_or_default();
         println!(
             "{} steps: all is as wanted {:.1?} after healing; {tasks} tasks{memory}",
@@ -158,7 +158,8 @@ impl Seed {
     }
 
     async fn change(&mut self, random: &mut Rng) -> anyhow::Result<&'static str> {
-        let (chosen, api) = (NAMESPACES[random.usize(..NAMESPACES.len())], &self.landscape);
+        let chosen = NAMESPACES[random.usize(..NAMESPACES.len())];
+        let api = &self.landscape;
         Ok(match random.u8(..6) {
             0 => {
                 self.address = random.u8(1..);
@@ -182,7 +183,8 @@ impl Seed {
             }
             4 => api.answer(http::Request::delete(policy_path(chosen, Era::Old)), []).await.map(|_| "drift")?,
             _ => {
-                let (name, app) = (format!("p{}", random.u8(..8)), format!("v{}", random.u16(..)));
+                let name = format!("p{}", random.u8(..8));
+                let app = format!("v{}", random.u16(..));
                 let path = api.apply(pod(&format!("default/{name}"), &app, "x")).await?;
                 self.pods.insert(name.clone(), app);
                 if random.bool() {
@@ -220,7 +222,8 @@ impl Soak {
     }
 
     async fn step(&mut self) -> anyhow::Result<&'static str> {
-        let (index, garden) = (self.random.usize(..NAMES.len()), &self.garden);
+        let index = self.random.usize(..NAMES.len());
+        let garden = &self.garden;
         let seed = &mut self.seeds[index];
         let relay = if self.random.u8(..4) == 0 { &self.to_garden } else { &seed.relay };
         let set = |fault, name| {

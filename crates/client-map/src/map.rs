@@ -134,7 +134,8 @@ impl<K: Clone + Eq + Hash, F: Factory<K>> ClientMap<K, F> {
                     outcome = lookup => break outcome,
                     Some(()) = changes.next() => self.credentials_changed(&key),
                 }
-                (backoff, pause) = (Backoff::default(), Duration::ZERO);
+                backoff = Backoff::default();
+                pause = Duration::ZERO;
             };
             pause = match &outcome {
                 Ok(connection) if connection.trouble().server.is_none() => {
@@ -226,7 +227,8 @@ impl<K: Clone + Eq + Hash, F: Factory<K>> ClientMap<K, F> {
         let read = timeout(patience, self.factory.credentials(key)).await;
         let read = read.unwrap_or_else(|_| Err(anyhow::anyhow!("no credentials within {patience:?}")));
         let credentials = read.map_err(|error| ConnectError::Credentials(describe(error.as_ref())))?;
-        state.minted = credentials.expiry().filter(|_| credentials.minted).map(|expiry| {
+        let minted_until = if credentials.minted { credentials.expiry() } else { None };
+        state.minted = minted_until.map(|expiry| {
             let life = Duration::try_from(Timestamp::now().duration_until(expiry));
             // From a half to two thirds, so that those minted together are not renewed together.
             let share = 0.5 + fastrand::f64() / 6.0;

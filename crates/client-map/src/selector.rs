@@ -100,7 +100,8 @@ fn requirement(term: &str) -> Result<Requirement, &'static str> {
         return Ok(Requirement { key: key(name.trim())?, test: Test::Absent });
     }
     let end = term.find(|c: char| c.is_whitespace() || "=!<>(".contains(c)).unwrap_or(term.len());
-    let (key, rest) = (key(&term[..end])?, term[end..].trim());
+    let key = key(&term[..end])?;
+    let rest = term[end..].trim();
     let number = |text: &str| text.trim().parse().map_err(|_| "< and > need a whole number");
     let test = if rest.is_empty() {
         Test::Exists

@@ -43,7 +43,8 @@ const SETS: [&str; 17] = [
     "verbs",
 ];
 
-const SAME_WHEN_EMPTY: [&str; 7] = ["annotations", "data", "labels", "metadata", "resources", "securityContext", "spec"];
+const SAME_WHEN_EMPTY: [&str; 7] =
+    ["annotations", "data", "labels", "metadata", "resources", "securityContext", "spec"];
 
 /// Each path with its value.
 pub type Fields = BTreeMap<String, Value>;

@@ -59,7 +59,8 @@ impl Observed {
     pub fn disagreement(&self, settings: &LeaseSettings) -> Option<String> {
         let held = self.leases.iter().chain(&self.deleted).filter(|(_, entry)| is_held_by_another(entry, settings));
         held.into_iter().find_map(|(name, (lease, _))| {
-            let (theirs, ours) = (lease.annotations().get(SHARDS_ANNOTATION)?, settings.shards.to_string());
+            let theirs = lease.annotations().get(SHARDS_ANNOTATION)?;
+            let ours = settings.shards.to_string();
             (*theirs != ours).then(|| format!("the holder of the Lease {name} counts {theirs} shards, we count {ours}"))
         })
     }
@@ -137,9 +138,11 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_lease_runs_out_by_our_clock_even_if_deleted_and_shard_counts_must_agree() {
-        let (theirs, mut ours) = (LeaseSettings::new("n", "s"), LeaseSettings::new("n", "s"));
+        let theirs = LeaseSettings::new("n", "s");
+        let mut ours = LeaseSettings::new("n", "s");
         for (shards, shard, deleted) in [(1, 0, false), (1, 0, true), (2, 1, false)] {
-            (ours.shards, ours.shard) = (shards, shard);
+            ours.shards = shards;
+            ours.shard = shard;
             let mut observed = Observed::default();
             observed.update(vec![observed.claim(&theirs).unwrap()]);
             if deleted {

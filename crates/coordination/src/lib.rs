@@ -53,7 +53,8 @@ impl LeaseSettings {
     pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
         let host = std::env::var("HOSTNAME").or_else(|_| std::fs::read_to_string("/etc/hostname")).unwrap_or_default();
         let identity = format!("{}_{:012x}", host.trim(), fastrand::u64(..1 << 48));
-        let (namespace, name) = (namespace.into(), name.into());
+        let namespace = namespace.into();
+        let name = name.into();
         Self { namespace, name, shards: 1, shard: 0, duration: Duration::from_secs(15), identity, read_only: false }
     }
 
@@ -101,7 +102,8 @@ impl Elector {
     /// An elector that opens `gate` while it holds the Lease. The gate is closed until then.
     pub fn new(client: Client, settings: LeaseSettings, gate: WriteGate) -> Self {
         gate.close();
-        let (ownership, standing) = (watch::Sender::new(false), watch::Sender::default());
+        let ownership = watch::Sender::new(false);
+        let standing = watch::Sender::default();
         let api = Api::namespaced(Pass::Leases.give_to(client), &settings.namespace);
         Self { api, settings, gate, ownership, standing }
     }
@@ -126,8 +128,10 @@ impl Elector {
     }
 
     async fn compete(&self) {
-        let (tenure, pace) = (self.settings.duration * 2 / 3, self.settings.duration / 15);
-        let (mut observed, mut held_until) = (Observed::default(), None);
+        let tenure = self.settings.duration * 2 / 3;
+        let pace = self.settings.duration / 15;
+        let mut observed = Observed::default();
+        let mut held_until = None;
         loop {
             let round = async {
                 sleep(if observed.is_empty() { pace / 4 } else { pace }).await;
@@ -215,7 +219,8 @@ impl Elector {
 
     async fn observe(&self, observed: &mut Observed) -> kube::Result<()> {
         let ours = ListParams::default().labels(&format!("{}={}", leases::GROUP_LABEL, self.settings.name));
-        let (mut leases, name) = (self.api.list(&ours).await?.items, self.settings.lease_name());
+        let mut leases = self.api.list(&ours).await?.items;
+        let name = self.settings.lease_name();
         // It may have been created for us, or have lost its label.
         if !leases.iter().any(|lease| lease.metadata.name.as_ref() == Some(&name)) {
             leases.extend(self.api.get_opt(&name).await?);

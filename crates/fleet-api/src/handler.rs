@@ -56,7 +56,8 @@ pub struct Record {
 impl Handler {
     /// `admitted` is cancelled once the request is authenticated.
     pub async fn handle(&self, request: Request<Incoming>, admitted: &CancellationToken) -> Response {
-        let ((head, body), mut record) = (request.into_parts(), Record::default());
+        let (head, body) = request.into_parts();
+        let mut record = Record::default();
         let answer = match self.access.authenticate(&head.headers).await {
             Ok(user) => {
                 admitted.cancel();
@@ -82,7 +83,8 @@ impl Handler {
         if record.is_uncached {
             response::warn(&mut response, UNCACHED);
         }
-        let (verb, code) = (record.verb.unwrap_or("other"), response.status().as_u16());
+        let verb = record.verb.unwrap_or("other");
+        let code = response.status().as_u16();
         self.statistics.count(verb, code);
         let user = record.user.map_or("anonymous".into(), |user| user.name());
         tracing::info!(user, verb, path = printable(head.uri.path()), code, "request");

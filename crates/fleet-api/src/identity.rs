@@ -109,7 +109,8 @@ fn certificates_in(pem: &str) -> String {
 }
 
 fn read_certificate(files: &CertificateFiles) -> anyhow::Result<Certificate> {
-    let (chain, key) = (read(&files.chain)?, read(&files.key)?);
+    let chain = read(&files.chain)?;
+    let key = read(&files.key)?;
     let key =
         certified(&chain, &key).with_context(|| format!("{} with {}", files.chain.display(), files.key.display()))?;
     Ok(Certificate { key, authority_pem: certificates_in(&files.authority.as_deref().map_or(Ok(chain), read)?) })
@@ -140,7 +141,8 @@ fn issue_certificate(folder: &Path, hosts: Vec<String>) -> anyhow::Result<Certif
     let issuer = Issuer::new(authority, KeyPair::from_pem(&stored).ok().with_context(damaged)?);
     let authority_pem = Some(certificates_in(&stored)).filter(|pem| !pem.is_empty()).with_context(damaged)?;
 
-    let (mut leaf, key) = (CertificateParams::new(hosts)?, KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?);
+    let mut leaf = CertificateParams::new(hosts)?;
+    let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
     leaf.distinguished_name.push(DnType::CommonName, "seedlet fleet");
     leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     leaf.use_authority_key_identifier_extension = true;

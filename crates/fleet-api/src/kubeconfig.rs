@@ -35,9 +35,11 @@ impl Kubeconfig {
             "{} is not a fleet's kubeconfig and is not overwritten; choose another path",
             path.display()
         );
-        let earlier = before["contexts"].as_array().into_iter().flatten().filter(|_| self.may_lack_seeds);
-        let earlier = earlier.filter_map(|context| context["name"].as_str()?.strip_prefix("seeds/"));
-        let seeds = BTreeSet::from_iter(self.seeds.iter().map(String::as_str).chain(earlier));
+        let mut seeds = BTreeSet::from_iter(self.seeds.iter().map(String::as_str));
+        if self.may_lack_seeds {
+            let earlier = before["contexts"].as_array().into_iter().flatten();
+            seeds.extend(earlier.filter_map(|context| context["name"].as_str()?.strip_prefix("seeds/")));
+        }
 
         let fixed = [("fleet", ""), ("qualified", "/qualified"), ("unique", "/unique")];
         let fixed = fixed.map(|(name, path)| (name.to_owned(), path.to_owned()));

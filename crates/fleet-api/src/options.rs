@@ -66,7 +66,8 @@ impl Options {
     }
 
     fn contradiction(&self) -> Option<&'static str> {
-        let (has_match, initial) = (!self.version_match.is_empty(), self.send_initial_events.is_some());
+        let has_match = !self.version_match.is_empty();
+        let initial = self.send_initial_events.is_some();
         let rules = [
             (
                 has_match && !["Exact", "NotOlderThan"].contains(&&*self.version_match),
@@ -96,7 +97,10 @@ impl Options {
     /// The state that a list should show.
     pub fn read(&self) -> Result<Read, Failure> {
         if self.token.is_empty() {
-            return Ok(self.version.filter(|_| self.exact).map_or(self.latest(), Read::Exactly));
+            return Ok(match self.version {
+                Some(version) if self.exact => Read::Exactly(version),
+                _ => self.latest(),
+            });
         }
         let token: Option<(u64, Cursor)> =
             BASE64_URL_SAFE_NO_PAD.decode(&self.token).ok().and_then(|json| serde_json::from_slice(&json).ok());

@@ -72,7 +72,8 @@ impl Question {
     }
 
     pub fn get(mut self, name: &str) -> Result<Response, Failure> {
-        let (object, mut body) = (self.find(name)?, Vec::new());
+        let object = self.find(name)?;
+        let mut body = Vec::new();
         self.encoder.single(&object, None, &mut body);
         body.push(b'\n');
         Ok(response::whole(StatusCode::OK, JSON, body))

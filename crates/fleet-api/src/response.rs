@@ -106,7 +106,8 @@ pub fn offers(headers: &HeaderMap, name: header::HeaderName) -> impl Iterator<It
         headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok()).flat_map(|list| list.split(','));
     entries.filter_map(|entry| {
         let mut parts = entry.split(';').map(str::trim);
-        let (value, parameters) = (parts.next()?, parts.collect::<Vec<_>>());
+        let value = parts.next()?;
+        let parameters = parts.collect::<Vec<_>>();
         let is_refused = parameters.iter().any(|p| p.strip_prefix("q=").is_some_and(|q| q.parse() == Ok(0.0)));
         (!value.is_empty() && !is_refused).then_some((value, parameters))
     })

@@ -117,7 +117,8 @@ pub fn parse(path: &str) -> Option<(View, Route)> {
 }
 
 fn within(group: &str, version: &str, parts: &[&str]) -> Option<Route> {
-    let (group, version) = (group.to_owned(), version.to_owned());
+    let group = group.to_owned();
+    let version = version.to_owned();
     let (namespace, parts) = match parts {
         [] => return Some(Route::Resources { group, version }),
         ["namespaces", _, "status"] => (None, parts),

@@ -165,13 +165,16 @@ impl Cache {
     /// Where the whole cluster is forbidden, it takes the namespaces that were asked for, the one of the seed's
     /// kubeconfig, and those that can be listed. A resource that a rule names is cached only as that rule says.
     pub async fn demand(&self, resource: &Resource, selection: &Selection) -> Result<Collection, OverBudget> {
-        let (store, limits, name) = (&self.0, &self.0.settings().on_demand, full_name(resource));
+        let store = &self.0;
+        let limits = &self.0.settings().on_demand;
+        let name = full_name(resource);
         if self.has_rule_for(resource) {
             return Ok(store.collection_for(resource));
         }
         let over_budget = || OverBudget { resource: resource.qualified_name(), budget: limits.budget };
         let mut progress = store.0.progress.subscribe();
-        let (mut deadline, is_full) = (None, store.usage().present >= limits.budget);
+        let mut deadline = None;
+        let is_full = store.usage().present >= limits.budget;
         self.change(|wishes| {
             let now = Instant::now();
             let mut changed = !wishes.demands.contains_key(&name);
@@ -186,11 +189,12 @@ impl Cache {
                     used: now,
                 }
             });
-            if let Some(namespace) = selection.namespace.clone().filter(|_| demand.namespaces.len() < MOST_NAMESPACES) {
+            if let Some(namespace) = selection.namespace.clone() && demand.namespaces.len() < MOST_NAMESPACES {
                 changed |= !namespace.is_empty() && demand.namespaces.insert(namespace);
             }
             if !demand.refused {
-                (demand.used, demand.changed) = (now, if changed { now } else { demand.changed });
+                demand.used = now;
+                demand.changed = if changed { now } else { demand.changed };
                 deadline = Some(demand.changed + limits.wait);
             }
             changed

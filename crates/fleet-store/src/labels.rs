@@ -60,7 +60,8 @@ impl LabelIndex {
     pub fn candidates(&self, selector: &Selector) -> Option<Vec<ByKey>> {
         let narrow = |(key, values): (&str, &[String])| {
             let sets = values.iter().filter_map(|value| self.sets.get(format!("{key}={value}").as_str())).flatten();
-            let (mut groups, mut count) = (Vec::new(), 0);
+            let mut groups = Vec::new();
+            let mut count = 0;
             for members in sets.filter_map(|labels| self.objects.get(labels)) {
                 count = Some(count + members.len()).filter(|count| *count <= MOST_CANDIDATES)?;
                 groups.push(members);

@@ -36,7 +36,8 @@ impl World {
     }
 
     fn step(&mut self) {
-        let (seed, random) = (SEEDS[self.random.usize(..3)], &mut self.random);
+        let seed = SEEDS[self.random.usize(..3)];
+        let random = &mut self.random;
         let key = format!("{}/{}", NAMESPACES[random.usize(..2)], random.u8(..12));
         match random.u8(..40) {
             0 => {
@@ -48,7 +49,8 @@ impl World {
                 self.model.remove(&(key, seed.into()));
             }
             _ => {
-                let (app, content) = (Some(random.u8(..4)).filter(|app| *app < 3), random.u64(..2));
+                let app = Some(random.u8(..4)).filter(|app| *app < 3);
+                let content = random.u64(..2);
                 let object =
                     json!({"metadata": {"labels": app.map(|app| json!({"app": app.to_string()}))}, "spec": content});
                 let labels = Arc::new(BTreeMap::from([("zone".into(), seed.into())]).into());
@@ -69,8 +71,8 @@ impl World {
     }
 
     fn question(&mut self) -> Question {
-        let (seed, namespace) =
-            (SEEDS.get(self.random.usize(..7)).copied(), NAMESPACES.get(self.random.usize(..4)).copied());
+        let seed = SEEDS.get(self.random.usize(..7)).copied();
+        let namespace = NAMESPACES.get(self.random.usize(..4)).copied();
         Question { seed, namespace, selector: SELECTORS[self.random.usize(..SELECTORS.len())].parse().unwrap() }
     }
 
@@ -93,7 +95,8 @@ impl World {
 impl Question {
     fn selection(&self) -> Selection {
         let mut selection = Selection::default().labels(self.selector.clone());
-        (selection.seed, selection.namespace) = (self.seed.map(String::from), self.namespace.map(String::from));
+        selection.seed = self.seed.map(String::from);
+        selection.namespace = self.namespace.map(String::from);
         selection
     }
 
@@ -146,11 +149,12 @@ async fn any_list_then_a_watch_equals_the_final_state() {
 
 #[tokio::test(start_paused = true)]
 async fn history_is_bounded_and_versions_of_others_are_refused() {
-    let (mut world, all) = (World::new(1, 20), Selection::default());
+    let mut world = World::new(1, 20);
+    let all = Selection::default();
     (0..30).for_each(|_| world.step());
     let page = world.collection.page(&all, &Read::Latest, Some(1)).unwrap();
-    let (mut stalled, rest) =
-        (world.collection.watch(all.clone(), page.version).unwrap(), Read::Continue(page.next.unwrap()));
+    let mut stalled = world.collection.watch(all.clone(), page.version).unwrap();
+    let rest = Read::Continue(page.next.unwrap());
     (0..100).for_each(|_| world.step());
     assert_eq!(stalled.next().await.unwrap_err(), VersionError::Expired);
     assert_eq!(world.collection.page(&all, &rest, None).unwrap().version, page.version);

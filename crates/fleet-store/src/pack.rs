@@ -88,7 +88,8 @@ impl Packer {
         learning.stride = (learning.stride.max(1) * STRIDE_GROWTH).min(LONGEST_STRIDE);
         let samples = std::mem::take(&mut learning.samples);
         drop(learning);
-        let (mut text, mut sizes) = (Vec::new(), Vec::new());
+        let mut text = Vec::new();
+        let mut sizes = Vec::new();
         for sample in samples {
             let start = text.len();
             sample.unpack(&mut text);

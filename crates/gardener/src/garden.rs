@@ -51,7 +51,10 @@ impl Installation {
 
     /// The Seed that answers for it. One with a `shootRef` has none: that Shoot's gardenlet does.
     pub fn seed(&self) -> Option<&str> {
-        self.spec.seed.as_ref().filter(|_| self.spec.shoot.is_none()).map(|seed| seed.name.as_str())
+        if self.spec.shoot.is_some() {
+            return None;
+        }
+        self.spec.seed.as_ref().map(|seed| seed.name.as_str())
     }
 
     /// The name of its ControllerRegistration.

@@ -120,7 +120,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn defects_01_02_the_gate_opens_for_both_eras_and_for_terminating_seeds() {
+    fn the_gate_opens_for_both_eras_and_for_terminating_seeds() {
         let ready = |seed: Value| serde_json::from_value::<Seed>(seed).unwrap().is_ready();
         let condition = |name, status| json!([{"type": name, "status": status, "lastUpdateTime": null}]);
         assert!(ready(json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}})));

@@ -152,7 +152,8 @@ async fn serve(listener: anyhow::Result<TcpListener>, daemon: Daemon) {
 pub fn termination() -> impl Future<Output = anyhow::Result<()>> {
     let signals = (signal(SignalKind::terminate()), signal(SignalKind::interrupt()));
     async {
-        let (mut terminate, mut interrupt) = (signals.0?, signals.1?);
+        let mut terminate = signals.0?;
+        let mut interrupt = signals.1?;
         tokio::select! {
             _ = terminate.recv() => Ok(()),
             _ = interrupt.recv() => Ok(()),

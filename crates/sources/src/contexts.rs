@@ -112,7 +112,8 @@ impl Source for Contexts {
     }
 
     async fn run(&self, inventory: &Inventory) -> anyhow::Result<()> {
-        let (mut readings, mut published) = (Readings::new(), None);
+        let mut readings = Readings::new();
+        let mut published = None;
         loop {
             let this = self.clone();
             let scanned;

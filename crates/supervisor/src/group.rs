@@ -66,7 +66,9 @@ struct OnStandbyAfter(Context);
 impl Drop for OnStandbyAfter {
     fn drop(&mut self) {
         self.0.update(|status| {
-            (status.state, status.failure, status.report) = (WorkerState::Standby, None, Report::default());
+            status.state = WorkerState::Standby;
+            status.failure = None;
+            status.report = Report::default();
         });
     }
 }
@@ -99,7 +101,8 @@ async fn keep_running(worker: Arc<dyn DynWorker>, context: impl Fn() -> Context)
                 let delay = backoff.next_delay();
                 tracing::warn!(error, ?delay, "worker failed and will restart");
                 whole.update(|status| {
-                    (status.state, status.failure) = (WorkerState::Restarting, Some(error));
+                    status.state = WorkerState::Restarting;
+                    status.failure = Some(error);
                     status.report = Report::default();
                     status.restarts += 1;
                 });

@@ -62,7 +62,8 @@ struct WhileRunning(Probe, Context);
 
 impl Drop for WhileRunning {
     fn drop(&mut self) {
-        let (Probe(worker, world), context) = (&self.0, &self.1);
+        let Probe(worker, world) = &self.0;
+        let context = &self.1;
         world.lock().running.remove(&(context.seed().name().into(), worker));
         world.lock().endings.push((worker, context.ended()));
     }
@@ -82,7 +83,8 @@ impl Worker for Probe {
     }
 
     async fn run(&self, context: Context) -> anyhow::Result<()> {
-        let (name, version) = (context.seed().name().to_owned(), context.connection().version());
+        let name = context.seed().name().to_owned();
+        let version = context.connection().version();
         let identity = (context.seed().description().uid().to_owned(), version.split('/').next().unwrap().to_owned());
         let temper = {
             let mut world = self.1.lock();
@@ -161,13 +163,15 @@ impl Rig {
     }
 
     fn with_workers(names: &[&'static str]) -> Self {
-        let (entries, owned, world) =
-            (watch::Sender::default(), watch::Sender::new(true), Arc::<Mutex<World>>::default());
+        let entries = watch::Sender::default();
+        let owned = watch::Sender::new(true);
+        let world = Arc::<Mutex<World>>::default();
         let supervisor = Supervisor::new(ClientSettings::default())
             .source(Listing(entries.subscribe()))
             .ownership(owned.subscribe());
         let supervisor = names.iter().map(|name| Probe(name, world.clone())).fold(supervisor, Supervisor::worker);
-        let (status, stop) = (supervisor.status(), CancellationToken::new());
+        let status = supervisor.status();
+        let stop = CancellationToken::new();
         tokio::spawn(supervisor.run(stop.clone()));
         Self { entries, owned, world, status, _stop: stop.drop_guard() }
     }
@@ -204,7 +208,8 @@ async fn pass(milliseconds: u64) {
 #[tokio::test(start_paused = true)]
 async fn random_histories_keep_the_invariants() {
     for seed in 0..12 {
-        let (mut random, rig) = (fastrand::Rng::with_seed(seed), Rig::with_workers(&["reader", "writer", "survivor"]));
+        let mut random = fastrand::Rng::with_seed(seed);
+        let rig = Rig::with_workers(&["reader", "writer", "survivor"]);
         pass(100).await;
         let tasks_at_rest = Handle::current().metrics().num_alive_tasks();
         for step in 1..=150 {
@@ -237,12 +242,13 @@ async fn random_histories_keep_the_invariants() {
 }
 
 fn check_at_rest(rig: &Rig, when: &str) {
-    let (entries, owned) = (rig.entries.borrow().clone(), *rig.owned.borrow());
+    let entries = rig.entries.borrow().clone();
+    let owned = *rig.owned.borrow();
     assert!(rig.status.seeds().iter().map(SeedHandle::name).eq(entries.keys()), "{when}");
     assert!(rig.world.lock().running.keys().all(|(name, _)| entries.contains_key(name)), "{when}");
     for (name, entry) in &entries {
         let reader = rig.running(name, "reader");
-        assert_eq!(rig.running(name, "writer"), reader.clone().filter(|_| owned), "{when}");
+        assert_eq!(rig.running(name, "writer"), if owned { reader.clone() } else { None }, "{when}");
         let cluster_of = |worker| rig.running(name, worker).map(|version| version.split('/').next().map(String::from));
         assert_eq!(cluster_of("survivor"), cluster_of("writer"), "{when}");
         if entry.server == Server::Healthy && (!entry.unready || reader.is_some()) {
@@ -252,7 +258,7 @@ fn check_at_rest(rig: &Rig, when: &str) {
 }
 
 #[tokio::test(start_paused = true)]
-async fn defects_03_07_workers_are_told_which_lifetime_ended() {
+async fn workers_are_told_which_lifetime_ended() {
     let rig = Rig::start();
     let both = |lifetime| [("reader", Some(lifetime)), ("writer", Some(lifetime))];
     assert_eq!(rig.endings_after(|| rig.edit("a", |_| {})).await, []);
@@ -281,7 +287,7 @@ async fn a_worker_that_survives_rotation_gets_the_new_credentials_but_never_anot
 }
 
 #[tokio::test(start_paused = true)]
-async fn defects_04_06_a_seed_deleted_in_mid_start_leaves_nothing() {
+async fn a_seed_deleted_in_mid_start_leaves_nothing() {
     let rig = Rig::start();
     pass(100).await;
     let tasks_at_rest = Handle::current().metrics().num_alive_tasks();
@@ -296,7 +302,7 @@ async fn defects_04_06_a_seed_deleted_in_mid_start_leaves_nothing() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn defect_05_a_deaf_worker_is_aborted_at_the_deadline_and_nobody_waits() {
+async fn a_deaf_worker_is_aborted_at_the_deadline_and_nobody_waits() {
     let rig = Rig::start();
     rig.world.lock().temper = Temper::Deaf;
     rig.edit("a", |_| {});
@@ -325,7 +331,8 @@ async fn a_panicking_worker_restarts_with_backoff_and_recovers() {
 
 #[tokio::test(start_paused = true)]
 async fn fifty_silent_seeds_do_not_delay_a_healthy_one() {
-    let (rig, start) = (Rig::start(), Instant::now());
+    let rig = Rig::start();
+    let start = Instant::now();
     (0..50).for_each(|n| rig.edit(&format!("silent-{n}"), |entry| entry.server = Server::Silent));
     rig.edit("z", |_| {});
     while rig.running("z", "writer").is_none() {

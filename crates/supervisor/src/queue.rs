@@ -247,12 +247,14 @@ impl Queue {
                 entries.partition(|entry| self.wanted.get(entry.seed.name()).is_some_and(|held| held.is(entry)));
             incumbents.into_iter().chain(others)
         });
-        let (mut chosen, mut clashes) = (BTreeMap::<String, Listed>::new(), Vec::new());
+        let mut chosen = BTreeMap::<String, Listed>::new();
+        let mut clashes = Vec::new();
         for entry in entries {
             match chosen.entry(entry.seed.name().into()) {
                 Entry::Vacant(vacant) => drop(vacant.insert(entry)),
                 Entry::Occupied(held) => {
-                    let (ours, theirs) = (entry.seed.credentials.origin(), held.get().seed.credentials.origin());
+                    let ours = entry.seed.credentials.origin();
+                    let theirs = held.get().seed.credentials.origin();
                     let clash = format!("{ours} is left out: its name {} is taken by {theirs}", held.key());
                     clashes.push((entry.source, seedlet_client_map::printable(&clash)));
                 }

@@ -241,7 +241,8 @@ impl SeedHandle {
         if !state.status.derive(&state.stage, state.connection.as_ref()) {
             return;
         }
-        let (phase, reason) = (state.status.phase, state.status.reason.clone());
+        let phase = state.status.phase;
+        let reason = state.status.reason.clone();
         drop(guard);
         let seed = self.name();
         match phase {

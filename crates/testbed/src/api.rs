@@ -27,7 +27,8 @@ impl Api {
     /// Connects with a context of a kubeconfig, by default the current one.
     pub async fn connect(kubeconfig: &[u8], context: Option<&str>) -> anyhow::Result<Self> {
         let mut settings = ClientSettings::default();
-        (settings.qps, settings.burst) = (1_000_000, 1_000_000);
+        settings.qps = 1_000_000;
+        settings.burst = 1_000_000;
         let credentials = Kubeconfig::parse(kubeconfig)?.credentials(context, &Trust::everything())?;
         Ok(Self(Connection::open(credentials, &settings).await?))
     }
@@ -104,7 +105,8 @@ impl Api {
 
     /// Applies an object and then its status, if it has one. Returns its path.
     pub async fn apply(&self, mut object: Value) -> anyhow::Result<String> {
-        let (path, status) = (path_of(&object)?, object.as_object_mut().and_then(|fields| fields.remove("status")));
+        let path = path_of(&object)?;
+        let status = object.as_object_mut().and_then(|fields| fields.remove("status"));
         let apply = format!("{path}?fieldManager=testbed&force=true");
         self.call(Method::PATCH, &apply, "application/apply-patch+yaml", &object).await?;
         if let Some(status) = status {
@@ -157,7 +159,8 @@ impl Lines {
 
 fn path_of(object: &Value) -> anyhow::Result<String> {
     let text = |pointer: &str| object.pointer(pointer).and_then(Value::as_str).with_context(|| format!("no {pointer}"));
-    let (api_version, name) = (text("/apiVersion")?, text("/metadata/name")?);
+    let api_version = text("/apiVersion")?;
+    let name = text("/metadata/name")?;
     let plural = ApiResource::from_gvk(&GroupVersionKind::gvk("", "", text("/kind")?)).plural;
     let root = if api_version.contains('/') { "apis" } else { "api" };
     let namespace = text("/metadata/namespace").map(|name| format!("/namespaces/{name}")).unwrap_or_default();

@@ -102,7 +102,8 @@ impl Authority {
 
     fn sign(&self, mut params: CertificateParams, key: &KeyPair, lifetime: Duration) -> anyhow::Result<Identity> {
         let now = OffsetDateTime::now_utc();
-        (params.not_before, params.not_after) = (now - Duration::from_secs(60), now + lifetime);
+        params.not_before = now - Duration::from_secs(60);
+        params.not_after = now + lifetime;
         Ok(Identity { certificate: params.signed_by(key, &self.0)?.pem(), key: key.serialize_pem() })
     }
 }

@@ -66,7 +66,8 @@ fn search() -> anyhow::Result<PathBuf> {
     let lock = std::fs::File::create(cache.join("lock"))?;
     lock.lock()?;
 
-    let (conda, envtest) = (cache.join("kubernetes-1.34.3"), cache.join(ENVTEST));
+    let conda = cache.join("kubernetes-1.34.3");
+    let envtest = cache.join(ENVTEST);
     // An install that was interrupted may have the programs in part.
     let is_installed = |folder: &Path| folder.join("installed").exists() && is_complete(&folder.join("bin"));
     if let Some(folder) = [&conda, &envtest].into_iter().find(|folder| is_installed(folder)) {
@@ -144,7 +145,8 @@ mod tests {
                 .unwrap();
         }
         let archive = archive.into_inner().unwrap().finish().unwrap();
-        let (sum, listener) = (sha512(&archive), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+        let sum = sha512(&archive);
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
         let url = format!("http://{}/envtest.tar.gz", listener.local_addr().unwrap());
         std::thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {

@@ -66,8 +66,10 @@ impl Cluster {
 
     /// The same, with further flags for the API server.
     pub async fn start_with(flags: &[&str]) -> anyhow::Result<Self> {
-        let (folder, authority) = (Scratch::new()?, Arc::new(Authority::new()?));
-        let (server, signer) = (authority.server()?, rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?);
+        let folder = Scratch::new()?;
+        let authority = Arc::new(Authority::new()?);
+        let server = authority.server()?;
+        let signer = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         let rules = json!([{"level": "None", "users": ["system:apiserver", "admin"]}, {"level": "Metadata"}]);
         let audit = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": rules});
         folder.write("ca.crt", authority.pem())?;
@@ -158,7 +160,8 @@ impl Cluster {
 
     /// Starts both processes, and waits until the API server is ready.
     pub async fn resume(&self) -> anyhow::Result<()> {
-        let (binaries, _turn) = (Binaries::find()?, STARTING.acquire().await?);
+        let binaries = Binaries::find()?;
+        let _turn = STARTING.acquire().await?;
         let etcd = Process::spawn(&mut self.etcd(binaries), self.folder.join("etcd.log"))?;
         // An API server that comes too early waits a second before it tries again.
         eventually(async || Ok(tokio::net::TcpStream::connect(self.ports[1].address).await?))

@@ -38,7 +38,8 @@ pub fn garden(era: Era) -> Vec<Value> {
     let mut installations = crd(core, "ControllerInstallation", false);
     // The old stand-in refuses the field selector, so that both ways are exercised.
     if era == Era::Now {
-        let (version, open) = (&mut installations["spec"]["versions"][0], "x-kubernetes-preserve-unknown-fields");
+        let version = &mut installations["spec"]["versions"][0];
+        let open = "x-kubernetes-preserve-unknown-fields";
         let seed = json!({"type": "object", open: true, "properties": {"name": {"type": "string"}}});
         version["schema"]["openAPIV3Schema"]["properties"] =
             json!({"spec": {"type": "object", open: true, "properties": {"seedRef": seed}}});

@@ -26,7 +26,9 @@ pub struct Daemon {
 impl Daemon {
     /// Writes the config, and starts nothing yet. A garden's kubeconfig goes into `garden.yaml`.
     pub fn new(binary: impl Into<PathBuf>, config: &str) -> anyhow::Result<Self> {
-        let (folder, admin, fleet) = (Scratch::new()?, Port::reserve()?, Port::reserve()?);
+        let folder = Scratch::new()?;
+        let admin = Port::reserve()?;
+        let fleet = Port::reserve()?;
         folder.write("seedlet.toml", config)?;
         Ok(Self { process: None, binary: binary.into(), folder, admin, fleet, environment: Vec::new() })
     }
@@ -91,7 +93,8 @@ impl Daemon {
 
     /// The status and body of an answer from the admin port.
     pub async fn admin_get(&self, path: &str) -> anyhow::Result<(u16, String)> {
-        let (mut stream, mut answer) = (tokio::net::TcpStream::connect(self.admin.address).await?, String::new());
+        let mut stream = tokio::net::TcpStream::connect(self.admin.address).await?;
+        let mut answer = String::new();
         stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
         stream.read_to_string(&mut answer).await?;
         let (head, body) = answer.split_once("\r\n\r\n").context("no answer")?;

@@ -106,7 +106,8 @@ pub fn shoot_state_path(shoot: &str, era: Era) -> String {
 
 /// A Shoot at rest, and its ShootState.
 pub fn shoot_in_garden(shoot: &str, seed: &str, era: Era) -> [Value; 2] {
-    let (name, operation) = (format!("{PROJECT}/{shoot}"), json!({"type": "Reconcile", "state": "Succeeded"}));
+    let name = format!("{PROJECT}/{shoot}");
+    let operation = json!({"type": "Reconcile", "state": "Succeeded"});
     [
         core(
             "Shoot",
@@ -153,7 +154,8 @@ pub fn pod(name: &str, app: &str, image: &str) -> Value {
 /// The same Pod in `CrashLoopBackOff`.
 pub fn crashing(mut pod: Value) -> Value {
     let container = &mut pod["status"]["containerStatuses"][0];
-    (container["ready"], container["restartCount"]) = (false.into(), 7.into());
+    container["ready"] = false.into();
+    container["restartCount"] = 7.into();
     container["state"] = json!({"waiting": {"reason": "CrashLoopBackOff"}});
     pod
 }

@@ -32,10 +32,12 @@ struct Fleet {
 impl Generator {
     /// Starts one.
     pub async fn start(mix: Mix, pods_per_seed: u64) -> anyhow::Result<Self> {
-        let (authority, events) = (Authority::new()?, broadcast::Sender::new(1 << 16));
+        let authority = Authority::new()?;
+        let events = broadcast::Sender::new(1 << 16);
         let fleet = Arc::new(Fleet { mix, pods_per_seed, events: events.clone() });
         let handler = move |request: http::Request<_>| {
-            let (fleet, uri) = (fleet.clone(), request.uri().clone());
+            let fleet = fleet.clone();
+            let uri = request.uri().clone();
             async move { fleet.answer(&uri).await.unwrap_or_else(|| failure(StatusCode::NOT_FOUND)) }
         };
         Ok(Self { server: Server::start(&authority, true, handler).await?, authority, events })
@@ -69,7 +71,8 @@ impl Fleet {
             _ if parameter("watch").is_some() => return Some(streamed(stream::pending())),
             "api/v1/pods" => {
                 let number = |name| parameter(name).and_then(|text| text.parse().ok());
-                let (first, limit) = (number("continue").unwrap_or(0), number("limit").unwrap_or(self.pods_per_seed));
+                let first = number("continue").unwrap_or(0);
+                let limit = number("limit").unwrap_or(self.pods_per_seed);
                 let wants_table = parameter("includeObject").is_some();
                 return tokio::task::spawn_blocking(move || reply(self.page(seed, first, limit, wants_table)))
                     .await

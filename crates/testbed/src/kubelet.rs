@@ -25,7 +25,8 @@ impl Kubelet {
             if request.headers().contains_key(header::UPGRADE) {
                 return std::future::ready(echo(request));
             }
-            let (uri, live) = (request.uri(), followed.subscribe());
+            let uri = request.uri();
+            let live = followed.subscribe();
             let parameter =
                 |name: &str| uri.query()?.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
             let run = if parameter("previous").is_some() { "previous" } else { "current" };

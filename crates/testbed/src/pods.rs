@@ -118,7 +118,9 @@ pub fn pod(mix: Mix, seed: u64, number: u64) -> Value {
     // A workload has some ten replicas on a seed, and each seed runs a different choice of apps.
     let app = if is_varied { Rng::with_seed(!(seed << 32 | (number / 10))).u64(..5000) } else { number % 100 };
     let mut shape = Rng::with_seed(if is_varied { app } else { 0 });
-    let (name, team, hash) = (format!("app-{app}"), word(&mut shape), hex(&mut shape, 10));
+    let name = format!("app-{app}");
+    let team = word(&mut shape);
+    let hash = hex(&mut shape, 10);
     let variables = if is_varied { shape.usize(..16) } else { 6 };
     let mut containers = vec![container(if is_varied { &name } else { "main" }, &mut shape, variables)];
     let mut metadata = json!({
@@ -154,7 +156,8 @@ pub fn pod(mix: Mix, seed: u64, number: u64) -> Value {
     let conditions = ["Initialized", "Ready", "ContainersReady", "PodScheduled"];
     let conditions = conditions
         .map(|name| json!({"type": name, "status": "True", "lastProbeTime": null, "lastTransitionTime": started}));
-    let (node, ip) = (own.u8(1..100), format!("100.{}.{}.{}", own.u8(64..128), own.u8(..), own.u8(1..)));
+    let node = own.u8(1..100);
+    let ip = format!("100.{}.{}.{}", own.u8(64..128), own.u8(..), own.u8(1..));
     json!({
         "apiVersion": "v1", "kind": "Pod", "metadata": metadata,
         "spec": {
@@ -170,7 +173,8 @@ pub fn pod(mix: Mix, seed: u64, number: u64) -> Value {
 
 /// The same Pod as an API server would list it.
 pub fn stored_pod(mix: Mix, seed: u64, number: u64) -> Value {
-    let (mut pod, mut own) = (pod(mix, seed, number), Rng::with_seed(!(number << 32 | seed)));
+    let mut pod = pod(mix, seed, number);
+    let mut own = Rng::with_seed(!(number << 32 | seed));
     let at = pod["status"]["startTime"].clone();
     let entry = |manager: &str, fields: Value| json!({"manager": manager, "operation": "Update", "apiVersion": "v1", "time": at, "fieldsType": "FieldsV1", "fieldsV1": fields});
     let managed = [

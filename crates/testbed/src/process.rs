@@ -48,7 +48,8 @@ impl Scratch {
 
     /// Writes a file in one step, and returns its path.
     pub fn write(&self, name: &str, content: impl AsRef<[u8]>) -> anyhow::Result<PathBuf> {
-        let (path, draft) = (self.join(name), self.join(format!(".draft-{}", fastrand::u64(..))));
+        let path = self.join(name);
+        let draft = self.join(format!(".draft-{}", fastrand::u64(..)));
         std::fs::create_dir_all(path.parent().context("no folder")?)?;
         std::fs::write(&draft, content)?;
         std::fs::rename(draft, &path)?;

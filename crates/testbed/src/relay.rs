@@ -69,8 +69,10 @@ struct Direction {
 impl Relay {
     /// Starts to relay to `target`.
     pub async fn start(target: SocketAddr) -> anyhow::Result<Self> {
-        let (listener, shared) = (TcpListener::bind("127.0.0.1:0").await?, Arc::<Shared>::default());
-        let (address, state) = (listener.local_addr()?, shared.clone());
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let shared = Arc::<Shared>::default();
+        let address = listener.local_addr()?;
+        let state = shared.clone();
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((client, _)) = listener.accept().await {

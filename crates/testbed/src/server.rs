@@ -56,20 +56,22 @@ impl Server {
         http2: bool,
         handler: impl Fn(Request<Incoming>) -> F + Clone + Send + 'static,
     ) -> anyhow::Result<Self> {
-        let (identity, provider) = (authority.server()?, Arc::new(rustls::crypto::aws_lc_rs::default_provider()));
+        let identity = authority.server()?;
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let chain = vec![CertificateDer::from_pem_slice(identity.certificate.as_bytes())?];
         let tls = rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
         let mut tls = tls
             .with_no_client_auth()
             .with_single_cert(chain, PrivateKeyDer::from_pem_slice(identity.key.as_bytes())?)?;
         tls.alpn_protocols = http2.then(|| b"h2".into()).into_iter().chain([b"http/1.1".into()]).collect();
-        let (acceptor, listener) =
-            (tokio_rustls::TlsAcceptor::from(Arc::new(tls)), TcpListener::bind("127.0.0.1:0").await?);
+        let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(tls));
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
         let address = listener.local_addr()?;
         let task = tokio::spawn(async move {
             let mut connections = JoinSet::new();
             while let Ok((stream, _)) = listener.accept().await {
-                let (acceptor, handler) = (acceptor.clone(), handler.clone());
+                let acceptor = acceptor.clone();
+                let handler = handler.clone();
                 let service = hyper::service::service_fn(move |request| {
                     let answer = handler(request);
                     async { Ok::<_, Infallible>(answer.await) }

@@ -16,7 +16,8 @@ pub fn eventually_within<T>(
     patience: Duration,
     mut check: impl AsyncFnMut() -> anyhow::Result<T>,
 ) -> impl Future<Output = anyhow::Result<T>> {
-    let (place, started) = (Location::caller(), Instant::now());
+    let place = Location::caller();
+    let started = Instant::now();
     Box::pin(async move {
         let mut last = anyhow::anyhow!("the check did not finish");
         while let Ok(outcome) = timeout_at(started + patience, check()).await {

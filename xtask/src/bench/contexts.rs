@@ -26,15 +26,14 @@ pub async fn time(
     commands: impl IntoIterator<Item = anyhow::Result<Command>>,
     (selector, expected): Question,
 ) -> anyhow::Result<Duration> {
-    let (commands, started) = (commands.into_iter().collect::<Result<Vec<_>, _>>()?, Instant::now());
+    let commands = commands.into_iter().collect::<Result<Vec<_>, _>>()?;
+    let started = Instant::now();
     let runs = commands.into_iter().map(|command| {
         tokio::process::Command::from(command).args(["get", "pods", "-A", "--no-headers", "-l", selector]).output()
     });
     let outputs = futures::future::try_join_all(runs).await?;
-    let (took, rows) = (
-        started.elapsed(),
-        outputs.iter().map(|output| memchr::memchr_iter(b'\n', &output.stdout).count()).sum::<usize>(),
-    );
+    let took = started.elapsed();
+    let rows = outputs.iter().map(|output| memchr::memchr_iter(b'\n', &output.stdout).count()).sum::<usize>();
     ensure!(rows == expected, "{rows} rows: {}", String::from_utf8_lossy(&outputs[0].stderr));
     Ok(took)
 }
@@ -65,7 +64,8 @@ async fn compare(who: &str, mut run: impl AsyncFnMut(Question) -> anyhow::Result
 
 /// All contexts name one API server.
 pub async fn run(binary: &Path) -> anyhow::Result<()> {
-    let (cluster, mut daemon) = (Cluster::start().await?, Daemon::new(binary, "")?);
+    let cluster = Cluster::start().await?;
+    let mut daemon = Daemon::new(binary, "")?;
     let api = cluster.api().await?;
     api.load((0..20).map(|number| namespace(&format!("ns-{number}"), ""))).await?;
     api.load((0..PODS as u64).map(|number| pod(Mix::Uniform, 0, number))).await?;
@@ -76,7 +76,8 @@ pub async fn run(binary: &Path) -> anyhow::Result<()> {
     let from_cold = async || super::questions::time(&daemon, &["problems", "--kubeconfig", "seeds"], 0).await;
     row("seedlet problems, from cold", format!("{:.2?}", median(from_cold).await?));
 
-    let (listen, started) = (daemon.fleet.address.to_string(), Instant::now());
+    let listen = daemon.fleet.address.to_string();
+    let started = Instant::now();
     daemon.spawn(&["fleet", "--kubeconfig", "seeds", "--output", "fleet.yaml", "--listen", &listen])?;
     eventually(async || daemon.log().contains("20 of 20").then_some(()).context("still connecting")).await?;
     row("seedlet fleet: start to all connected", format!("{:.2?}", started.elapsed()));

@@ -129,7 +129,8 @@ fn real(count: usize) -> f64 {
 fn list_seeds(daemon: &Daemon, kubeconfigs: impl IntoIterator<Item = Value>) -> anyhow::Result<()> {
     kubeconfigs.into_iter().enumerate().try_for_each(|(number, mut kubeconfig)| {
         let name = format!("seed-{number}");
-        (kubeconfig["contexts"][0]["name"], kubeconfig["current-context"]) = (name.clone().into(), name.clone().into());
+        kubeconfig["contexts"][0]["name"] = name.clone().into();
+        kubeconfig["current-context"] = name.clone().into();
         daemon.folder.write(&format!("seeds/{name}"), kubeconfig.to_string()).map(drop)
     })
 }

@@ -34,7 +34,8 @@ async fn median(api: &Api, path: &str, accept: &str, runs: usize) -> anyhow::Res
 pub async fn measure(who: &str, api: &Api, process: u32, with_full_list: bool) -> anyhow::Result<f64> {
     let first = api.list("/api/v1/pods?limit=1").await?.pop().context("there is no Pod")?;
     let text = |pointer| first.pointer(pointer).and_then(|value| value.as_str()).unwrap_or_default();
-    let (json, seed) = ("application/json", text("/metadata/labels/seedlet.dev~1seed"));
+    let json = "application/json";
+    let seed = text("/metadata/labels/seedlet.dev~1seed");
     let view = if seed.is_empty() { String::new() } else { format!("/seeds/{seed}") };
     let of_one_seed =
         format!("{view}/api/v1/pods?resourceVersion=0&labelSelector=app={}", text("/metadata/labels/app"));
@@ -59,7 +60,8 @@ pub async fn measure(who: &str, api: &Api, process: u32, with_full_list: bool) -
     }
     let mut cpu = 0.0;
     if with_full_list {
-        let (before, runs) = (Usage::of(process)?.cpu_seconds, 9);
+        let before = Usage::of(process)?.cpu_seconds;
+        let runs = 9;
         let (time, size) = median(api, "/api/v1/pods?resourceVersion=0", json, runs).await?;
         cpu = (Usage::of(process)?.cpu_seconds - before) / real(runs);
         row(format!("{who}: full list"), format!("{time:.0?}, {cpu:.3} CPU s, {:.1} MB", real(size) / 1e6));

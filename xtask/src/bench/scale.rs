@@ -11,7 +11,8 @@ const HISTORY: Duration = Duration::from_secs(135);
 pub async fn run(binary: &Path, sizes: &[usize]) -> anyhow::Result<()> {
     let generator = Generator::start(Mix::Varied, PER_SEED as u64).await?;
     for seeds in sizes {
-        let (count, started) = (seeds * PER_SEED, std::time::Instant::now());
+        let count = seeds * PER_SEED;
+        let started = std::time::Instant::now();
         let kubeconfigs = (0..*seeds as u64).map(|seed| generator.kubeconfig(seed)).collect::<Result<_, _>>()?;
         let mut daemon = serve_pods(binary, kubeconfigs, count).await?;
         let who = format!("{count} Pods on {seeds} seeds");

@@ -32,7 +32,8 @@ async fn awaiting(
     let open = async move |version: &Value| {
         api.watch(&format!("{path}?resourceVersion={}", version.as_str().context("no version")?)).await
     };
-    let (mut version, mut passed) = (list["metadata"]["resourceVersion"].clone(), HashSet::new());
+    let mut version = list["metadata"]["resourceVersion"].clone();
+    let mut passed = HashSet::new();
     let mut watch = open(&version).await?;
     Ok(async move {
         while passed.len() < count {
@@ -60,7 +61,8 @@ fn daemon(binary: &Path, garden: &Landscape) -> anyhow::Result<Daemon> {
 pub async fn many_seeds(binary: &Path) -> anyhow::Result<()> {
     let shared = Landscape::start(crds::seed(Era::Old)).await?;
     for count in [3, 100, 1000] {
-        let (garden, kubeconfig) = (Landscape::garden(Era::Old, &[]).await?, shared.cluster.kubeconfig("admin")?);
+        let garden = Landscape::garden(Era::Old, &[]).await?;
+        let kubeconfig = shared.cluster.kubeconfig("admin")?;
         garden
             .apply(registration("aws", &["ControlPlane", "Infrastructure", "Worker"].map(|kind| (kind, "aws"))))
             .await?;
@@ -74,7 +76,8 @@ pub async fn many_seeds(binary: &Path) -> anyhow::Result<()> {
             .await?;
         let path = format!("{CORE}/controllerinstallations");
         let converged = awaiting(&garden, &path, count, |installation| !required(installation).is_null()).await?;
-        let (mut daemon, started) = (daemon(binary, &garden)?, Instant::now());
+        let mut daemon = daemon(binary, &garden)?;
+        let started = Instant::now();
         daemon.spawn(&["run"])?;
         converged.await?;
         row(
@@ -92,7 +95,8 @@ pub async fn many_seeds(binary: &Path) -> anyhow::Result<()> {
         }
         let watches = garden.cluster.requests("seedlet")?.iter().filter(|r| r.verb == "watch").count();
         tokio::time::sleep(SETTLING).await;
-        let (before, usage) = (garden.cluster.requests("seedlet")?.len(), daemon.process()?.usage()?);
+        let before = garden.cluster.requests("seedlet")?.len();
+        let usage = daemon.process()?.usage()?;
         tokio::time::sleep(IDLE).await;
         let share = (daemon.process()?.usage()?.cpu_seconds - usage.cpu_seconds) / IDLE.as_secs_f64();
         let requests = garden.cluster.requests("seedlet")?.len() - before;
@@ -108,7 +112,8 @@ pub async fn many_seeds(binary: &Path) -> anyhow::Result<()> {
 }
 
 pub async fn many_namespaces(binary: &Path) -> anyhow::Result<()> {
-    let (garden, path) = (Landscape::garden(Era::Old, &[]).await?, "/apis/networking.k8s.io/v1/networkpolicies");
+    let garden = Landscape::garden(Era::Old, &[]).await?;
+    let path = "/apis/networking.k8s.io/v1/networkpolicies";
     garden.add_seed("a", &garden.cluster.kubeconfig("admin")?).await?;
     let mut daemon = daemon(binary, &garden)?;
     daemon.start().await?;
@@ -118,9 +123,10 @@ pub async fn many_namespaces(binary: &Path) -> anyhow::Result<()> {
         tokio::time::sleep(REST).await;
         daemon.await_settled("a").await?;
         tokio::time::sleep(REST).await;
-        let (address, before) = (format!("10.0.1.{round}"), daemon.process()?.usage()?.cpu_seconds);
-        let (followed, started) =
-            (awaiting(&garden, path, count, |policy| cidrs(policy).starts_with(&address)).await?, Instant::now());
+        let address = format!("10.0.1.{round}");
+        let before = daemon.process()?.usage()?.cpu_seconds;
+        let followed = awaiting(&garden, path, count, |policy| cidrs(policy).starts_with(&address)).await?;
+        let started = Instant::now();
         garden.apply(endpoints(&[&address])).await?;
         followed.await?;
         let cpu = daemon.process()?.usage()?.cpu_seconds - before;

@@ -32,7 +32,8 @@ pub async fn run(binary: &Path) -> anyhow::Result<()> {
         let sent: Sent = Arc::new(vec![OnceLock::new(); EVENTS]);
         let source = Api::connect(generator.kubeconfig(0)?.to_string().as_bytes(), None).await?;
         let direct = tokio::spawn(delays(source.watch("/api/v1/pods").await?, sent.clone(), EVENTS));
-        let (mut readers, mut clients) = (tokio::task::JoinSet::new(), Vec::new());
+        let mut readers = tokio::task::JoinSet::new();
+        let mut clients = Vec::new();
         for number in 0..watchers {
             let api = daemon.fleet_api("fleet").await?;
             let version = api.get("/api/v1/pods?limit=1").await?["metadata"]["resourceVersion"].take();
@@ -51,8 +52,10 @@ pub async fn run(binary: &Path) -> anyhow::Result<()> {
             pod["metadata"]["annotations"] = json!({"sequence": number.to_string()});
             format!("{{\"type\":\"MODIFIED\",\"object\":{pod}}}\n")
         };
-        let (lines, before) = (Vec::from_iter((0..EVENTS).map(line)), daemon.process()?.usage()?.cpu_seconds);
-        let (mut ticks, started) = (tokio::time::interval(Duration::from_millis(1)), Instant::now());
+        let lines = Vec::from_iter((0..EVENTS).map(line));
+        let before = daemon.process()?.usage()?.cpu_seconds;
+        let mut ticks = tokio::time::interval(Duration::from_millis(1));
+        let started = Instant::now();
         for (line, sent) in lines.into_iter().zip(sent.iter()) {
             ticks.tick().await;
             sent.get_or_init(Instant::now);
@@ -74,7 +77,8 @@ pub async fn run(binary: &Path) -> anyhow::Result<()> {
 }
 
 async fn delays(mut lines: Lines, sent: Sent, count: usize) -> anyhow::Result<Vec<Duration>> {
-    let (mut delays, mark) = (Vec::with_capacity(count), memchr::memmem::Finder::new(MARK));
+    let mut delays = Vec::with_capacity(count);
+    let mark = memchr::memmem::Finder::new(MARK);
     while delays.len() < count {
         let line = lines.line().await?.context("the watch ended")?;
         let digits =

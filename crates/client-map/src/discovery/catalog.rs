@@ -200,7 +200,8 @@ impl Catalog {
 /// Clusters serve nearly the same resources, and a thousand copies would take 100 MiB.
 fn intern(version: GroupVersion) -> Arc<GroupVersion> {
     static KNOWN: LazyLock<Mutex<HashMap<u64, Weak<GroupVersion>>>> = LazyLock::new(Mutex::default);
-    let (hash, mut known) = (crate::credentials::hash(&version), KNOWN.lock());
+    let hash = crate::credentials::hash(&version);
+    let mut known = KNOWN.lock();
     known.get(&hash).and_then(Weak::upgrade).filter(|shared| **shared == version).unwrap_or_else(|| {
         let shared = Arc::new(version);
         known.retain(|_, other| other.strong_count() > 0);

@@ -135,7 +135,7 @@ fn login(user: &User, cluster: &Cluster, access: &Access) -> Result<Login> {
     {
         Ok(Login::Plugin(Arc::new(plugin(exec, cluster, access.authority_pem.as_deref())?)))
     } else if let Some(provider) = &user.auth_provider {
-        let token = provider.config.get("id-token").filter(|_| provider.name == "oidc");
+        let token = if provider.name == "oidc" { provider.config.get("id-token") } else { None };
         let name = printable(&provider.name);
         let token = token.ok_or_else(|| invalid(format!("auth-provider {name:?} needs an exec plugin instead")))?;
         header("Bearer", token).map(Login::Header)

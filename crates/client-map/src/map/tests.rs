@@ -85,7 +85,7 @@ async fn builds_once_for_all_and_rechecks_at_most_every_five_seconds() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn defect_08_a_revoked_credential_does_not_hide_its_replacement() {
+async fn a_revoked_credential_does_not_hide_its_replacement() {
     let (world, map) = world();
     let old = map.get(&"a").await.unwrap();
     world.oldest_valid.store(1, SeqCst);
@@ -97,7 +97,7 @@ async fn defect_08_a_revoked_credential_does_not_hide_its_replacement() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn defect_09_client_and_hash_come_from_one_read() {
+async fn client_and_hash_come_from_one_read() {
     let (world, map) = world();
     world.rotate_after_each_read.store(true, SeqCst);
     let first = map.get(&"a").await.unwrap();
@@ -107,7 +107,7 @@ async fn defect_09_client_and_hash_come_from_one_read() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn defect_10_a_silent_key_delays_no_other_and_invalidation_ends_its_lookup() {
+async fn a_silent_key_delays_no_other_and_invalidation_ends_its_lookup() {
     let (world, map) = world();
     let start = Instant::now();
     let (silent, ()) = tokio::join!(map.get(&"silent"), async {
@@ -176,7 +176,8 @@ async fn caches_begin_at_start_and_a_timer_serves_where_watching_is_forbidden() 
 
 #[tokio::test(start_paused = true)]
 async fn keys_that_are_due_within_one_tick_are_checked_together() {
-    let ((_world, map), start) = (world(), Instant::now());
+    let (_world, map) = world();
+    let start = Instant::now();
     let second_lookup = async |key, delay| {
         tokio::time::sleep(Duration::from_millis(delay)).await;
         map.follow(key, Duration::from_secs(8), futures::stream::pending()).take(2).count().await;

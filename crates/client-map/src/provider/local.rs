@@ -120,7 +120,8 @@ impl Provider for InCluster {
 
     async fn credentials(&self) -> anyhow::Result<Credentials> {
         let variable = |name| env::var(name).with_context(|| format!("no kubeconfig, and not in a Pod: {name}"));
-        let (host, port) = (variable("KUBERNETES_SERVICE_HOST")?, variable("KUBERNETES_SERVICE_PORT")?);
+        let host = variable("KUBERNETES_SERVICE_HOST")?;
+        let port = variable("KUBERNETES_SERVICE_PORT")?;
         tokio::task::spawn_blocking(move || service_account(Path::new(SERVICE_ACCOUNT), &host, &port)).await?
     }
 }

@@ -75,7 +75,8 @@ impl Cluster {
         namespaces.get(namespace).and_then(Weak::upgrade).unwrap_or_else(|| {
             // The watch serves every reader, so it must not log under the first one's span.
             let _span = tracing::debug_span!(parent: None, "secrets", namespace).entered();
-            let (changed, query) = (Signal::default(), Query::of::<Secret>().namespace(namespace).metadata_only());
+            let changed = Signal::default();
+            let query = Query::of::<Secret>().namespace(namespace).metadata_only();
             let version = |secret: &RawObject| Ok(secret.meta().resource_version.clone());
             let mirror = Mirror::start_with(self.link.client(), query, &changed, version);
             let versions = Arc::new(Versions { mirror, changed });
@@ -130,12 +131,15 @@ impl SecretKubeconfig {
     }
 
     async fn fetch(&self) -> anyhow::Result<Reading> {
-        let (client, resource) = (self.cluster.link.client().clone(), ApiResource::erase::<Secret>(&()));
+        let client = self.cluster.link.client().clone();
+        let resource = ApiResource::erase::<Secret>(&());
         let api = Api::<RawObject>::namespaced_with(client, &self.secret.namespace, &resource);
         let Some(secret) = api.get_opt(&self.secret.name).await? else {
             return Ok(Reading { version: None, outcome: Ok(None) });
         };
-        let (version, cluster, key) = (secret.meta().resource_version.clone(), self.cluster.clone(), self.key.clone());
+        let version = secret.meta().resource_version.clone();
+        let cluster = self.cluster.clone();
+        let key = self.key.clone();
         let vet = move || secret.decode::<SecretData>()?.kubeconfig(&key, &cluster.trust);
         let outcome =
             tokio::task::spawn_blocking(vet).await?.map(Some).map_err(|error| crate::describe(error.as_ref()));

@@ -115,7 +115,8 @@ impl Pool {
 
     /// Sockets that were opened with an earlier client certificate get no new requests.
     pub async fn checkout(&self, certificate_generation: u64) -> anyhow::Result<Channel> {
-        let (asked, channel) = (Instant::now(), |socket| Channel(socket, Arc::downgrade(&self.sockets)));
+        let asked = Instant::now();
+        let channel = |socket| Channel(socket, Arc::downgrade(&self.sockets));
         if let Some(socket) = self.reuse(certificate_generation) {
             return Ok(channel(socket));
         }

@@ -23,7 +23,8 @@ impl Throttle {
 
     pub async fn admit(&self) -> anyhow::Result<()> {
         let wait = {
-            let (now, mut full_at) = (Instant::now(), self.full_at.lock());
+            let now = Instant::now();
+            let mut full_at = self.full_at.lock();
             let next = full_at.max(now) + self.interval;
             let wait = (next - now).saturating_sub(self.capacity);
             ensure!(wait <= LONGEST_WAIT, "a minute's worth of requests already waits for the client's rate limit");
@@ -43,7 +44,8 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_burst_passes_then_the_rate_holds_and_the_queue_is_bounded() {
-        let (throttle, start) = (Throttle::new(10, 5), Instant::now());
+        let throttle = Throttle::new(10, 5);
+        let start = Instant::now();
         for (requests, elapsed) in [(5, 0), (20, 2)] {
             futures::future::try_join_all((0..requests).map(|_| throttle.admit())).await.unwrap();
             assert_eq!(start.elapsed(), Duration::from_secs(elapsed));

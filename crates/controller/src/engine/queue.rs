@@ -238,7 +238,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn defects_12_18_a_key_is_retried_and_repeated_though_nothing_changes() {
+    async fn a_key_is_retried_and_repeated_though_nothing_changes() {
         let mut queue = Queue::new(1);
         queue.add(&key());
         assert_eq!(queue.work(fail).await, Some("other"));
@@ -253,7 +253,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn defect_15_a_key_that_is_forgotten_is_done() {
+    async fn a_key_that_is_forgotten_is_done() {
         let mut queue = Queue::new(1);
         queue.add(&key());
         queue.work(fail).await;

@@ -36,7 +36,8 @@ impl Exposition {
 }
 
 pub fn render(daemon: &Daemon) -> String {
-    let (status, mut out) = (Summary::of(daemon), Exposition::default());
+    let status = Summary::of(daemon);
+    let mut out = Exposition::default();
     of_the_daemon(&mut out, &status);
     of_shards(&mut out, daemon);
     of_seeds(&mut out, &status.seeds);

@@ -12,7 +12,8 @@ fn start(example: &str, kubeconfig: &str, folder: &Scratch) -> Result<Process> {
 
 #[tokio::test]
 async fn fan_out_copies_and_repairs() -> Result<()> {
-    let (garden, folder) = (garden_with_seed(&[]).await?, Scratch::new()?);
+    let garden = garden_with_seed(&[]).await?;
+    let folder = Scratch::new()?;
     let mut process = start("fan_out", &garden.cluster.kubeconfig("example")?.to_string(), &folder)?;
     let copy = "/api/v1/namespaces/default/configmaps/announcement";
     for words in ["hello", "goodbye"] {
@@ -31,8 +32,10 @@ async fn fan_out_copies_and_repairs() -> Result<()> {
 
 #[tokio::test]
 async fn count_pods_reads_the_store() -> Result<()> {
-    let (cluster, folder) = (Cluster::start().await?, Scratch::new()?);
-    let (api, kubeconfig) = (cluster.api().await?, cluster.kubeconfig("example")?);
+    let cluster = Cluster::start().await?;
+    let folder = Scratch::new()?;
+    let api = cluster.api().await?;
+    let kubeconfig = cluster.kubeconfig("example")?;
     api.apply_all([pod("default/one", "a", "x"), with(pod("default/pending", "a", "x"), json!({"status": null}))])
         .await?;
     let process = start("count_pods", &contexts(&[("a", &kubeconfig), ("b", &kubeconfig)]), &folder)?;

@@ -5,7 +5,7 @@ async fn readiness_opens_the_gate_and_only_leaving_closes_it() -> Result<()> {
     let garden = Landscape::garden(Era::Old, &[]).await?;
     let (relay, kubeconfig) = relayed(&garden.cluster).await?;
     let labelled = |name| with(seed(name, Era::Old), json!({"metadata": {"labels": {"env": "prod"}}}));
-    // Defect 2: no conditions at all.
+    // No conditions at all.
     let path = garden.apply(with(labelled("a"), json!({"status": null}))).await?;
     garden.apply_all([seed_secret("a", &kubeconfig), seed("unselected", Era::Old)]).await?;
     let mut seedlet = Seedlet::on(&garden, "seeds.selector = 'env=prod'\nlog.format = 'json'").await?;
@@ -30,7 +30,7 @@ async fn readiness_opens_the_gate_and_only_leaving_closes_it() -> Result<()> {
             .any(|line| line["message"] == "created" && line["seed"] == "a" && line["worker"] == "network_policy")
     );
 
-    // Defect 1: a Seed that is terminating at our start, and not ready.
+    // A Seed that is terminating at our start, and not ready.
     garden.patch(&path, json!({"metadata": {"finalizers": ["gardener.cloud/test"]}})).await?;
     garden.delete(&path).await?;
     garden.apply_all([registration("aws", &[("Worker", "aws")]), installation("aws", "a")]).await?;
@@ -41,7 +41,8 @@ async fn readiness_opens_the_gate_and_only_leaving_closes_it() -> Result<()> {
 #[tokio::test]
 async fn the_garden_is_waited_for_and_what_it_missed_is_caught_up_on() -> Result<()> {
     let garden = Landscape::garden(Era::Old, &[]).await?;
-    let ((to_garden, kubeconfig), (to_b, of_b)) = (relayed(&garden.cluster).await?, relayed(&garden.cluster).await?);
+    let (to_garden, kubeconfig) = relayed(&garden.cluster).await?;
+    let (to_b, of_b) = relayed(&garden.cluster).await?;
     garden.add_seed("a", &garden.cluster.kubeconfig("seedlet")?).await?;
     garden.add_seed("b", &of_b).await?;
     to_garden.go_down();
@@ -56,7 +57,6 @@ async fn the_garden_is_waited_for_and_what_it_missed_is_caught_up_on() -> Result
     seedlet.await_status(|status| !status["garden"]["problem"].is_null()).await?;
     garden.apply(endpoints(&["10.0.0.2"])).await?;
     garden.await_policy("garden", "10.0.0.2/32").await?;
-    // Defect 3.
     garden.remove_seed("a").await?;
     garden.remove_seed("b").await?;
     garden.apply(seed("a", Era::Old)).await?;
@@ -85,7 +85,7 @@ async fn new_credentials_are_used_and_broken_ones_are_not() -> Result<()> {
     garden.apply(endpoints(&["10.0.0.2"])).await?;
     garden.await_policy("garden", "10.0.0.2/32").await?;
 
-    // Defects 7 and 8: the old route no longer answers when the new credentials come.
+    // The old route no longer answers when the new credentials come.
     old_route.set(Fault::Silence);
     old_route.freeze();
     garden.apply(seed_secret("a", &garden.cluster.kubeconfig("rotated")?)).await?;
@@ -112,7 +112,8 @@ async fn a_kubeconfig_from_the_garden_may_not_run_or_read_anything() -> Result<(
     let garden = Landscape::garden(Era::Old, &[]).await?;
     let (relay, kubeconfig) = relayed(&garden.cluster).await?;
     let seedlet = Seedlet::on(&garden, "").await?;
-    let (marker, token) = (seedlet.folder.join("marker"), seedlet.folder.write("token", Cluster::TOKEN)?);
+    let marker = seedlet.folder.join("marker");
+    let token = seedlet.folder.write("token", Cluster::TOKEN)?;
     let exec = json!({"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": "touch", "args": [marker]}});
     for (name, user, reason) in [("exec", exec, "allow.plugins"), ("file", json!({"tokenFile": token}), "allow.files")]
     {
@@ -142,7 +143,6 @@ async fn a_sidecar_serves_its_own_seed_from_a_file() -> Result<()> {
     Ok(())
 }
 
-/// Defects 4, 5 and 6.
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn a_thousand_seeds_come_and_go_and_leave_nothing() -> Result<()> {

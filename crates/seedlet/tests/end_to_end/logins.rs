@@ -133,10 +133,8 @@ async fn a_file_of_a_kubeconfig_list_keeps_its_seeds_while_it_is_rewritten() -> 
 async fn an_endless_answer_or_event_is_cut_off() -> Result<()> {
     let authority = seedlet_testbed::Authority::new()?;
     let endless = |_| async { seedlet_testbed::streamed(futures::stream::repeat(vec![b' '; 1 << 20].into())) };
-    let (version, seedlet) = (
-        Server::start(&authority, true, endless).await?,
-        Seedlet::new(&format!("{FOLDER}fleet.resources = ['pods']"))?,
-    );
+    let version = Server::start(&authority, true, endless).await?;
+    let seedlet = Seedlet::new(&format!("{FOLDER}fleet.resources = ['pods']"))?;
     add(&seedlet, "answer", &authority.kubeconfig(&format!("https://{}", version.address), "x")?)?;
     let cluster = Cluster::start().await?;
     let front = Front::start(&cluster, true).await?;

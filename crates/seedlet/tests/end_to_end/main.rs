@@ -1,7 +1,6 @@
 //! The real binary against real API servers. It is one test program, since each takes long to link.
 //!
-//! A test that expects nothing to happen first waits for something later to happen. `defect N` marks where one of the
-//! upstream defects in `docs/workers.md` is held off.
+//! A test that expects nothing to happen first waits for something later to happen.
 
 mod cli;
 mod controllers;

@@ -5,7 +5,6 @@ use crate::setup::*;
 /// On HTTP/1.1 a request that meets a dead socket waits out its timeout.
 const QUICK: &str = "client = { silence_timeout = '3s', request_timeout = '8s' }\n";
 
-/// Defect 10.
 #[tokio::test]
 async fn fifty_silent_seeds_delay_nobody() -> Result<()> {
     let garden = Landscape::garden(Era::Old, &[]).await?;
@@ -33,7 +32,8 @@ async fn fifty_silent_seeds_delay_nobody() -> Result<()> {
 async fn silence_is_noticed(http2: bool) -> Result<()> {
     let garden = Landscape::garden(Era::Old, &["Worker"]).await?;
     let front = Front::start(&garden.cluster, http2).await?;
-    let (to_garden, to_seed) = (Relay::start(front.address()).await?, Relay::start(front.address()).await?);
+    let to_garden = Relay::start(front.address()).await?;
+    let to_seed = Relay::start(front.address()).await?;
     garden.add_seed("a", &garden.cluster.kubeconfig_through(to_seed.address, "seedlet")?).await?;
     garden
         .apply_all([
@@ -119,7 +119,8 @@ async fn expired_versions_throttling_and_hang_ups_are_retried_with_backoff() -> 
         front.intercept(move |head, _| {
             (head.uri.path().ends_with("/endpoints") && head.uri.query()?.contains("watch=true")).then(answer)
         });
-        let (before, started) = (front.count("/endpoints?"), std::time::Instant::now());
+        let before = front.count("/endpoints?");
+        let started = std::time::Instant::now();
         relay.cut();
         seedlet.await_problem("a", "network_policy", reason).await?;
         let address = format!("10.0.1.{number}");
@@ -146,7 +147,8 @@ async fn a_broken_aggregated_api_or_webhook_degrades_only_its_own_part() -> Resu
         ))
         .await?;
     garden.apply(extension("Network", "default/n", "cilium")).await?;
-    let (mut converting, closed) = (crds::extension("Network"), seedlet_testbed::Port::reserve()?);
+    let mut converting = crds::extension("Network");
+    let closed = seedlet_testbed::Port::reserve()?;
     let old = converting["spec"]["versions"][0].clone();
     let stored_as = |versions: [(&str, bool); 2]| {
         Vec::from_iter(versions.map(|(name, storage)| with(old.clone(), json!({"name": name, "storage": storage}))))

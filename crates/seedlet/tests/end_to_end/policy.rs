@@ -9,10 +9,10 @@ async fn the_policy_follows_addresses_and_namespaces() -> Result<()> {
     garden.await_policy("shoot-1", FIRST).await?;
     garden.await_policy("shoot-2", FIRST).await?;
 
-    // Defect 15: a namespace that is going away is no failure.
+    // A namespace that is going away is no failure.
     garden.delete("/api/v1/namespaces/shoot-2").await?;
     garden.delete(&policy_path("shoot-2", Era::Old)).await?;
-    // Defects 22, 23 and 24: no empty `to`, a /128 for IPv6, and each port with its own protocol.
+    // No empty `to`, a /128 for IPv6, and each port with its own protocol.
     let ports = json!([{"name": "a", "port": 443, "protocol": "TCP"}, {"name": "b", "port": 53, "protocol": "UDP"}]);
     let subsets = json!([
         {"addresses": [{"ip": "10.0.0.2"}, {"ip": "fd00::2"}], "ports": ports},
@@ -31,7 +31,7 @@ async fn the_policy_follows_addresses_and_namespaces() -> Result<()> {
     });
     assert_eq!(garden.get(&path).await?["spec"], wanted);
 
-    // Defect 25: any part of the spec is repaired, and foreign annotations stay.
+    // Any part of the spec is repaired, and foreign annotations stay.
     let spec =
         json!({"podSelector": {"matchLabels": {"x": "y"}}, "policyTypes": ["Ingress", "Egress"], "ingress": [{}]});
     garden.patch(&path, json!({"metadata": {"annotations": {"theirs": "kept"}}, "spec": spec})).await?;
@@ -41,7 +41,7 @@ async fn the_policy_follows_addresses_and_namespaces() -> Result<()> {
     .await?;
     assert_eq!(garden.get(&path).await?["metadata"]["annotations"]["theirs"], "kept");
 
-    // Defect 27: the only DELETE is for the policy that was there.
+    // The only DELETE is for the policy that was there.
     garden.patch("/api/v1/namespaces/other", json!({"metadata": {"labels": {"a": "b"}}})).await?;
     garden.patch("/api/v1/namespaces/shoot-1", json!({"metadata": {"labels": {"gardener.cloud/role": null}}})).await?;
     eventually(async || (!garden.has(&path).await?).then_some(()).context("still there")).await?;
@@ -123,14 +123,13 @@ async fn a_missed_deletion_is_repaired_and_a_fight_is_given_up() -> Result<()> {
     let garden = Landscape::garden(Era::Old, &[]).await?;
     let (relay, kubeconfig) = relayed(&garden.cluster).await?;
     garden.add_seed("a", &kubeconfig).await?;
-    // Defect 26: this host is the daemon's own, not the seed's.
+    // This host is the daemon's own, not the seed's.
     let seedlet = Seedlet::with_garden(&garden.cluster.kubeconfig("seedlet")?, "")?;
     let seedlet =
         seedlet.with_variable("KUBERNETES_SERVICE_HOST", "localhost").with_variable("KUBERNETES_SERVICE_PORT", "443");
     let seedlet = seedlet.started().await?;
     garden.await_policy("garden", FIRST).await?;
 
-    // Defect 28.
     let path = policy_path("garden", Era::Old);
     relay.go_down();
     seedlet.await_phase("a", "Unreachable", "").await?;

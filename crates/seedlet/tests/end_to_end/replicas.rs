@@ -76,8 +76,8 @@ async fn shards_split_the_seeds_and_a_replica_that_counts_differently_stays_out(
     let config = |shards, shard| {
         format!("garden.events = false\ncoordination = {{ enabled = true, shards = {shards}, shard = {shard} }}")
     };
-    let ((zero, _first), (one, _second)) =
-        (replica(&garden, "zero", &config(2, 0)).await?, replica(&garden, "one", &config(2, 1)).await?);
+    let (zero, _first) = replica(&garden, "zero", &config(2, 0)).await?;
+    let (one, _second) = replica(&garden, "one", &config(2, 1)).await?;
     let mut shares = Vec::new();
     for seedlet in [&zero, &one] {
         let status =

@@ -27,20 +27,17 @@ async fn required_follows_objects_installations_and_registrations() -> Result<()
         ])
         .await?;
     let seedlet = Seedlet::on(&garden, "seeds.names = ['a']").await?;
-    // Defect 11: the CRD of Infrastructure is missing.
+    // The CRD of Infrastructure is missing.
     let first = garden.await_required("aws-a", "True").await?;
     assert!(first["reason"] == "ExtensionObjectsExist" && text(&first["message"]).ends_with("[Worker/aws]"));
     assert_eq!(garden.get(&format!("{CORE}/controllerinstallations/aws-a")).await?["status"]["conditions"][0], foreign);
 
-    // Defect 14.
     garden.apply(installation("gcp", "a")).await?;
     assert_eq!(garden.await_required("gcp-a", "False").await?["reason"], "NoExtensionObjects");
     garden.apply(registration("gcp", &[("Network", "calico")])).await?;
     garden.await_required("gcp-a", "True").await?;
-    // Defect 16.
     assert_eq!(condition(&garden, "both-a").await?, their_wording);
 
-    // Defect 15, for an installation.
     garden.delete(&format!("{CORE}/controllerinstallations/both-a")).await?;
     garden.delete("/apis/extensions.gardener.cloud/v1alpha1/namespaces/default/workers/w").await?;
     garden.await_required("aws-a", "False").await?;
@@ -59,12 +56,13 @@ async fn required_follows_objects_installations_and_registrations() -> Result<()
 #[tokio::test]
 async fn nothing_is_concluded_from_a_gap() -> Result<()> {
     let garden = Landscape::garden(Era::Now, &["Worker", "Network"]).await?;
-    let (to_garden, to_seed) = (Front::start(&garden.cluster, true).await?, Front::start(&garden.cluster, true).await?);
+    let to_garden = Front::start(&garden.cluster, true).await?;
+    let to_seed = Front::start(&garden.cluster, true).await?;
     garden.add_seed("a", &garden.cluster.kubeconfig_through(to_seed.address(), "seedlet")?).await?;
     for (name, kind) in [("aws", "Worker"), ("calico", "Network"), ("future", "Teleporter")] {
         garden.apply_all([registration(name, &[(kind, name)]), installation(name, "a")]).await?;
     }
-    // Defects 12 and 13: a write to the garden fails, and so does the first list of an empty kind.
+    // A write to the garden fails, and so does the first list of an empty kind.
     to_garden.fail(StatusCode::INTERNAL_SERVER_ERROR, &["PATCH"]);
     to_seed.fail(StatusCode::FORBIDDEN, &["/workers"]);
     let kubeconfig = garden.cluster.kubeconfig_through(to_garden.address(), "seedlet")?;

@@ -183,7 +183,8 @@ pub fn documents(yaml: &str) -> Result<Vec<Value>> {
 
 /// The standard output of a program that succeeds.
 pub async fn run(mut command: Command, input: &str) -> Result<String> {
-    let (program, input) = (command.get_program().display().to_string(), input.to_owned());
+    let program = command.get_program().display().to_string();
+    let input = input.to_owned();
     let finish = move || {
         let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
         child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes())).transpose()?;

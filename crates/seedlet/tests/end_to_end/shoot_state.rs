@@ -22,7 +22,8 @@ fn await_state(garden: &Landscape, path: &str, pointer: &str, wanted: Value) -> 
 #[tokio::test]
 async fn an_old_garden_gets_state_and_what_it_refers_to() -> Result<()> {
     let garden = garden_with_seed(&["Worker", "Cluster", "BackupEntry"]).await?;
-    let (path, status) = (shoot_state_path("x", Era::Old), format!("{WORKER}/status"));
+    let path = shoot_state_path("x", Era::Old);
+    let status = format!("{WORKER}/status");
     garden.apply_all([shoot_in_garden("x", "a", Era::Old), shoot_in_seed("x")].concat()).await?;
     garden.apply_all([shoot_in_garden("moved", "b", Era::Old), shoot_in_seed("moved")].concat()).await?;
     garden.apply_all([secret("shoot--dev--x/one", "k", "hunter2"), secret("shoot--dev--x/two", "k", "2")]).await?;
@@ -37,19 +38,16 @@ async fn an_old_garden_gets_state_and_what_it_refers_to() -> Result<()> {
         (&json!("aHVudGVyMg=="), &json!({"name": "one", "namespace": "shoot--dev--x"}))
     );
 
-    // Defect 18.
     garden.apply(secret("shoot--dev--x/one", "k", "1")).await?;
     await_state(&garden, &path, "/spec/resources/0/data/data/k", json!("MQ==")).await?;
-    // Defect 19.
     garden.patch(&status, reference("two")).await?;
     let spec = await_state(&garden, &path, "/spec/resources/0/name", json!("two")).await?;
     assert_eq!(items(&spec["resources"]).count(), 1);
-    // Defect 21.
     garden.delete("/api/v1/namespaces/shoot--dev--x/secrets/two").await?;
     seedlet.await_problem("a", "shoot_state", "its reference to Secret").await?;
     assert_eq!(garden.get(&path).await?["spec"], spec);
 
-    // Defect 17. The BackupEntry shows that the Shoot has been looked at since.
+    // The BackupEntry shows that the Shoot has been looked at since.
     garden.patch(WORKER, json!({"metadata": {"annotations": {"gardener.cloud/operation": "migrate"}}})).await?;
     garden.patch(&status, json!({"status": {"state": {"value": "later"}, "resources": null}})).await?;
     garden
@@ -70,7 +68,6 @@ async fn an_old_garden_gets_state_and_what_it_refers_to() -> Result<()> {
     let spec = await_state(&garden, &path, "/spec/extensions/1/state/b", json!(2)).await?;
     assert_eq!(spec["extensions"][0]["kind"], "Worker", "a restore needs the entries of deleted objects");
 
-    // Defect 20.
     garden.delete(&path).await?;
     seedlet.await_problem("a", "shoot_state", "does not exist").await?;
     assert!(!garden.has(&path).await?);

@@ -46,7 +46,8 @@ async fn a_managed_seed_is_reached_through_its_shoot_and_renewed_without_a_gap()
 #[tokio::test]
 async fn several_inventories_are_followed_at_once() -> Result<()> {
     let hub = Landscape::start(vec![crds::crd("cluster.x-k8s.io/v1beta1", "Cluster", true)]).await?;
-    let ((relay, through), good) = (relayed(&hub.cluster).await?, hub.cluster.kubeconfig("seedlet")?);
+    let (relay, through) = relayed(&hub.cluster).await?;
+    let good = hub.cluster.kubeconfig("seedlet")?;
     let config = r#"
         [[sources]]
         kind = "kubeconfig"

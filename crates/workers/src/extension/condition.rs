@@ -66,7 +66,8 @@ impl Verdict {
                 Vec::from_iter(self.matches.clone()).join(" ")
             )
         };
-        let (now, before) = (json!(format!("{now:.0}")), required(conditions).unwrap_or(&Value::Null));
+        let now = json!(format!("{now:.0}"));
+        let before = required(conditions).unwrap_or(&Value::Null);
         let time = |field: &str, same: bool| Some(&before[field]).filter(|at| same && at.is_string()).unwrap_or(&now);
         let ours = json!({
             "type": "Required",
@@ -127,7 +128,7 @@ mod tests {
     }
 
     #[test]
-    fn defect_16_wording_and_order_cause_no_write() {
+    fn wording_and_order_cause_no_write() {
         let theirs = [json!({"type": "Required", "status": "True", "reason": "ExtensionObjectsExist",
             "message": "other words: [Worker/aws Network/calico]"})];
         assert!(verdict(&[("Worker", &["aws"]), ("Network", &["calico"])]).unwrap().is_stated_in(&theirs));

@@ -105,7 +105,8 @@ impl Entries {
 
     /// Lines for before and after that name the entries which differ, and show no value.
     pub fn describe_from(&self, before: &Self) -> (Vec<String>, Vec<String>) {
-        let (before, after) = (before.by_path(), self.by_path());
+        let before = before.by_path();
+        let after = self.by_path();
         let only = |ours: &BTreeMap<String, &Value>, theirs: &BTreeMap<String, &Value>, what: &str| {
             let differing = ours.iter().filter(|(path, entry)| theirs.get(*path) != Some(entry));
             std::iter::once("spec:".into())
@@ -158,7 +159,7 @@ mod tests {
     }
 
     #[test]
-    fn defect_19_data_is_dropped_exactly_when_its_last_reference_goes() {
+    fn data_is_dropped_exactly_when_its_last_reference_goes() {
         let mut entries = Entries { extensions: vec![], resources: vec![json!({"kind": "Secret", "name": "foreign"})] };
         sync(&mut entries, "a", &["shared"]);
         sync(&mut entries, "b", &["shared"]);

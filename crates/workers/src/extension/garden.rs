@@ -116,7 +116,8 @@ fn publish(
     let mut by_seed = HashMap::<&str, Installations>::new();
     for (key, installation) in installations.objects.iter().filter(|_| live) {
         let Some(seed) = installation.seed() else { continue };
-        let (own, name) = (by_seed.entry(seed).or_insert_with(common), ObjectKey::new("", installation.registration()));
+        let own = by_seed.entry(seed).or_insert_with(common);
+        let name = ObjectKey::new("", installation.registration());
         own.by_name
             .extend(registrations.objects.get(&name).map(|found| (key.clone(), (installation.clone(), found.clone()))));
         own.problems

@@ -136,7 +136,8 @@ impl InstallationRequired {
             let version = installation.resource_version();
             let patch = json!({"metadata": {"resourceVersion": version}, "status": {"conditions": conditions}});
             let api = Api::<RawObject>::all_with(self.garden.link().client().clone(), &Installation::resource());
-            let (params, patch) = (PatchParams::default(), Patch::Merge(patch));
+            let params = PatchParams::default();
+            let patch = Patch::Merge(patch);
             let is_used =
                 |types: &TypesInUse| Verdict::reach(&registration, types).is_some_and(|now| !now.matches.is_empty());
             // The request can wait long for the garden's rate limit, and an object may appear meanwhile.
@@ -174,7 +175,8 @@ impl InstallationRequired {
 
     /// Installations name their Seed, and the name may by now be another cluster's.
     async fn confirm_seed(&self, guard: &WriteGuard) -> anyhow::Result<()> {
-        let (known, resource) = (guard.seed(), seedlet_gardener::Seed::resource());
+        let known = guard.seed();
+        let resource = seedlet_gardener::Seed::resource();
         let by_name = ListParams::default().fields(&format!("metadata.name={}", known.metadata.name));
         let listed = Api::<RawObject>::all_with(self.garden.link().client().clone(), &resource).list(&by_name).await?;
         let live = listed.items.first().map(RawObject::decode::<seedlet_gardener::Seed>).transpose()?;
@@ -188,7 +190,8 @@ impl InstallationRequired {
 
 async fn types_in_use(guard: &WriteGuard, kind: ExtensionKind) -> anyhow::Result<BTreeSet<String>> {
     let api = Api::<RawObject>::all_with(guard.context().client(), &kind.resource());
-    let (mut types, mut params) = (BTreeSet::new(), ListParams::default().limit(500));
+    let mut types = BTreeSet::new();
+    let mut params = ListParams::default().limit(500);
     loop {
         let page = match api.list(&params).await {
             Err(kube::Error::Api(status)) if status.code == 404 => return Ok(types),

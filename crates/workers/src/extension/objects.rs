@@ -50,7 +50,9 @@ struct Watches {
 
 impl SharedWatches {
     pub fn join(&self, context: &Context) -> Objects {
-        let (mut seeds, name, connection) = (self.0.lock(), context.seed().name(), context.connection());
+        let mut seeds = self.0.lock();
+        let name = context.seed().name();
+        let connection = context.connection();
         let existing = seeds.get(name).and_then(Weak::upgrade).filter(|watches| watches.connection == *connection);
         let watches = existing.unwrap_or_else(|| {
             let (changed, kinds) = Default::default();

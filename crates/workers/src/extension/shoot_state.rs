@@ -66,7 +66,8 @@ impl Worker for ShootStateSync {
         let old = self.garden_is_old.clone();
         let guard =
             WriteGuard::new(&context, self.settings.mode).auto_only_if(move |seed| syncs_continuously(seed, &old));
-        let (mut objects, mut clusters) = (self.garden.seed_watches().join(&context), None);
+        let mut objects = self.garden.seed_watches().join(&context);
+        let mut clusters = None;
         let changes = objects.changes();
         let pace = Pace { concurrency: self.settings.concurrency, repeat_after: self.settings.resync_interval };
         let plan = |_: &_, catalog: Option<&Catalog>| plan(&context, &mut objects, &mut clusters, catalog);
@@ -154,7 +155,8 @@ impl ShootStateSync {
         let in_garden = |resource: &ApiResource| {
             Api::<RawObject>::namespaced_with(self.garden.link().client().clone(), &shoot.namespace, resource)
         };
-        let (states, seed) = (in_garden(&self.shoot_states().await?), guard.seed());
+        let states = in_garden(&self.shoot_states().await?);
+        let seed = guard.seed();
         let continuous = syncs_continuously(&seed, &self.garden_is_old);
         if !continuous && guard.mode() == Mode::Observe && guard.setting() != ModeSetting::DryRun {
             let shoots = in_garden(&Shoot::resource());
@@ -167,7 +169,8 @@ impl ShootStateSync {
         };
         let state: ShootState = state.decode()?;
         let stored = Entries::of(&state);
-        let (mut wanted, mut failure) = (stored.clone(), None);
+        let mut wanted = stored.clone();
+        let mut failure = None;
         for (kind, key, _) in
             job.iter().filter(|(kind, key, state)| state.is_some() || stored.mentions(kind.kind, &key.name))
         {

@@ -92,7 +92,8 @@ impl Worker for ApiServerPolicy {
 
     async fn run(&self, context: Context) -> anyhow::Result<()> {
         let (resolved, _resolver) = resolver::start(context.rotations(), self.settings.resolve_interval);
-        let (client, changed) = (context.client(), Signal::default());
+        let client = context.client();
+        let changed = Signal::default();
         let changes = stream::select(wakes(changed.subscribe()), wakes(resolved.clone()));
         let endpoints = Query::of::<Endpoints>().namespace("default").fields("metadata.name=kubernetes");
         let mut watches = Watches {
@@ -102,7 +103,8 @@ impl Worker for ApiServerPolicy {
             client,
             changed,
         };
-        let (guard, confirmed) = (WriteGuard::new(&context, self.settings.mode), Confirmed::default());
+        let guard = WriteGuard::new(&context, self.settings.mode);
+        let confirmed = Confirmed::default();
         let pace = Pace { concurrency: self.settings.concurrency, repeat_after: Duration::from_secs(30) };
         let plan = |seed: &Seed, _: Option<&_>| self.plan(seed, &guard, &mut watches, &resolved.borrow());
         engine::run(&guard, pace, changes, plan, |key, job| self.execute(&guard, &confirmed, key, job)).await;
@@ -123,9 +125,11 @@ impl ApiServerPolicy {
         let resolved = if is_onlooker { &no_host } else { resolved };
         let waiting = resolved.rule.is_none() && resolved.problem.is_none();
         let mut plan = Plan { problems: Vec::from_iter(resolved.problem.clone()), waiting, ..Plan::default() };
-        let (namespaces, endpoints) = (watches.namespaces.read(), watches.endpoints.read());
-        let (namespaces_live, endpoints_live) = (plan.rely_on(&namespaces), plan.rely_on(&endpoints));
-        let rules = endpoints.objects.values().next().filter(|_| endpoints_live);
+        let namespaces = watches.namespaces.read();
+        let endpoints = watches.endpoints.read();
+        let namespaces_live = plan.rely_on(&namespaces);
+        let endpoints_live = plan.rely_on(&endpoints);
+        let rules = if endpoints_live { endpoints.objects.values().next() } else { None };
         if endpoints_live && rules.is_none() {
             plan.problems.push("the Endpoints default/kubernetes do not exist; policies stay as they are".into());
         }
@@ -172,7 +176,7 @@ impl ApiServerPolicy {
                     None => false,
                 };
                 if differs {
-                    let wanted = wanted.clone().filter(|_| belongs);
+                    let wanted = if belongs { wanted.clone() } else { None };
                     plan.jobs.insert(key, Job { variant: variant.clone(), existing: existing.cloned(), wanted });
                 }
             }

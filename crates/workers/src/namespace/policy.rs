@@ -107,7 +107,8 @@ pub fn lines(spec: &Value) -> Vec<String> {
 fn plain_rule(rule: &Value) -> Option<String> {
     let has = |value: &Value, fields| value.as_object().is_some_and(|object| object.len() == fields);
     let peer = |peer: &Value| {
-        peer["ipBlock"]["cidr"].as_str().filter(|_| has(peer, 1) && has(&peer["ipBlock"], 1)).map(String::from)
+        let cidr = peer["ipBlock"]["cidr"].as_str()?;
+        (has(peer, 1) && has(&peer["ipBlock"], 1)).then(|| cidr.to_owned())
     };
     let port =
         |port: &Value| has(port, 2).then(|| format!("{}/{}", port["protocol"].as_str().unwrap_or("?"), port["port"]));
@@ -126,7 +127,7 @@ mod tests {
     }
 
     #[test]
-    fn defect_22_no_rule_is_ever_empty() {
+    fn no_rule_is_ever_empty() {
         let unready = json!({"notReadyAddresses": [{"ip": "10.0.0.1"}], "ports": [{"port": 443}]});
         assert_eq!(spec_for(&json!([unready, {"addresses": [{"ip": "10.0.0.1"}]}])), None);
         let twice = |port| json!({"addresses": [{"ip": "10.0.0.1"}, {"ip": "10.0.0.1"}], "ports": [{"port": port}]});
@@ -135,7 +136,7 @@ mod tests {
     }
 
     #[test]
-    fn defects_23_24_each_address_keeps_its_family_and_each_port_its_protocol() {
+    fn each_address_keeps_its_family_and_each_port_its_protocol() {
         let ports =
             json!([{"name": "a", "port": 443, "protocol": "TCP"}, {"name": "b", "port": 53, "protocol": "UDP"}]);
         let spec = spec_for(&json!([{"addresses": [{"ip": "fd00::1"}, {"ip": "10.0.0.1"}], "ports": ports}])).unwrap();
@@ -157,7 +158,7 @@ mod tests {
     }
 
     #[test]
-    fn defect_25_only_meaning_is_compared_and_a_patch_removes_the_rest() {
+    fn only_meaning_is_compared_and_a_patch_removes_the_rest() {
         let wanted = json!({"podSelector": {"matchLabels": {"a": "b"}}, "egress": [1, 2]});
         let reordered = json!({"podSelector": {"matchLabels": {"a": "b"}}, "egress": [2, 1], "ingress": []});
         assert_eq!(canonical(&wanted), canonical(&reordered));

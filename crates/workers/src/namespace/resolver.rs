@@ -64,7 +64,8 @@ fn host_of(connection: &Connection) -> Option<(String, u16)> {
 
 fn choose(server: (String, u16), in_cluster: bool, service: Option<(String, u16)>) -> Option<(String, u16)> {
     let is_name = |(host, _): &(String, u16)| host.trim_matches(['[', ']']).parse::<IpAddr>().is_err();
-    std::iter::once(server).chain(service.filter(|_| in_cluster)).find(is_name)
+    let service = if in_cluster { service } else { None };
+    std::iter::once(server).chain(service).find(is_name)
 }
 
 /// Publishes the answers of `lookup` for ever. A failure keeps the last one.
@@ -106,8 +107,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn defect_26_our_own_service_host_stands_only_for_our_own_cluster() {
-        let (service, by_ip) = (Some(("api.here".to_owned(), 443)), ("[fd00::1]".to_owned(), 6443));
+    fn our_own_service_host_stands_only_for_our_own_cluster() {
+        let service = Some(("api.here".to_owned(), 443));
+        let by_ip = ("[fd00::1]".to_owned(), 6443);
         assert_eq!(choose(by_ip.clone(), false, service.clone()), None);
         assert_eq!(choose(by_ip, true, service.clone()), service);
         assert_eq!(choose(("api.there".into(), 1), true, service), Some(("api.there".into(), 1)));

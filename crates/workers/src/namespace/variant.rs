@@ -25,7 +25,8 @@ impl Variant {
         let release = seed.release().unwrap_or(guess);
         let variant =
             |name: &str, is_old| Self { name: name.into(), is_old, release, is_guess: seed.release().is_none() };
-        let (has_old, has_new) = (release < Release(1, 74), release >= Release(1, 64));
+        let has_old = release < Release(1, 74);
+        let has_new = release >= Release(1, 64);
         if let Some(name) = settings.name.as_deref() {
             return vec![variant(name, name == OLD_NAME || (name != NEW_NAME && !has_new))];
         }
@@ -99,7 +100,8 @@ mod tests {
 
     #[test]
     fn namespaces_follow_the_release_and_only_our_own_name_is_deleted_beside_a_gardenlet() {
-        let (old, new) = (json!({"gardener": {"version": "v1.17.0"}}), json!({"gardener": {"version": "v1.149.3"}}));
+        let old = json!({"gardener": {"version": "v1.17.0"}});
+        let new = json!({"gardener": {"version": "v1.149.3"}});
         let labels = [("gardener.cloud/role".into(), "extension".into())].into();
         assert!(!variants(&old, None)[0].belongs_in("x", &labels, &PolicySettings::default()));
         assert!(variants(&new, None)[0].belongs_in("x", &labels, &PolicySettings::default()));

@@ -30,7 +30,8 @@ pub async fn publish(status: Status, garden: Link, gate: WriteGate, lease: Lease
         tokio::time::sleep(INTERVAL).await;
         let before = std::mem::take(&mut known);
         for handle in status.seeds().iter().filter(|seed| lease.covers(seed.name())) {
-            let (description, (phase, reason)) = (handle.description(), handle.phase());
+            let description = handle.description();
+            let (phase, reason) = handle.phase();
             let Some(seed) = description.payload::<Seed>() else { continue };
             let (last, mut told) = before.get(description.uid()).copied().unwrap_or((Phase::Running, Phase::Running));
             let is_news = phase == last && phase != told && gate.is_open();
@@ -46,7 +47,9 @@ pub async fn publish(status: Status, garden: Link, gate: WriteGate, lease: Lease
 }
 
 fn event(seed: &Seed, phase: Phase, reason: &str) -> Event {
-    let (resource, now, is_well) = (Seed::resource(), Some(Time(jiff::Timestamp::now())), phase == Phase::Running);
+    let resource = Seed::resource();
+    let now = Some(Time(jiff::Timestamp::now()));
+    let is_well = phase == Phase::Running;
     Event {
         metadata: ObjectMeta { generate_name: Some(format!("{}-", seed.metadata.name)), ..ObjectMeta::default() },
         involved_object: ObjectReference {

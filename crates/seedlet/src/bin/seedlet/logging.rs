@@ -40,7 +40,8 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>> FormatEvent<S, JsonFields> for Flat
         let mut own = String::new();
         context.format_fields(Writer::new(&mut own), event)?;
         add(&own);
-        let (time, level) = (format!("{:.3}", jiff::Timestamp::now()), *event.metadata().level());
+        let time = format!("{:.3}", jiff::Timestamp::now());
+        let level = *event.metadata().level();
         if self.0 == LogFormat::Text {
             return write_text(&mut out, &time, level, fields);
         }

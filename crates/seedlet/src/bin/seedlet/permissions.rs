@@ -52,7 +52,8 @@ fn for_any_connection() -> Vec<Permission> {
 }
 
 pub fn in_the_garden(config: &Config) -> Vec<Permission> {
-    let (workers, mut all) = (config.effective_workers(), Vec::new());
+    let workers = config.effective_workers();
+    let mut all = Vec::new();
     if config.needs_garden() {
         all = for_any_connection();
     }
@@ -90,7 +91,8 @@ pub fn in_the_garden(config: &Config) -> Vec<Permission> {
             SourceKind::Kubeconfig => {}
         }
     }
-    let (required, state) = (workers.installation_required.mode, workers.shoot_state.mode);
+    let required = workers.installation_required.mode;
+    let state = workers.shoot_state.mode;
     let rows = [
         (required != ModeSetting::Off, need(FOLLOW, CORE_GROUP, "controllerinstallations")),
         (required != ModeSetting::Off, need(READ, CORE_GROUP, "controllerregistrations")),
@@ -117,7 +119,8 @@ pub fn in_the_garden(config: &Config) -> Vec<Permission> {
 
 /// Which route to credentials a Seed takes depends on the Seed, so each is optional.
 fn for_gardener_seeds(config: &Config) -> Vec<Permission> {
-    let (seeds, mut all) = (&config.seeds, vec![need(FOLLOW, CORE_GROUP, "seeds")]);
+    let seeds = &config.seeds;
+    let mut all = vec![need(FOLLOW, CORE_GROUP, "seeds")];
     if !seeds.names.is_empty() && seeds.names.iter().all(|name| seeds.kubeconfigs.contains_key(name)) {
         return all;
     }
@@ -140,7 +143,8 @@ fn for_gardener_seeds(config: &Config) -> Vec<Permission> {
 
 /// For the Gardener workers.
 pub fn in_a_gardener_seed(config: &Config) -> Vec<Permission> {
-    let (workers, mut all) = (config.effective_workers(), Vec::new());
+    let workers = config.effective_workers();
+    let mut all = Vec::new();
     let policy = workers.network_policy.mode;
     let [has_required, has_state, has_policy] =
         [workers.installation_required.mode, workers.shoot_state.mode, policy].map(|mode| mode != ModeSetting::Off);
@@ -177,7 +181,8 @@ pub fn in_any_seed(
     config: &Config,
     resolve: impl Fn(&seedlet::fleet_store::Rule) -> Option<Resolved>,
 ) -> Vec<Permission> {
-    let (fleet, mut all) = (&config.fleet, for_any_connection());
+    let fleet = &config.fleet;
+    let mut all = for_any_connection();
     for rule in fleet.rules() {
         let Some((group, plural, is_namespaced)) = resolve(&rule) else { continue };
         let permission = need(FOLLOW, &group, &plural);

@@ -61,8 +61,10 @@ fn secrets(source: &Source, scope: Scope) -> KubeconfigSecrets {
 impl<'a> Wiring<'a> {
     /// Starts to connect to the garden, if anything needs one.
     pub fn new(config: &'a Config, audience: Audience) -> Self {
-        let (client, mut settings) = (&config.client, ClientSettings::default());
-        (settings.qps, settings.burst) = (client.qps.get(), client.burst.get());
+        let client = &config.client;
+        let mut settings = ClientSettings::default();
+        settings.qps = client.qps.get();
+        settings.burst = client.burst.get();
         settings.connect_timeout = client.connect_timeout;
         settings.request_timeout = client.request_timeout;
         settings.silence_timeout = client.silence_timeout;
@@ -75,7 +77,8 @@ impl<'a> Wiring<'a> {
 
         let garden = config.needs_garden().then(|| {
             let mut settings = settings.clone();
-            (settings.qps, settings.burst) = (config.garden.qps.get(), config.garden.burst.get());
+            settings.qps = config.garden.qps.get();
+            settings.burst = config.garden.burst.get();
             Link::open(config.garden.kubeconfig.as_deref().map_or_else(DynProvider::from_env, provider), settings)
         });
         let descriptors = Descriptors::share_out(config.fleet.is_on());
@@ -142,7 +145,10 @@ impl<'a> Wiring<'a> {
     }
 
     pub fn add_workers(&self, seedlet: Seedlet) -> Seedlet {
-        let Some(link) = self.garden.clone().filter(|_| self.config.has_gardener()) else { return seedlet };
+        if !self.config.has_gardener() {
+            return seedlet;
+        }
+        let Some(link) = self.garden.clone() else { return seedlet };
         let garden =
             if let [only] = &self.config.seeds.names[..] { Garden::for_seed(link, only) } else { Garden::new(link) };
         let workers = self.config.effective_workers();
@@ -156,16 +162,19 @@ impl<'a> Wiring<'a> {
     pub fn lease(&self) -> LeaseSettings {
         let coordination = &self.config.coordination;
         let mut lease = LeaseSettings::new(&coordination.namespace, &coordination.name);
-        (lease.shards, lease.shard) = (coordination.shards.get(), coordination.shard);
+        lease.shards = coordination.shards.get();
+        lease.shard = coordination.shard;
         lease.duration = coordination.lease_duration;
         lease
     }
 
     /// Adds the cache worker, and prepares the fleet API.
     pub fn add_fleet(&self, seedlet: Seedlet, listener: TcpListener) -> anyhow::Result<(Seedlet, Store, FleetApi)> {
-        let (fleet, mut settings) = (&self.config.fleet, StoreSettings::default());
+        let fleet = &self.config.fleet;
+        let mut settings = StoreSettings::default();
         settings.drop_unready = fleet.drop_unready;
-        (settings.on_demand.wait, settings.on_demand.idle) = (fleet.on_demand_wait, fleet.on_demand_idle);
+        settings.on_demand.wait = fleet.on_demand_wait;
+        settings.on_demand.idle = fleet.on_demand_idle;
         settings.on_demand.budget = fleet.memory_budget_mib.get().saturating_mul(1 << 20);
         let store = Store::new(settings);
         store.cache().set(fleet.rules());
@@ -179,10 +188,14 @@ impl<'a> Wiring<'a> {
             files.authority.clone_from(&fleet.tls_ca);
             files
         });
-        let reviewer = self.garden.as_ref().filter(|_| fleet.authentication == Authentication::Garden);
-        settings.reviewer = reviewer.map(|garden| garden.client().clone());
-        (settings.strict, settings.on_demand, settings.logs) = (fleet.strict, fleet.on_demand, fleet.logs);
-        (settings.max_watches, settings.stall_timeout) = (fleet.max_watches.get(), fleet.stall_timeout);
+        if fleet.authentication == Authentication::Garden {
+            settings.reviewer = self.garden.as_ref().map(|garden| garden.client().clone());
+        }
+        settings.strict = fleet.strict;
+        settings.on_demand = fleet.on_demand;
+        settings.logs = fleet.logs;
+        settings.max_watches = fleet.max_watches.get();
+        settings.stall_timeout = fleet.stall_timeout;
         settings.max_connections = self.descriptors.readers;
         let api = FleetApi::with_listener(listener, store.clone(), seedlet.status(), settings)?;
         Ok((seedlet.worker(store.worker()), store, api))

@@ -22,7 +22,8 @@ async fn given_files_are_used_and_reloaded() -> Result<()> {
     };
     issue(&fleet.seedlet, "the-first-token-0123")?;
     fleet.serve().await?;
-    let (seedlet, file) = (&fleet.seedlet, fleet.seedlet.folder.join("fleet.yaml"));
+    let seedlet = &fleet.seedlet;
+    let file = fleet.seedlet.folder.join("fleet.yaml");
     assert_eq!(file.metadata()?.permissions().mode() & 0o777, 0o600);
     assert_has(&with_token(seedlet, "some-other-token-0123").await.err().context("let in")?.to_string(), &["401"]);
     assert_has(&with_token(seedlet, "").await.err().context("let in")?.to_string(), &["401"]);
@@ -46,11 +47,13 @@ async fn given_files_are_used_and_reloaded() -> Result<()> {
 async fn the_garden_decides_about_other_tokens() -> Result<()> {
     let mut fleet =
         Fleet::prepare("reviewed", "resources = ['pods', 'deploy']\nauthentication = 'garden'\nlogs = true").await?;
-    let (garden, (relay, kubeconfig)) = (fleet.a.api.clone(), relayed(fleet.a.cluster).await?);
+    let garden = fleet.a.api.clone();
+    let (relay, kubeconfig) = relayed(fleet.a.cluster).await?;
     fleet.seedlet.folder.write("garden.yaml", kubeconfig.to_string())?;
     let account = garden.apply(object("v1", "ServiceAccount", "reviewed/reader", json!({}))).await?;
     let token = garden.post(&format!("{account}/token"), json!({"spec": {}})).await?["status"]["token"].take();
-    let (user, group) = ("system:serviceaccount:reviewed:reader", "fleet.seedlet.dev");
+    let user = "system:serviceaccount:reviewed:reader";
+    let group = "fleet.seedlet.dev";
     garden
         .apply_all(grant(
             user,

@@ -35,10 +35,9 @@ async fn kubectl_gets_sorts_describes_watches_and_waits() -> Result<()> {
             && fleet.kubectl("auth can-i delete pods").await?.ends_with("no\n")
     );
 
-    let (watching, mut waiting) = (
-        fleet.spawn_kubectl("watch", "get pods -A -o wide -w")?,
-        fleet.spawn_kubectl("wait", "wait pod/two --for=jsonpath={.status.phase}=Failed --timeout=90s")?,
-    );
+    let watching = fleet.spawn_kubectl("watch", "get pods -A -o wide -w")?;
+    let mut waiting =
+        fleet.spawn_kubectl("wait", "wait pod/two --for=jsonpath={.status.phase}=Failed --timeout=90s")?;
     until(|| watching.log().contains("two")).await?;
     fleet.b.api.patch(&fleet.path("pods/two/status"), json!({"status": {"phase": "Failed"}})).await?;
     until(|| watching.log().contains("Failed")).await?;

@@ -18,8 +18,8 @@ async fn it_serves_a_kubeconfig_list_and_names_what_is_dead() -> Result<()> {
     let mut fleet = Fleet::prepare("command", "").await?;
     let rules = json!([{"apiGroups": [""], "resources": ["pods"], "verbs": ["list", "watch"]}]);
     fleet.b.api.apply_all(grant("limited-reader", "command", rules)).await?;
-    let ((dead, unreachable), limited) =
-        (relayed(fleet.a.cluster).await?, fleet.b.cluster.kubeconfig("limited-reader")?);
+    let (dead, unreachable) = relayed(fleet.a.cluster).await?;
+    let limited = fleet.b.cluster.kubeconfig("limited-reader")?;
     dead.go_down();
     let own = fleet.a.cluster.kubeconfig("on-call")?;
     fleet.seedlet.folder.write("first", contexts(&[("prod-a", &own), ("prod-dead", &unreachable), ("dev", &own)]))?;
@@ -43,8 +43,8 @@ async fn it_serves_a_kubeconfig_list_and_names_what_is_dead() -> Result<()> {
 #[tokio::test]
 async fn logs_come_from_the_pods_own_seed_in_every_view() -> Result<()> {
     let mut fleet = Fleet::prepare("logs", "").await?;
-    let (_of_a, of_b) =
-        (Kubelet::start(fleet.a.cluster, "node-a").await?, Kubelet::start(fleet.b.cluster, "node-b").await?);
+    let _of_a = Kubelet::start(fleet.a.cluster, "node-a").await?;
+    let of_b = Kubelet::start(fleet.b.cluster, "node-b").await?;
     let placed = |name, node| {
         with(
             fleet.pod(name, "x"),

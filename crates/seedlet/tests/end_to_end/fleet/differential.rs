@@ -62,7 +62,7 @@ fn comparable(printed: &str, seed: Option<&str>) -> String {
     for line in printed.replace(",storageclass.", "\nstorageclass.").lines() {
         let is_heading = line.starts_with(|c: char| c.is_ascii_uppercase()) && line == line.to_uppercase();
         if is_heading || line.is_empty() {
-            seed_column = line.find("SEED   ").filter(|_| seed.is_some());
+            seed_column = if seed.is_some() { line.find("SEED   ") } else { None };
         }
         let line = match seed_column.and_then(|start| line.split_at_checked(start)) {
             Some((before, rest)) => format!("{before}{}", rest.split_once(' ').map_or("", |(_, after)| after)),

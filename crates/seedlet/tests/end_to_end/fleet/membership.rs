@@ -124,10 +124,8 @@ async fn inventory_labels_select_seeds_and_an_unready_one_leaves_only_on_request
     garden.apply(pod("default/p", "x", "x")).await?;
     garden.patch(&format!("{CORE}/seeds/b"), json!({"metadata": {"labels": {"env": "prod"}}})).await?;
     let config = "read_only = true\nfleet.resources = ['pods']\n";
-    let (keeps, drops) = (
-        Seedlet::on(&garden, config).await?,
-        Seedlet::on(&garden, &format!("{config}fleet.drop_unready = true")).await?,
-    );
+    let keeps = Seedlet::on(&garden, config).await?;
+    let drops = Seedlet::on(&garden, &format!("{config}fleet.drop_unready = true")).await?;
     let lists = async |seedlet: &Seedlet, query: &str, wanted: &[&str]| {
         await_list(&seedlet.fleet_api("fleet").await?, &format!("/api/v1/pods?{query}"), wanted).await.map(drop)
     };
@@ -141,7 +139,8 @@ async fn inventory_labels_select_seeds_and_an_unready_one_leaves_only_on_request
     assert_has(&warnings(&late.fleet_api("fleet").await?.ask("/api/v1/pods").await?), &["seed b is missing"]);
 
     // An informer that lists again at its old version must not get a list that it cannot watch from.
-    let (api, query) = (keeps.fleet_api("fleet").await?, "/api/v1/pods?limit=1&labelSelector=!seed.seedlet.dev/paused");
+    let api = keeps.fleet_api("fleet").await?;
+    let query = "/api/v1/pods?limit=1&labelSelector=!seed.seedlet.dev/paused";
     let before = api.get(query).await?;
     garden.patch(&format!("{CORE}/seeds/b"), json!({"metadata": {"labels": {"env": "dev"}}})).await?;
     lists(&keeps, "labelSelector=seed.seedlet.dev/env=prod", &[]).await?;

@@ -44,7 +44,8 @@ impl Fleet {
     /// `a` has the Pods `one` and `twin`, and `b` has `twin` and `two`. Nothing runs yet.
     async fn prepare(namespace: &'static str, config: &str) -> Result<Self> {
         let member = async |cluster: &'static Cluster, own: &str| {
-            let (api, (relay, kubeconfig)) = (cluster.api().await?, relayed(cluster).await?);
+            let api = cluster.api().await?;
+            let (relay, kubeconfig) = relayed(cluster).await?;
             api.apply(crate::setup::namespace(namespace, "")).await?;
             api.apply_all([
                 pod(&format!("{namespace}/{own}"), own, "nginx:1.27"),

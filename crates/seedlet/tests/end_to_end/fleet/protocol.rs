@@ -7,7 +7,8 @@ async fn reads_agree_on_one_short_version_and_bad_ones_are_refused() -> Result<(
     let (fleet, api) = Fleet::start("versions", "").await?;
     let list = api.get(&fleet.path("pods")).await?;
     assert_eq!(names(&list), ALL);
-    let (one, original) = (api.get(&fleet.path("pods/one")).await?, fleet.a.api.get(&fleet.path("pods/one")).await?);
+    let one = api.get(&fleet.path("pods/one")).await?;
+    let original = fleet.a.api.get(&fleet.path("pods/one")).await?;
     assert_eq!(one, list["items"][0]);
     assert_eq!(one["metadata"]["annotations"]["seedlet.dev/resource-version"], version(&original));
     let ours = json!({"metadata": {"annotations": null, "labels": {"seedlet.dev/seed": null}, "resourceVersion": version(&original)}});
@@ -57,7 +58,8 @@ async fn reads_agree_on_one_short_version_and_bad_ones_are_refused() -> Result<(
 async fn three_views_selectors_and_forms() -> Result<()> {
     let (fleet, api) = Fleet::start("views", "").await?;
     assert_has(&warnings(&api.ask(&fleet.path("pods")).await?), &["several seeds"]);
-    let (of_b, qualified) = (fleet.seedlet.fleet_api("seeds/b").await?, fleet.seedlet.fleet_api("qualified").await?);
+    let of_b = fleet.seedlet.fleet_api("seeds/b").await?;
+    let qualified = fleet.seedlet.fleet_api("qualified").await?;
     assert_eq!(names(&of_b.get("/api/v1/pods").await?), ALL[2..]);
     assert_eq!(name(&of_b.get(&fleet.path("pods/twin")).await?), "twin@b");
     assert_eq!(names(&qualified.get("/api/v1/pods").await?), ["one.a@a", "twin.a@a", "twin.b@b", "two.b@b"]);
@@ -93,7 +95,8 @@ async fn three_views_selectors_and_forms() -> Result<()> {
         .await?;
     let plain = await_list(&api, &fleet.path("pods"), &[&["large@a"], ALL].concat()).await?;
     let zipped = api.send(http::Request::get(fleet.path("pods")).header("accept-encoding", "gzip"), []).await?;
-    let (zipped, mut unzipped) = (zipped.into_body().collect_bytes().await?, String::new());
+    let zipped = zipped.into_body().collect_bytes().await?;
+    let mut unzipped = String::new();
     flate2::read::GzDecoder::new(&zipped[..]).read_to_string(&mut unzipped)?;
     assert!(zipped.len() < 20_000 && names(&serde_json::from_str(&unzipped)?) == names(&plain));
     Ok(())
@@ -144,8 +147,8 @@ async fn watches_start_resume_select_and_end_as_kubernetes_does() -> Result<()> 
     );
 
     // The token and the certificate outlive a restart, and versions do not.
-    let (kubeconfig, token) =
-        (std::fs::read(fleet.seedlet.folder.join("fleet.yaml"))?, api.get(&fleet.path("pods?limit=1")).await?);
+    let kubeconfig = std::fs::read(fleet.seedlet.folder.join("fleet.yaml"))?;
+    let token = api.get(&fleet.path("pods?limit=1")).await?;
     let mut open = api.watch(&fleet.path(&format!("pods?resourceVersion={}", version(&token)))).await?;
     fleet.seedlet.stop().await?;
     assert!(!matches!(open.line().await, Ok(Some(_))), "a stop is no deletion");
@@ -166,8 +169,10 @@ async fn watches_start_resume_select_and_end_as_kubernetes_does() -> Result<()> 
 #[tokio::test]
 async fn a_stalled_reader_is_dropped_and_watches_are_limited() -> Result<()> {
     let (fleet, api) = Fleet::start("stalled", "max_watches = 2\nstall_timeout = '2s'").await?;
-    let (other, path) = (fleet.seedlet.fleet_api("fleet").await?, fleet.path("pods?fieldSelector=metadata.name=one"));
-    let (_stalled, mut reading) = (other.watch(&path).await?, api.watch(&path).await?);
+    let other = fleet.seedlet.fleet_api("fleet").await?;
+    let path = fleet.path("pods?fieldSelector=metadata.name=one");
+    let _stalled = other.watch(&path).await?;
+    let mut reading = api.watch(&path).await?;
     assert_eq!(api.ask(&format!("{path}&watch=true")).await?.status(), 429);
     assert_eq!(events(&mut reading, 1).await?, ["ADDED one@a"]);
     for round in 0..20 {

@@ -11,7 +11,8 @@ use super::*;
 async fn the_store_tells_of_seeds_and_their_last_contents() -> Result<()> {
     let fleet = Fleet::prepare("store", "").await?;
     let store = Store::new(StoreSettings::default());
-    let (mut events, mut rule) = (store.subscribe(), Rule::new("po"));
+    let mut events = store.subscribe();
+    let mut rule = Rule::new("po");
     rule.namespaces.push("store".into());
     store.cache().set([rule]);
     fleet.b.relay.go_down();

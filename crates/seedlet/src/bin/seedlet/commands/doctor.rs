@@ -43,7 +43,8 @@ pub async fn run(args: &SurveyArgs) -> anyhow::Result<()> {
     let harmless = config.without_writes();
     let wiring = Wiring::new(&harmless, Audience::Person);
     let checkup = Checkup { config: config.clone(), findings: Arc::default() };
-    let (findings, mut sections) = (checkup.findings.clone(), Vec::new());
+    let findings = checkup.findings.clone();
+    let mut sections = Vec::new();
     let garden = async { Some(check_garden(wiring.garden.as_ref()?, &config).await) };
     let (garden, survey) = tokio::join!(garden, survey::take(wiring.with_sources().worker(checkup), args.timeout));
 
@@ -74,7 +75,8 @@ pub async fn run(args: &SurveyArgs) -> anyhow::Result<()> {
         sections.push((format!("seed {}", seed.name), checked.unwrap_or_else(|| vec![why_unchecked(seed)])));
     }
 
-    let (mut out, mut failures) = (anstream::stdout(), 0);
+    let mut out = anstream::stdout();
+    let mut failures = 0;
     for (heading, findings) in sections {
         writeln!(out, "{}", paint(HEADING, heading))?;
         for finding in findings {
@@ -119,7 +121,8 @@ async fn check_garden(link: &Link, config: &Config) -> Vec<Finding> {
         }
     };
     let mut findings = vec![Finding::Fine(format!("reachable, Kubernetes {}", connection.version()))];
-    let (catalog, needed) = (connection.discovery().catalog().await, permissions::in_the_garden(config));
+    let catalog = connection.discovery().catalog().await;
+    let needed = permissions::in_the_garden(config);
     for kind in needed.iter().filter(|needed| needed.group == CORE_GROUP && !needed.resource.contains('/')) {
         if !matches!(catalog.find(&kind.group, None, &kind.resource), Served::Yes(_)) {
             let mend = "point garden.kubeconfig at a Gardener garden with a running gardener-apiserver, or list other [[sources]]";
@@ -141,8 +144,10 @@ impl Worker for Checkup {
     }
 
     async fn run(&self, context: Context) -> anyhow::Result<()> {
-        let (connection, description) = (context.connection(), context.seed().description());
-        let (catalog, origin) = (connection.discovery().catalog().await, context.seed().status().credentials);
+        let connection = context.connection();
+        let description = context.seed().description();
+        let catalog = connection.discovery().catalog().await;
+        let origin = context.seed().status().credentials;
         let until = connection.credentials().expiry().map(|at| format!(", valid until {at:.0}")).unwrap_or_default();
         let mut findings =
             vec![Finding::Fine(format!("reachable, Kubernetes {}, with {origin}{until}", connection.version()))];
@@ -217,7 +222,8 @@ async fn check_permissions(client: &Client, needed: Vec<Permission>, side: &str)
         }
         by_target.into_iter().map(|(target, verbs)| format!("{} {target}", verbs.join("/"))).collect::<Vec<_>>()
     };
-    let (required, optional) = (lacking(false), lacking(true));
+    let required = lacking(false);
+    let optional = lacking(true);
     let list = |lacking: &[String]| lacking.join("\n          ");
     let verdict = if required.is_empty() {
         Finding::Fine("has the permissions that the config needs".into())
@@ -239,7 +245,9 @@ async fn review(
     let place = namespace.as_ref().map(|namespace| format!(" in {namespace}")).unwrap_or_default();
     let target = format!("{}{place}", format!("{resource}.{group}").trim_end_matches('.'));
     let mut parts = resource.split('/').map(String::from);
-    let (resource, subresource, group) = (parts.next(), parts.next(), Some(group));
+    let resource = parts.next();
+    let subresource = parts.next();
+    let group = Some(group);
     let attributes = ResourceAttributes {
         verb: Some(verb.into()),
         group,

@@ -25,7 +25,9 @@ pub async fn run(args: &SurveyArgs) -> anyhow::Result<()> {
     let wiring = Wiring::new(&harmless, Audience::Person);
     let survey = survey::take(wiring.add_workers(wiring.with_sources()), args.timeout).await;
 
-    let (mut out, mut changes, mut unseen) = (anstream::stdout(), 0, Vec::new());
+    let mut out = anstream::stdout();
+    let mut changes = 0;
+    let mut unseen = Vec::new();
     for source in survey.sources.iter().filter(|source| !source.synced || !source.problems.is_empty()) {
         unseen.push(format!(
             "source {}: {}",

@@ -23,7 +23,8 @@ use crate::{
 };
 
 pub async fn run(file: &ConfigFile) -> anyhow::Result<()> {
-    let (termination, hangups) = (seedlet::termination(), signal(SignalKind::hangup())?);
+    let termination = seedlet::termination();
+    let hangups = signal(SignalKind::hangup())?;
     let config = file.load()?;
     logging::start(&config.log);
     let address = config.admin.listen;
@@ -110,7 +111,8 @@ fn apply(mut next: Config, running: &Config, store: Option<&Store>) -> Option<St
         store.cache().set(next.fleet.rules());
         next.fleet.resources.clone_from(&running.fleet.resources);
     }
-    let (next, running) = (serde_json::json!(next), serde_json::json!(running));
+    let next = serde_json::json!(next);
+    let running = serde_json::json!(running);
     let changed =
         next.as_object()?.iter().filter(|(table, value)| running[*table] != **value).map(|(table, _)| table.as_str());
     let changed = Vec::from_iter(changed).join(", ");

@@ -14,7 +14,8 @@ pub struct Override {
 
 /// Every key outside lists, with its default.
 pub fn keys() -> BTreeMap<String, serde_json::Value> {
-    let (mut keys, mut tables) = (BTreeMap::new(), vec![(String::new(), serde_json::json!(Config::default()))]);
+    let mut keys = BTreeMap::new();
+    let mut tables = vec![(String::new(), serde_json::json!(Config::default()))];
     while let Some((prefix, table)) = tables.pop() {
         for (name, value) in table.as_object().into_iter().flatten() {
             match value.as_object() {
@@ -27,7 +28,8 @@ pub fn keys() -> BTreeMap<String, serde_json::Value> {
 }
 
 pub fn overrides(variables: &BTreeMap<String, String>) -> Result<Vec<Override>, ConfigError> {
-    let (keys, mut overrides) = (keys(), Vec::new());
+    let keys = keys();
+    let mut overrides = Vec::new();
     for (variable, text) in variables {
         let Some(name) = variable.strip_prefix("SEEDLET_") else { continue };
         let key = name.to_lowercase().replace("__", ".");

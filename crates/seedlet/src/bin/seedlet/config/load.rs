@@ -62,7 +62,8 @@ impl Config {
         let extracted = figment.extract::<Self>().map_err(fault).and_then(|config| config.validate().map(|()| config));
         let mut config = extracted.map_err(|Fault { key, problem }| {
             let is_about = |other: &str| {
-                let (other, key) = (format!("{other}."), format!("{key}."));
+                let other = format!("{other}.");
+                let key = format!("{key}.");
                 key.starts_with(&other) || (other.starts_with(&key) && offset(&document, &key).is_none())
             };
             let variable = overrides.iter().find(|entry| is_about(&entry.key)).map(|entry| entry.variable.clone());
@@ -179,12 +180,14 @@ fn closest<'a>(found: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a 
 
 /// Where a key is written or, if it is not, the nearest table around it.
 fn offset(document: &ImDocument<&str>, key: &str) -> Option<usize> {
-    let (mut item, mut offset) = (document.as_item(), None);
+    let mut item = document.as_item();
+    let mut offset = None;
     for step in key.split('.') {
         let named = item.as_table_like().and_then(|table| table.get_key_value(step));
         let indexed = || step.parse::<usize>().ok().and_then(|index| item.get(index)).map(|item| (item.span(), item));
         let Some((span, next)) = named.map(|(key, item)| (key.span(), item)).or_else(indexed) else { break };
-        (item, offset) = (next, span.map(|span| span.start).or(offset));
+        item = next;
+        offset = span.map(|span| span.start).or(offset);
     }
     offset
 }

@@ -45,7 +45,8 @@ fn the_example_holds_exactly_the_defaults() {
 
 #[test]
 fn the_manual_lists_every_key_with_its_default() {
-    let (manual, defaults) = (project_file("docs/configuration.md"), environment::keys());
+    let manual = project_file("docs/configuration.md");
+    let defaults = environment::keys();
     let rows = manual.lines().filter_map(|line| line.strip_prefix("| `")?.split_once("` |"));
     let rows: BTreeMap<_, _> = rows.filter(|(key, _)| !key.contains(char::is_uppercase)).collect();
     assert_eq!(rows.keys().map(ToString::to_string).collect::<BTreeSet<_>>(), every_key());

@@ -30,7 +30,8 @@ impl Config {
         self.validate_durations()?;
         self.validate_fleet()?;
         self.validate_programs()?;
-        let (seeds, coordination) = (&self.seeds, &self.coordination);
+        let seeds = &self.seeds;
+        let coordination = &self.coordination;
         for (index, name) in seeds.names.iter().enumerate() {
             require(
                 is_name(name),
@@ -71,7 +72,9 @@ impl Config {
     }
 
     fn validate_durations(&self) -> Result<(), Fault> {
-        let (client, workers, fleet) = (&self.client, &self.workers, &self.fleet);
+        let client = &self.client;
+        let workers = &self.workers;
+        let fleet = &self.fleet;
         let durations = [
             ("client.connect_timeout", client.connect_timeout, 100),
             ("client.request_timeout", client.request_timeout, 100),
