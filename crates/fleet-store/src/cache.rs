@@ -189,7 +189,9 @@ impl Cache {
                     used: now,
                 }
             });
-            if let Some(namespace) = selection.namespace.clone() && demand.namespaces.len() < MOST_NAMESPACES {
+            if let Some(namespace) = selection.namespace.clone()
+                && demand.namespaces.len() < MOST_NAMESPACES
+            {
                 changed |= !namespace.is_empty() && demand.namespaces.insert(namespace);
             }
             if !demand.refused {

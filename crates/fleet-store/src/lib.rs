@@ -23,7 +23,7 @@ mod json;
 mod labels;
 mod member;
 #[cfg(test)]
-mod model;
+mod model_tests;
 mod object;
 mod pack;
 mod read;

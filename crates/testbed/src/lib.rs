@@ -5,45 +5,32 @@
 //!
 //! To test a controller of your own, start with [`TestFleet`].
 
-mod api;
-mod authority;
-mod binaries;
 mod cluster;
-pub mod crds;
 mod daemon;
-pub mod fixtures;
-mod front;
-mod generator;
-mod kubelet;
-mod landscape;
-mod nginx;
-pub mod pods;
-mod port;
-mod process;
-mod relay;
-mod server;
-#[cfg(target_os = "linux")]
-mod terminal;
-mod test_fleet;
-mod wait;
+mod gardener;
+mod load;
+mod local;
+mod network;
 
-pub use api::{Api, Lines};
-pub use authority::{Authority, Identity, KeyFormat};
-pub use binaries::Binaries;
+pub use cluster::api::{Api, Lines};
+pub use cluster::authority::{Authority, Identity, KeyFormat};
+pub use cluster::binaries::Binaries;
+pub use cluster::test_fleet::TestFleet;
 pub use cluster::{Cluster, Request};
 pub use daemon::Daemon;
-pub use front::Front;
-pub use generator::Generator;
-pub use kubelet::Kubelet;
-pub use landscape::Landscape;
-pub use nginx::Nginx;
-pub use port::Port;
-pub use process::{Process, Scratch, Usage};
-pub use rcgen::KeyPair;
-pub use relay::{Fault, Relay};
-pub use rustix::process::Signal;
-pub use server::{Reply, Server, failure, reply, streamed};
 #[cfg(target_os = "linux")]
-pub use terminal::Terminal;
-pub use test_fleet::TestFleet;
-pub use wait::{eventually, eventually_within};
+pub use daemon::terminal::Terminal;
+pub use gardener::landscape::Landscape;
+pub use gardener::{crds, fixtures};
+pub use load::generator::Generator;
+pub use load::pods;
+pub use local::port::Port;
+pub use local::process::{Process, Scratch, Usage};
+pub use local::wait::{eventually, eventually_within};
+pub use network::front::Front;
+pub use network::kubelet::Kubelet;
+pub use network::nginx::Nginx;
+pub use network::relay::{Fault, Relay};
+pub use network::server::{Reply, Server, failure, reply, streamed};
+pub use rcgen::KeyPair;
+pub use rustix::process::Signal;

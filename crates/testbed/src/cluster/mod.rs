@@ -1,3 +1,8 @@
+pub mod api;
+pub mod authority;
+pub mod binaries;
+pub mod test_fleet;
+
 use std::{net::SocketAddr, process::Command, sync::Arc};
 
 use anyhow::{Context, bail, ensure};

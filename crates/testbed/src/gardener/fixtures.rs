@@ -96,7 +96,7 @@ pub fn extension(kind: &str, name: &str, its_type: &str) -> Value {
 
 /// The `apiVersion` of ShootStates.
 pub fn shoot_state_version(era: Era) -> &'static str {
-    if era == Era::Old { "core.gardener.cloud/v1alpha1" } else { "core.gardener.cloud/v1beta1" }
+    era.shoot_state_version()
 }
 
 /// The path of a Shoot's ShootState.

@@ -14,6 +14,15 @@ pub enum Era {
     Now,
 }
 
+impl Era {
+    pub(crate) fn shoot_state_version(self) -> &'static str {
+        match self {
+            Self::Old => "core.gardener.cloud/v1alpha1",
+            Self::Now => "core.gardener.cloud/v1beta1",
+        }
+    }
+}
+
 /// A CRD with one version and a status subresource.
 pub fn crd(api_version: &str, kind: &str, namespaced: bool) -> Value {
     let (group, version) = api_version.split_once('/').unwrap_or_default();
@@ -50,7 +59,7 @@ pub fn garden(era: Era) -> Vec<Value> {
         installations,
         crd(core, "ControllerRegistration", false),
         crd(core, "Shoot", true),
-        crd(crate::fixtures::shoot_state_version(era), "ShootState", true),
+        crd(era.shoot_state_version(), "ShootState", true),
         crd("seedmanagement.gardener.cloud/v1alpha1", "ManagedSeed", true),
     ]
 }

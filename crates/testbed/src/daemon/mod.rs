@@ -1,3 +1,6 @@
+#[cfg(target_os = "linux")]
+pub mod terminal;
+
 use std::{
     path::PathBuf,
     process::{Command, Output},

@@ -6,7 +6,7 @@ use hyper_util::rt::TokioIo;
 use serde_json::json;
 use tokio::sync::broadcast;
 
-use crate::{Cluster, Reply, Server, reply, server::streamed};
+use crate::{Cluster, Reply, Server, reply, streamed};
 
 /// A stand-in for a kubelet, registered as a Node. Each log has three lines that name the node, Pod and container.
 ///

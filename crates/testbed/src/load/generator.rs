@@ -10,8 +10,7 @@ use crate::{
     Authority, Reply, Server, failure,
     fixtures::crashing,
     pods::{self, Mix},
-    reply,
-    server::streamed,
+    reply, streamed,
 };
 
 /// Speaks list and watch for more Pods than real API servers could hold here. The path `/N` is the seed `N`.

@@ -1,0 +1,4 @@
+//! Many Pods, for the benchmarks.
+
+pub mod generator;
+pub mod pods;

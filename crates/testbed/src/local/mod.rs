@@ -1,0 +1,5 @@
+//! Ports, processes and waiting on this machine.
+
+pub mod port;
+pub mod process;
+pub mod wait;
