@@ -12,9 +12,9 @@ use crate::{
 /// The fields that tell the items of a list apart. The first that all items have, each with another value, is taken.
 const KEYS: [&[&str]; 10] = [
     &["mountPath"],
-    &["name"],
     &["containerPort", "protocol"],
     &["port", "protocol"],
+    &["name"],
     &["type"],
     &["key"],
     &["host"],
@@ -93,10 +93,14 @@ fn walk<'a>(value: &'a Value, path: &mut Vec<Step<'a>>, take: &mut impl FnMut(&[
         Value::Array(items) => {
             let mut items: Vec<_> = items.iter().collect();
             if matches!(path.last(), Some(Step::Field(name)) if SETS.contains(name)) {
-                items.sort_by_cached_key(ToString::to_string);
+                items.sort_by_cached_key(|item| in_any_order(item));
             }
             if !items.iter().any(|item| item.is_object()) {
                 return take(path, items.into_iter().cloned().collect());
+            }
+            if items.len() > 1 && matches!(path.last(), Some(Step::Field("initContainers"))) {
+                // They run in this order.
+                take(path, items.iter().map(|item| item["name"].clone()).collect());
             }
             for (key, item) in keys_of(&items).into_iter().zip(items) {
                 path.push(Step::Item(key));
@@ -108,6 +112,16 @@ fn walk<'a>(value: &'a Value, path: &mut Vec<Step<'a>>, take: &mut impl FnMut(&[
         // Any other empty object can mean much, as in a NetworkPolicy.
         _ => take(path, value.clone()),
     }
+}
+
+/// A text that is the same whatever the order within the value's lists.
+fn in_any_order(value: &Value) -> String {
+    let parts: BTreeSet<_> = match value {
+        Value::Array(items) => items.iter().map(in_any_order).collect(),
+        Value::Object(fields) => fields.iter().map(|(name, value)| format!("{name}:{}", in_any_order(value))).collect(),
+        plain => return plain.to_string(),
+    };
+    format!("[{}]", Vec::from_iter(parts).join(","))
 }
 
 fn keys_of(items: &[&Value]) -> Vec<String> {

@@ -84,7 +84,11 @@ pub async fn compare(fleet: &Fleet, target: &str, filter: &Filter) -> anyhow::Re
         None => List::of(resource),
     };
     let mut objects = BTreeMap::<_, Vec<(Fields, BTreeSet<String>)>>::new();
+    let mut unmatched = filter.only.clone();
     let sort_in = |object: Value| {
+        unmatched.retain(|path| {
+            Filter { only: vec![path.clone()], ..Filter::default() }.flatten(&object, &resource_name).is_empty()
+        });
         let metadata = &object["metadata"];
         let key = (metadata["namespace"].as_str().map(String::from), text(&metadata["name"]).to_owned());
         let variants = objects.entry(key).or_default();
@@ -99,8 +103,11 @@ pub async fn compare(fleet: &Fleet, target: &str, filter: &Filter) -> anyhow::Re
 
     let gaps = fleet.gaps();
     ensure!(name.is_none() || !objects.is_empty() || !gaps.is_empty(), "no seed has {target}");
-    let has_fields = objects.values().flatten().any(|(fields, _)| !fields.is_empty());
-    ensure!(filter.only.is_empty() || objects.is_empty() || has_fields, "no object has a field that --only names");
+    if let Some(path) = unmatched.first()
+        && !objects.is_empty()
+    {
+        bail!("--only {path}: no object has such a field");
+    }
     let mut answered: Vec<_> = fleet.seeds().iter().filter(|seed| !seed.is_asleep()).map(|seed| &seed.name).collect();
     answered.retain(|name| !gaps.iter().any(|gap| gap.seed.as_ref() == Some(name)));
 

@@ -55,3 +55,11 @@ fn a_secret_shows_its_keys_only() {
     assert_eq!(found, [Difference { path: "data.a".into(), value: "(hidden)".into(), usual: Value::Null }]);
     assert!(plainly("secrets", &json!({"data": {"a": "1"}}), &json!({"data": {"a": "2"}})).is_empty());
 }
+
+#[test]
+fn the_order_of_rules_is_no_difference_and_that_of_init_containers_is() {
+    let role = |verbs: [&str; 2]| json!({"rules": [{"verbs": verbs}, {"verbs": ["list"]}]});
+    assert!(plainly("x", &role(["get", "watch"]), &role(["watch", "get"])).is_empty());
+    let pod = |names: [&str; 2]| json!({"initContainers": names.map(|name| json!({"name": name}))});
+    assert_eq!(plainly("x", &pod(["a", "b"]), &pod(["b", "a"])), ["initContainers"]);
+}

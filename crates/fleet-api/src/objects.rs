@@ -98,7 +98,12 @@ impl Handler {
             return Err(Failure::bad_request(format!("field label not supported: {field}")));
         }
         let (collection, columns) = self.store.roster();
-        self.answer_from(request, subject, Source { collection, columns: vec![columns], excerpt: None }).await
+        let source = Source { collection, columns: vec![columns], excerpt: None };
+        let mut response = self.answer_from(request, subject, source).await?;
+        for problem in self.warm_up.source_problems() {
+            crate::response::warn(&mut response, &problem);
+        }
+        Ok(response)
     }
 
     /// The resource that a path means in its view.

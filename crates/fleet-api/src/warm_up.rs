@@ -61,6 +61,16 @@ impl WarmUp {
         Some(format!("the seeds of the source {} are not known yet: {why}", source.name))
     }
 
+    /// What is wrong with the inventories that have listed. Each of these may hide a seed.
+    pub fn source_problems(&self) -> Vec<String> {
+        let mut problems = Vec::new();
+        for source in self.status.sources().into_iter().filter(|source| source.synced) {
+            let first = source.problems.first();
+            problems.extend(first.map(|problem| format!("the source {} has a problem: {problem}", source.name)));
+        }
+        problems
+    }
+
     fn has_waited_enough(&self, store: &Store) -> bool {
         let all_listed = self.status.is_synced();
         if !all_listed && !self.status.sources().iter().any(|source| source.synced) {

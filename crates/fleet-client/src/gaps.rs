@@ -59,12 +59,14 @@ impl Fleet {
         gaps
     }
 
-    /// Adds a gap, unless it or its seed has been noted.
+    /// Adds a gap. A seed keeps its first, but for one which says that old objects of it are in the answer.
     pub fn note(&self, gap: Gap) {
         let mut gaps = self.gaps.lock();
         let is_known = |known: &Gap| *known == gap || (gap.seed.is_some() && known.seed == gap.seed);
-        if !gaps.iter().any(is_known) {
-            gaps.push(gap);
+        match gaps.iter().position(is_known) {
+            Some(known) if gap.reason.contains(" is stale") => gaps[known] = gap,
+            Some(_) => {}
+            None => gaps.push(gap),
         }
     }
 

@@ -5,7 +5,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::Context;
 use http::{HeaderMap, header, request::Builder};
 use kube::core::Status;
-use seedlet_client_map::{TableColumn, describe, discovery::Resource};
+use seedlet_client_map::{
+    TableColumn, describe,
+    discovery::{Resource, Served},
+};
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 
@@ -127,6 +130,16 @@ impl Fleet {
             limit = (PAGE_BYTES * page.rows.len() / body.len()).clamp(1, MOST_PAGE_ROWS);
             token = page.metadata.token;
         }
+    }
+
+    /// The scope's namespace, if every seed says that it does not have it.
+    pub async fn unknown_namespace(&self) -> Option<&str> {
+        let namespace = self.scope.namespace.as_deref()?;
+        let Served::Yes(namespaces) = self.catalog.find("", None, "namespaces") else { return None };
+        let list = List { detail: Detail::None, is_one_off: true, ..List::of(namespaces).named(namespace) };
+        let (headers, body) = self.send(self.request(&list, "", 1, "")).await.ok()?;
+        let page: Page = serde_json::from_slice(&body).ok()?;
+        (page.rows.is_empty() && !headers.contains_key(header::WARNING)).then_some(namespace)
     }
 
     /// Asks about a few seeds at a time, so that each gets a Warning of its own.

@@ -23,9 +23,11 @@ use seedlet_gardener::{CORE_GROUP, ExtensionKind};
 use crate::{grouping::Finding, rules::Rule};
 
 /// The fleet answers these from what the seeds print, and so unpacks no healthy Pod.
-const SUSPECT_PODS: [&str; 2] = [
+const SUSPECT_PODS: [&str; 3] = [
     "seedlet.dev/status!=Running,seedlet.dev/status!=Completed",
     "seedlet.dev/status=Running,seedlet.dev/restarted=true",
+    // A Pod is printed so once its first container has finished.
+    "seedlet.dev/status=Completed,status.phase!=Succeeded",
 ];
 
 /// One list, and the rule for its objects.
@@ -93,17 +95,15 @@ fn checks<'a>(fleet: &'a Fleet, more_kinds: &[String]) -> anyhow::Result<Vec<Che
     if fleet.scope().namespace.is_some() {
         chosen.retain(|(resource, _)| resource.namespaced);
     }
-    for name in more_kinds {
-        let Some(resource) = find(name) else { bail!("no seed serves the kind {name:?}") };
-        if !chosen.iter().any(|(known, _)| known.qualified_name() == resource.qualified_name()) {
-            chosen.push((resource, rules::conditions::any_kind));
-        }
-    }
 
     let mut checks = Vec::new();
     for (resource, rule) in chosen {
         let selectors: &[&str] = if resource.qualified_name() == "pods" { &SUSPECT_PODS } else { &[""] };
         checks.extend(selectors.iter().map(|fields| Check { list: List::of(resource).fields(*fields), rule }));
+    }
+    for name in more_kinds {
+        let Some(resource) = find(name) else { bail!("no seed serves the kind {name:?}") };
+        checks.push(Check { list: List::of(resource), rule: rules::conditions::any_kind });
     }
     Ok(checks)
 }

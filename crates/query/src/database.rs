@@ -110,6 +110,9 @@ impl Database {
             let column = column.split(" - should this be").next().unwrap_or(column);
             return Ok(Err(Lack::Column(column.trim_matches('"').into())));
         }
+        if let Some(rest) = message.strip_prefix("cannot join using column ") {
+            return Ok(Err(Lack::Column(rest.split(" - ").next().unwrap_or(rest).into())));
+        }
         bail!(message)
     }
 

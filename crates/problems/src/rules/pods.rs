@@ -23,6 +23,7 @@ pub fn check(pod: &Value, now: Timestamp) -> Option<Symptom> {
         "Succeeded" => None,
         // Its owner has replaced it, or has a problem of its own.
         "Failed" if controller_of(pod).is_some() => None,
+        "Failed" if status["reason"].is_string() => Some(Symptom::new(Cause::Crashing, None, &explanation(status))),
         _ => containers.find_map(|container| of_container(pod, container, now)).or_else(|| not_started(pod, now)),
     }
 }
@@ -36,7 +37,8 @@ fn of_container(pod: &Value, container: &Value, now: Timestamp) -> Option<Sympto
     let has_failed = |end: &Value| end["exitCode"].as_i64().is_some_and(|code| code != 0);
     let is_down = waiting["reason"] == "CrashLoopBackOff" || has_failed(ended);
     // Between two crashes it runs for a moment.
-    let is_between_crashes = restarts >= RESTARTS_OF_A_LOOP && has_failed(last_end) && !is_overdue(ended_at, now);
+    let is_between_crashes =
+        restarts >= RESTARTS_OF_A_LOOP && ended.is_null() && ended_at.is_some() && !is_overdue(ended_at, now);
     let is_news = ended_at.is_some_and(|at| now.duration_since(at) < MEMORY_OF_A_KILL);
 
     let (cause, said) = match text(&waiting["reason"]) {

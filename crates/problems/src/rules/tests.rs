@@ -36,6 +36,7 @@ fn a_pod_is_a_problem_when_it_cannot_run_and_not_while_it_starts() {
     check(pods::check, LONG_AGO, restarted("Error", 9, JUST_NOW), Some(Cause::Crashing));
     check(pods::check, LONG_AGO, restarted("Error", 1, JUST_NOW), None);
 
+    check(pods::check, LONG_AGO, json!({"status": {"phase": "Failed", "reason": "Evicted"}}), Some(Cause::Crashing));
     let mut of_a_job = pod("Failed", json!({"state": {"terminated": {"exitCode": 1}}}));
     of_a_job["metadata"] = json!({"ownerReferences": [{"kind": "Job", "name": "retried"}]});
     check(pods::check, LONG_AGO, of_a_job, None);

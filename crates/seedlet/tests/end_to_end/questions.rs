@@ -110,6 +110,17 @@ async fn problems_are_grouped_and_an_incomplete_answer_is_never_well() -> Result
     assert_has(&described, &["cart-2", "CrashLoopBackOff"]);
     assert_eq!(items(&fleet.json("problems --context ? -n default -l app=starved", 3).await?["problems"]).count(), 1);
     fleet.says("problems --context ? -l seedlet.dev/seed=c -n garden", 0).await?;
+    let mut half_done = pod_of_cart("half-done");
+    let finished = json!({"name": "first", "image": "x", "imageID": "", "state": {"terminated": {"reason": "Completed", "exitCode": 0}}});
+    half_done["metadata"]["labels"] = json!({"app": "half-done"});
+    half_done["spec"]["containers"] = json!([{"name": "first", "image": "x"}, half_done["spec"]["containers"][0]]);
+    half_done["status"]["containerStatuses"] = json!([finished, half_done["status"]["containerStatuses"][0]]);
+    fleet.other.apply(half_done).await?;
+    fleet.says("problems --context c -l app=half-done", 3).await?;
+
+    fleet.seedlet.folder.write("some/good", fleet.other.cluster.kubeconfig("person")?.to_string())?;
+    fleet.seedlet.folder.write("some/bad", "{ broken")?;
+    assert_has(&fleet.says("problems --kubeconfig some -n garden", 1).await?, &["the source kubeconfig has a problem"]);
     fleet.says("problems --context a --kinds nonsense", 1).await.map(drop)
 }
 
@@ -145,6 +156,7 @@ async fn compare_finds_the_variants_and_query_answers_as_kubectl_counts() -> Res
     assert_has(&fleet.says("compare --context ? secret/s", 0).await?, &["values were not compared"]);
     assert_has(&fleet.says("compare --context ? pods", 3).await?, &["default/hungry", "absent on c"]);
     fleet.says("compare --context ? deploy/nowhere", 1).await?;
+    fleet.says("compare --context ? deploy/cart --only spec.replicas --only spec.typo", 1).await?;
 
     let images = fleet.rows("select image, count(*) as n, sum(cpu_request) cpu, max(memory_request) = quantity('2Gi') as big from containers group by 1").await?;
     assert_eq!(

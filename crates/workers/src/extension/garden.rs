@@ -114,7 +114,8 @@ fn publish(
         waiting: !live && failures.is_empty(),
     };
     let mut by_seed = HashMap::<&str, Installations>::new();
-    for (key, installation) in installations.objects.iter().filter(|_| live) {
+    let believable = if live { &installations.objects } else { &BTreeMap::new() };
+    for (key, installation) in believable {
         let Some(seed) = installation.seed() else { continue };
         let own = by_seed.entry(seed).or_insert_with(common);
         let name = ObjectKey::new("", installation.registration());

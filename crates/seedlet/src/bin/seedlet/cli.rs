@@ -154,7 +154,7 @@ pub struct SourceArgs {
     /// Take only the inventory's entries with these labels
     #[arg(short = 'l', long)]
     pub selector: Option<Selector>,
-    /// The rights to ask Gardener for, on Shoots and ManagedSeeds [default: viewer]
+    /// The rights to ask Gardener for, on Shoots and ManagedSeeds [default: viewer, but a Seed's Secret is used]
     #[arg(long)]
     pub access: Option<Access>,
     /// Also take the Shoots with this access restriction; may be repeated

@@ -41,7 +41,7 @@ struct OwnSources {
     /// The inventory. Any but kubeconfig is read from the current context [default: kubeconfig]
     #[arg(long)]
     source: Option<SourceKind>,
-    /// The rights to ask Gardener for, on Shoots and ManagedSeeds [default: viewer]
+    /// The rights to ask Gardener for, on Shoots and ManagedSeeds [default: viewer, but a Seed's Secret is used]
     #[arg(long)]
     access: Option<Access>,
     /// Also take the Shoots with this access restriction; may be repeated

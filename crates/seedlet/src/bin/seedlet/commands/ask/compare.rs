@@ -18,6 +18,8 @@ use crate::{
     commands::terminal::{BAD, GOOD, HEADING, count, paint},
 };
 
+const COMMON_START_SHOWN: usize = 100;
+
 #[derive(Serialize)]
 struct Answer {
     #[serde(flatten)]
@@ -28,8 +30,9 @@ struct Answer {
 pub async fn run(args: &CompareArgs) -> anyhow::Result<ExitCode> {
     let filter = Filter { ignore: args.ignore.clone(), only: args.only.clone() };
     let ask = async |session: Session| {
+        session.warn_of_an_unknown_namespace().await;
         let comparison = session.with_progress(seedlet_compare::compare(&session.fleet, &args.target, &filter)).await?;
-        Ok(Answer { comparison, gaps: session.gaps() })
+        Ok(Answer { comparison, gaps: session.fleet.gaps() })
     };
     let answer = session::with(&args.choice, ask).await?;
     let Comparison { objects, notes, .. } = &answer.comparison;
@@ -53,15 +56,16 @@ fn write_in_detail(out: &mut Vec<u8>, object: &Compared) -> std::io::Result<()> 
     writeln!(out, "{}: {}.", paint(HEADING, full_name(object)), verdict(object))?;
     let Some((usual, others)) = object.variants.split_first() else { return Ok(()) };
     for variant in others {
-        writeln!(out)?;
-        let most =
-            if let [only] = Vec::from_iter(&usual.seeds)[..] { only.clone() } else { count(usual.seeds.len(), "seed") };
-        let mut rows = vec![vec!["PATH".into(), names(&variant.seeds), most]];
+        let against = match Vec::from_iter(&usual.seeds)[..] {
+            [only] => only.clone(),
+            _ => count(usual.seeds.len(), "seed"),
+        };
+        writeln!(out, "\nOn {}, against {against}:", names(&variant.seeds))?;
         for difference in &variant.differences {
             let (value, usual) = excerpts(&difference.value, &difference.usual);
-            rows.push(vec![plain(&difference.path), paint(BAD, value), usual]);
+            writeln!(out, "  {}", plain(&difference.path))?;
+            writeln!(out, "    {}\n    {}", paint(BAD, format!("+ {value}")), paint(GOOD, format!("- {usual}")))?;
         }
-        table(out, &rows)?;
     }
     Ok(())
 }
@@ -108,6 +112,13 @@ fn excerpts(value: &Value, usual: &Value) -> (String, String) {
             |text: &str| format!("line {}: {}", alike + 1, printable(text.split('\n').nth(alike).unwrap_or("(none)")));
         return (line(ours), line(theirs));
     }
-    let show = |value: &Value| if value.is_null() { "(not set)".into() } else { printable(&value.to_string()) };
-    (show(value), show(usual))
+    let show = |value: &Value| if value.is_null() { "(not set)".into() } else { value.to_string() };
+    let texts = [show(value), show(usual)];
+    let alike = texts[0].chars().zip(texts[1].chars()).take_while(|(a, b)| a == b).count();
+    let skipped = alike.saturating_sub(COMMON_START_SHOWN);
+    let from_near_the_difference = |text: String| match skipped {
+        0 => printable(&text),
+        _ => format!("…{}", printable(&text.chars().skip(skipped).collect::<String>())),
+    };
+    texts.map(from_near_the_difference).into()
 }

@@ -20,6 +20,18 @@ pub fn fit(line: &str) -> String {
     terminal_width().map_or(line.into(), |width| truncate_str(line, width, "…").into())
 }
 
+/// The start of a text, and its last line, which sums it up.
+pub fn one_screen(text: &str) -> String {
+    let room = usize::from(Term::stdout().size().0).saturating_sub(1).max(3);
+    let mut lines: Vec<_> = text.lines().map(fit).collect();
+    if lines.len() > room {
+        let left_out = room - 2..lines.len() - 1;
+        let remark = format!("… {} more lines, which show without --watch", left_out.len());
+        lines.splice(left_out, [fit(&remark)]);
+    }
+    lines.join("\n") + "\n"
+}
+
 /// `a, b and 3 more`.
 pub fn names<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
     let names: Vec<_> = names.into_iter().map(String::as_str).collect();

@@ -11,7 +11,7 @@ use serde::Serialize;
 
 use super::{
     ProblemsArgs, exit_code,
-    layout::{age, fit, names},
+    layout::{age, fit, names, one_screen},
     print,
     session::{self, Session},
     write_gaps, write_json,
@@ -40,6 +40,7 @@ struct Entry {
 
 pub async fn run(args: &ProblemsArgs) -> anyhow::Result<ExitCode> {
     let ask = async |session: Session| {
+        session.warn_of_an_unknown_namespace().await;
         let answer = session.with_progress(look(&session, args)).await?;
         if args.watch {
             return watch(session, args, answer).await;
@@ -54,7 +55,7 @@ async fn look(session: &Session, args: &ProblemsArgs) -> anyhow::Result<Answer> 
     let problems = seedlet_problems::find(&session.fleet, &args.kinds).await?;
     let problems = problems.into_iter().map(|problem| Entry { command: command(&problem, args), problem }).collect();
     let seeds = session.fleet.seeds().iter().filter(|seed| !seed.is_asleep()).count();
-    Ok(Answer { seeds, problems, gaps: session.gaps() })
+    Ok(Answer { seeds, problems, gaps: session.fleet.gaps() })
 }
 
 /// A terminal is redrawn, so that ages advance. Anything else gets each answer that differs from the last.
@@ -64,8 +65,8 @@ async fn watch(mut session: Session, args: &ProblemsArgs, mut answer: Answer) ->
     loop {
         if redraws {
             console::Term::stdout().clear_screen()?;
-        }
-        if redraws || last.as_ref() != Some(&answer) {
+            anstream::stdout().write_all(one_screen(&String::from_utf8(answer.render(args)?)?).as_bytes())?;
+        } else if last.as_ref() != Some(&answer) {
             anstream::stdout().write_all(&answer.render(args)?)?;
         }
         last = Some(answer);

@@ -1,4 +1,4 @@
-use std::process::ExitCode;
+use std::{io::Write, process::ExitCode};
 
 use seedlet_query::{Answer, Cell, Limits};
 use serde::{Serialize, Serializer};
@@ -16,6 +16,7 @@ use super::{
 pub async fn run(args: &QueryArgs) -> anyhow::Result<ExitCode> {
     let limits = Limits { time: args.timeout, memory_mib: args.memory_limit.get() };
     let ask = async |session: Session| {
+        session.warn_of_an_unknown_namespace().await;
         let work = async {
             match (&args.sql, args.schema.as_deref()) {
                 (Some(sql), _) => seedlet_query::query(&session.fleet, sql, limits).await,
@@ -23,11 +24,16 @@ pub async fn run(args: &QueryArgs) -> anyhow::Result<ExitCode> {
                 (None, table) => seedlet_query::schema(&session.fleet, table).await,
             }
         };
-        Ok((session.with_progress(work).await?, session.gaps()))
+        Ok((session.with_progress(work).await?, session.fleet.gaps()))
     };
     let (answer, gaps) = session::with(&args.choice, ask).await?;
     let mut out = Vec::new();
     match args.format {
+        RowFormat::Table if args.schema.is_some() => {
+            for cells in &answer.rows {
+                writeln!(out, "{}", Vec::from_iter(cells.iter().map(|cell| plain(&text(cell)))).join(": "))?;
+            }
+        }
         RowFormat::Table => write_table(&mut out, &answer)?,
         RowFormat::Csv => write_csv(&mut out, &answer)?,
         RowFormat::Json => {

@@ -8,7 +8,7 @@ use std::{
 use anyhow::{Context, bail};
 use indicatif::ProgressBar;
 use seedlet::supervisor::{Status, status::Phase};
-use seedlet_fleet_client::{Fleet, Gap, PATIENCE, Scope};
+use seedlet_fleet_client::{Fleet, PATIENCE, Scope};
 
 use super::args::FleetChoice;
 use crate::commands::{
@@ -20,15 +20,13 @@ const TICK: Duration = Duration::from_millis(100);
 
 pub struct Session {
     pub fleet: Fleet,
-    /// Set if the fleet is served here.
-    status: Option<Status>,
 }
 
 pub async fn with<T>(choice: &FleetChoice, ask: impl AsyncFnOnce(Session) -> anyhow::Result<T>) -> anyhow::Result<T> {
     let scope = Scope { namespace: choice.namespace.clone(), selector: choice.selector.clone().unwrap_or_default() };
     if let Some(kubeconfig) = &choice.fleet {
         let fleet = Fleet::connect(kubeconfig, scope).await?;
-        return Box::pin(ask(Session { fleet, status: None })).await;
+        return Box::pin(ask(Session { fleet })).await;
     }
     let sources = choice.sources();
     let folder =
@@ -44,7 +42,7 @@ pub async fn with<T>(choice: &FleetChoice, ask: impl AsyncFnOnce(Session) -> any
         await_seeds(&status).await?;
         warmed_up.wait_for(|is_warm| *is_warm).await.context("the fleet API has stopped")?;
         let fleet = Fleet::connect(&config.fleet.kubeconfig, scope).await?;
-        Box::pin(ask(Session { fleet, status: Some(status.clone()) })).await
+        Box::pin(ask(Session { fleet })).await
     };
     let serve_it = async {
         tokio::select! {
@@ -102,12 +100,10 @@ impl Session {
         outcome
     }
 
-    /// An inventory that cannot be read whole may hide seeds, so its problems count.
-    pub fn gaps(&self) -> Vec<Gap> {
-        let mut gaps = self.fleet.gaps();
-        for source in self.status.iter().flat_map(Status::sources) {
-            gaps.extend(source.problems.into_iter().map(|reason| Gap { seed: None, reason }));
+    /// A mistyped namespace would read as a healthy one.
+    pub async fn warn_of_an_unknown_namespace(&self) {
+        if let Some(namespace) = self.fleet.unknown_namespace().await {
+            crate::stderr::say(format!("Note: no seed has the namespace {namespace}."));
         }
-        gaps
     }
 }
