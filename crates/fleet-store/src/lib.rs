@@ -32,6 +32,7 @@ mod rule;
 mod secrets;
 mod selection;
 mod shape;
+mod slice;
 mod store;
 mod version;
 mod worker;

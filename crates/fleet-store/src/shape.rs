@@ -14,8 +14,9 @@ use crate::{
     SEED_LABEL,
     cells::{Cell, RowWriter, Subject, timestamp},
     cuts::Cuts,
-    json::{Member, find, members, push_member, push_string, text},
+    json::{Member, find, push_member, push_string, text},
     object::{NAME_ANNOTATION, RESTARTED_LINE, STATUS_KEY, VERSION_ANNOTATION},
+    slice::members,
 };
 
 pub struct Shaped {
@@ -41,7 +42,7 @@ pub struct Shaper {
 }
 
 impl Shaper {
-    /// Fails only if the object, its metadata, its labels or its annotations are no JSON object.
+    /// `json` must be valid. Fails only if the object, its metadata, its labels or its annotations are no JSON object.
     pub fn shape(&self, json: &str, cells: Option<&str>, seed: &str) -> serde_json::Result<Shaped> {
         let object = self.cuts.apply(json)?;
         let top = members(&object.json)?;
