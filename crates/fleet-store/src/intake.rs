@@ -84,6 +84,9 @@ impl Intake {
 
     /// Stores an object that did not come from a list or a watch. Returns whether it has the shape of one.
     pub fn put(&self, json: &str, cells: Option<&str>, key: &ObjectKey) -> bool {
+        if serde_json::from_str::<serde::de::IgnoredAny>(json).is_err() {
+            return false;
+        }
         let Ok(shaped) = self.shaper.shape(json, cells, &self.origin.seed) else { return false };
         self.collection.apply(&self.origin, stored_key(key), &shaped);
         true

@@ -89,6 +89,11 @@ async fn the_manuals_recipes_work() -> Result<()> {
             json!({"spec": {"initContainers": [{"name": "i", "image": "docker.io/library/busybox:1.36"}]}}),
         ))
         .await?;
+    let mut recovered = pod("shop/recovered", "y", "y");
+    let container = &mut recovered["status"]["containerStatuses"][0];
+    container["restartCount"] = 1.into();
+    container["lastState"] = json!({"terminated": {"exitCode": 1, "finishedAt": "2026-01-01T00:00:00Z"}});
+    fleet.a.api.apply(recovered).await?;
     for (member, seed, env) in [(&fleet.a, "eu", "prod"), (&fleet.b, "us", "staging")] {
         let about = json!({"kind": "Pod", "namespace": "shop", "name": "twin", "uid": member.api.get(&fleet.path("pods/twin")).await?["metadata"]["uid"]});
         member.api.apply(object("v1", "Event", "shop/e", json!({"involvedObject": about, "reason": "Pulled", "type": "Warning", "message": format!("said in {seed}")}))).await?;
@@ -107,6 +112,7 @@ async fn the_manuals_recipes_work() -> Result<()> {
     let recipes = Vec::from_iter(section.lines().filter_map(|line| line.strip_prefix("kubectl ")));
     let expected = [
         ("shop broken us 0/1 CrashLoopBackOff", "shop one"),
+        ("shop recovered eu", "shop one"),
         ("shop broken us", "shop one"),
         ("shop prepared eu", "shop one"),
         ("shop one eu", "shop twin"),

@@ -71,6 +71,7 @@ fn comparable(printed: &str, seed: Option<&str>) -> String {
         let is_ours =
             |word: &&str| word.contains("seedlet.dev") || ["<none>", "Labels:", "Annotations:"].contains(word);
         let is_young = |word: &str| {
+            let word = word.trim_end_matches(')');
             word.starts_with(char::is_numeric)
                 && word.trim_matches(|c: char| c.is_numeric() || "ms".contains(c)).is_empty()
                 && word.ends_with(['m', 's'])
