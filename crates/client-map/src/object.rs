@@ -16,8 +16,8 @@ use serde_json::value::RawValue;
 #[derive(Clone)]
 pub struct RawObject {
     meta: ObjectMeta,
-    json: Box<RawValue>,
-    cells: Option<Box<RawValue>>,
+    json: Box<str>,
+    cells: Option<Box<str>>,
 }
 
 /// An object's namespace and name.
@@ -39,26 +39,27 @@ pub struct DecodeError {
 }
 
 impl RawObject {
-    pub(crate) fn new(json: Box<RawValue>) -> Self {
+    /// `json` must be valid.
+    pub(crate) fn new(json: Box<str>) -> Self {
         let mut meta = ObjectMeta::default();
         let identity = Identity { meta: &mut meta, in_metadata: false };
         // Stopping early counts as an error, and an object of the wrong shape keeps what was found.
-        let _ = identity.deserialize(&mut serde_json::Deserializer::from_str(json.get()));
+        let _ = identity.deserialize(&mut serde_json::Deserializer::from_str(&json));
         Self { meta, json, cells: None }
     }
 
-    pub(crate) fn with_cells(self, cells: Option<Box<RawValue>>) -> Self {
+    pub(crate) fn with_cells(self, cells: Option<Box<str>>) -> Self {
         Self { cells, ..self }
     }
 
     /// Its row in the server's Table, as a JSON array, if it came from [`Query::tables`](crate::Query::tables).
     pub fn cells(&self) -> Option<&str> {
-        self.cells.as_deref().map(RawValue::get)
+        self.cells.as_deref()
     }
 
     /// The object as it was sent. Items of a list may lack `kind` and `apiVersion`.
     pub fn json(&self) -> &str {
-        self.json.get()
+        &self.json
     }
 
     /// The namespace and name.
@@ -96,13 +97,15 @@ impl fmt::Debug for RawObject {
 
 impl Serialize for RawObject {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.json.serialize(serializer)
+        let json: &RawValue = serde_json::from_str(&self.json).map_err(serde::ser::Error::custom)?;
+        json.serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for RawObject {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Box::<RawValue>::deserialize(deserializer).map(Self::new)
+        let json = Box::<RawValue>::deserialize(deserializer)?;
+        Ok(Self::new(json.into()))
     }
 }
 

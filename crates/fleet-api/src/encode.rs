@@ -4,7 +4,7 @@ use std::io::Write;
 
 use http::{HeaderMap, StatusCode, header};
 use seedlet_client_map::discovery::Resource;
-use seedlet_fleet_store::{Form, Object, Version, serving::Columns};
+use seedlet_fleet_store::{Collection, Form, Object, Version, serving::Columns};
 use serde_json::{Value, json};
 
 use crate::{failure::Failure, options::Options, response::offers, route::View, table::Table};
@@ -121,7 +121,7 @@ impl Encoder {
         out.push(b'}');
     }
 
-    /// One object on its own, as in a get or an event.
+    /// One object on its own, as in a get.
     pub fn single(&mut self, object: &Object, version: Option<Version>, out: &mut Vec<u8>) {
         if self.rows.is_none() {
             return self.item(object, version, out);
@@ -129,6 +129,16 @@ impl Encoder {
         self.open_list(&json!({"resourceVersion": version.unwrap_or(object.version()).to_string()}), out);
         self.item(object, version, out);
         out.extend(b"]}");
+    }
+
+    /// The object of a watch event. A row is its watcher's own, since it has that watch's columns and shows the time.
+    pub fn event(&mut self, collection: &Collection, object: &Object, version: Option<Version>, out: &mut Vec<u8>) {
+        if self.rows.is_some() {
+            return self.single(object, version, out);
+        }
+        let mut form = self.form;
+        form.version = version;
+        collection.write_for_watchers(object, form, out);
     }
 
     pub fn bookmark(&self, version: Version, ends_initial_events: bool) -> Value {

@@ -35,8 +35,7 @@ pub async fn start(
     Ok(response::streamed(JSON, false, question.stall_timeout, async move |sink| {
         let _held = held;
         let Question { options, encoder, collection, twins, .. } = question;
-        let without_twins = (twins == Twins::Refuse).then_some(collection);
-        let mut stream = Stream { sink, encoder, buffer: Vec::new(), without_twins };
+        let mut stream = Stream { sink, encoder, buffer: Vec::new(), collection, twins };
         let (initial, watch) = match opened {
             Ok(opened) => opened,
             Err(failure) => return stream.send("ERROR", &failure.status()).await,
@@ -75,8 +74,8 @@ struct Stream {
     sink: Sink,
     encoder: Encoder,
     buffer: Vec<u8>,
-    /// Set if the watch must end once an object gains a twin there.
-    without_twins: Option<Collection>,
+    collection: Collection,
+    twins: Twins,
 }
 
 impl Stream {
@@ -122,9 +121,11 @@ impl Stream {
     }
 
     fn refuse_twins(&self, events: &[Event]) -> Result<(), Failure> {
-        let Some(collection) = &self.without_twins else { return Ok(()) };
+        if self.twins != Twins::Refuse {
+            return Ok(());
+        }
         events.iter().try_for_each(|event| match event {
-            Event::Added(object) => twins::refuse(collection, object),
+            Event::Added(object) => twins::refuse(&self.collection, object),
             _ => Ok(()),
         })
     }
@@ -139,7 +140,7 @@ impl Stream {
             };
             // Writing to a vector cannot fail.
             let _ = write!(self.buffer, r#"{{"type":"{kind}","object":"#);
-            self.encoder.single(object, version, &mut self.buffer);
+            self.encoder.event(&self.collection, object, version, &mut self.buffer);
             self.buffer.extend(b"}\n");
             if self.buffer.len() >= CHUNK {
                 self.flush().await?;

@@ -17,6 +17,7 @@ use crate::{
     budget::Usage,
     cells::Columns,
     contents::Contents,
+    encoded::Encoded,
     history::{Entry, History},
     labels::LabelIndex,
     object::{OVERHEAD, Origin, Stored},
@@ -43,6 +44,7 @@ pub(crate) struct Shared {
     pub clock: Arc<Clock>,
     pub state: Mutex<State>,
     pub changed: watch::Sender<()>,
+    pub encoded: Encoded,
 }
 
 #[derive(Default)]
@@ -53,6 +55,8 @@ pub(crate) struct State {
     pub last_change: Version,
     /// When the labels of some seed last changed.
     pub relabelled: Version,
+    /// The most objects that it has held since it was last compacted.
+    pub most_objects: usize,
     bytes: usize,
     definition: Arc<Definition>,
 }
@@ -115,6 +119,7 @@ impl Collection {
             clock,
             state,
             changed: watch::Sender::default(),
+            encoded: Encoded::default(),
         }))
     }
 
@@ -135,7 +140,7 @@ impl Collection {
 
     /// About how much memory they take.
     pub fn bytes(&self) -> usize {
-        self.0.state.lock().bytes
+        self.0.state.lock().bytes + self.0.packer.template_bytes()
     }
 
     /// Whether it is no longer cached. It then stays empty: ask the store for the collection again.
@@ -164,7 +169,8 @@ impl Collection {
 
     pub(crate) fn usage(&self) -> Usage {
         let state = self.0.state.lock();
-        Usage { present: state.bytes + self.0.pending_bytes.load(Relaxed), history: state.history.bytes() }
+        let present = state.bytes + self.0.packer.template_bytes() + self.0.pending_bytes.load(Relaxed);
+        Usage { present, history: state.history.bytes() }
     }
 
     /// Returns what the history takes now.
@@ -190,16 +196,18 @@ impl Collection {
     /// None if the object is there unchanged.
     fn prepare(&self, origin: &Origin, key: &str, shaped: &Shaped) -> Option<Prepared> {
         let Shaped { digest, identity, .. } = *shaped;
-        let is_unchanged = |old: &Object| {
-            old.0.digest == digest && old.0.identity == identity && Arc::ptr_eq(old.columns(), &origin.columns)
-        };
-        if self.0.state.lock().contents.get(&origin.seed, key).is_some_and(is_unchanged) {
+        let former = self.0.state.lock().contents.get(&origin.seed, key).cloned();
+        if let Some(former) = &former
+            && former.0.digest == digest
+            && former.0.identity == identity
+            && Arc::ptr_eq(former.columns(), &origin.columns)
+        {
             return None;
         }
         Some(Prepared {
             labels: shaped.labels.as_str().into(),
             digest,
-            body: self.0.packer.pack(&shaped.body),
+            body: self.0.packer.pack(&shaped.body, shaped.family, former.as_ref().map(|former| &former.0.body)),
             metadata_len: short(shaped.metadata_len),
             object_len: short(shaped.object_len),
             identity,
@@ -268,6 +276,7 @@ impl Collection {
         state.labels.shrink();
         drop(state);
         drop(forgotten);
+        self.0.encoded.clear();
     }
 }
 
@@ -326,6 +335,7 @@ impl State {
             self.labels.insert(new);
             self.bytes += new.size();
         }
+        self.most_objects = self.most_objects.max(self.contents.len());
         self.history.record(version, old, new, capacity);
         self.last_change = version.max(self.last_change);
     }

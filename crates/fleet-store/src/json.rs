@@ -2,6 +2,7 @@
 
 use std::{borrow::Cow, fmt};
 
+use jiter::Jiter;
 use serde::{Deserialize, Deserializer, de};
 use serde_json::{Value, value::RawValue};
 
@@ -9,7 +10,34 @@ use serde_json::{Value, value::RawValue};
 pub type Member<'a> = (Cow<'a, str>, &'a str);
 
 /// The members of an object in their order, with their values unparsed. `null` has none.
+///
+/// jiter is twice as quick at this as serde, which is left with what is odd, invalid or over 200 levels deep.
 pub fn members(json: &str) -> serde_json::Result<Vec<Member<'_>>> {
+    match scan_members(json) {
+        Some(members) => Ok(members),
+        None => decode_members(json),
+    }
+}
+
+fn scan_members(json: &str) -> Option<Vec<Member<'_>>> {
+    let mut scanner = Jiter::new(json.as_bytes());
+    let mut members = Vec::with_capacity(12);
+    let mut name_start = 0;
+    let mut has_member = scanner.next_object().ok()?.is_some();
+    while has_member {
+        // The scanner only lends its names, so they are cut from between their punctuation.
+        let punctuated = json.get(name_start..scanner.current_index())?;
+        let name = punctuated.get(punctuated.find('"')?..=punctuated.rfind('"')?)?;
+        let value_start = scanner.current_index();
+        scanner.next_skip().ok()?;
+        name_start = scanner.current_index();
+        members.push((text(name), json.get(value_start..name_start)?.trim_ascii_start()));
+        has_member = scanner.next_key().ok()?.is_some();
+    }
+    Some(members)
+}
+
+fn decode_members(json: &str) -> serde_json::Result<Vec<Member<'_>>> {
     #[derive(Deserialize)]
     struct Name<'a>(#[serde(borrow)] Cow<'a, str>);
     struct Visitor;
@@ -101,4 +129,49 @@ pub fn leaves(values: &[&str]) -> Vec<String> {
         }
     }
     leaves
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn string(random: &mut fastrand::Rng) -> String {
+        let awkward = ['a', 'é', '"', '\\', '}', '[', ',', ':', ' '];
+        (0..random.usize(..4)).filter_map(|_| random.choice(awkward)).collect()
+    }
+
+    fn object(random: &mut fastrand::Rng, depth: u32) -> Value {
+        (0..random.usize(..4)).map(|_| (string(random), value(random, depth))).collect()
+    }
+
+    fn value(random: &mut fastrand::Rng, depth: u32) -> Value {
+        match random.u8(..if depth == 0 { 3 } else { 5 }) {
+            0 => Value::Null,
+            1 => json!(-1.5e30),
+            2 => string(random).into(),
+            3 => (0..random.usize(..3)).map(|_| value(random, depth - 1)).collect(),
+            _ => object(random, depth - 1),
+        }
+    }
+
+    #[test]
+    fn scanning_finds_what_decoding_does_and_refuses_any_start_of_that() {
+        let mut random = fastrand::Rng::with_seed(1);
+        for _ in 0..1000 {
+            let object = object(&mut random, 3);
+            for json in [format!("{object}"), format!("{object:#}")] {
+                assert_eq!(scan_members(&json).unwrap(), decode_members(&json).unwrap(), "{json}");
+                let cut = json.floor_char_boundary(random.usize(..json.len()));
+                assert!(members(&json[..cut]).is_err(), "{}", &json[..cut]);
+            }
+        }
+    }
+
+    #[test]
+    fn a_value_may_nest_deeply() {
+        let deep = "[".repeat(1000) + &"]".repeat(1000);
+        assert_eq!(find(&members(&format!(r#"{{"a":{deep}}}"#)).unwrap(), "a"), deep);
+    }
 }

@@ -44,7 +44,8 @@ impl World {
                 self.collection.retain(seed, |_| false);
                 self.model.retain(|(_, other), _| other != seed);
             }
-            1..8 => {
+            1 => self.collection.compact(),
+            2..8 => {
                 self.collection.delete(seed, &key);
                 self.model.remove(&(key, seed.into()));
             }

@@ -29,7 +29,7 @@ pub(crate) const OVERHEAD: usize = 256;
 #[derive(Clone)]
 pub struct Object(pub(crate) Arc<Stored>);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Stored {
     pub origin: Arc<Origin>,
     /// `namespace/name`.

@@ -10,13 +10,14 @@
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
+use xxhash_rust::xxh3::xxh3_64;
+
 use crate::{
     SEED_LABEL,
     cells::{Cell, RowWriter, Subject, timestamp},
     cuts::Cuts,
-    json::{Member, find, push_member, push_string, text},
+    json::{Member, find, members, push_member, push_string, text},
     object::{NAME_ANNOTATION, RESTARTED_LINE, STATUS_KEY, VERSION_ANNOTATION},
-    slice::members,
 };
 
 pub struct Shaped {
@@ -28,6 +29,8 @@ pub struct Shaped {
     pub object_len: usize,
     /// `key=value` lines.
     pub labels: String,
+    /// Equal for objects with the same labels, if they have any.
+    pub family: Option<u64>,
     /// Changes when anything does but the time.
     pub digest: u64,
     /// Tells apart two objects of one name, which a seed has if it is itself a merged view.
@@ -42,7 +45,7 @@ pub struct Shaper {
 }
 
 impl Shaper {
-    /// `json` must be valid. Fails only if the object, its metadata, its labels or its annotations are no JSON object.
+    /// Fails if the object, its metadata, its labels or its annotations are no JSON object.
     pub fn shape(&self, json: &str, cells: Option<&str>, seed: &str) -> serde_json::Result<Shaped> {
         let object = self.cuts.apply(json)?;
         let top = members(&object.json)?;
@@ -61,7 +64,7 @@ impl Shaper {
         }
 
         let mut hasher = DefaultHasher::new();
-        body.hash(&mut hasher);
+        hasher.write_u64(xxh3_64(&body));
         let name = text(find(&metadata, "name"));
         let subject =
             Subject { object: &object, name: &name, created: timestamp(find(&metadata, "creationTimestamp")) };
@@ -76,6 +79,7 @@ impl Shaper {
             metadata_len,
             object_len,
             labels,
+            family: (!own_labels.is_empty()).then(|| xxh3_64(find(&metadata, "labels").as_bytes())),
             digest: hasher.finish(),
             identity: identity(find(&metadata, "uid"), find(&own_labels, SEED_LABEL)),
         })

@@ -199,5 +199,9 @@ async fn keep_tidy(store: Weak<Shared>) {
         store.close_unwanted();
         store.collections().iter().for_each(Collection::forget_the_past);
         store.0.roster.lock().iter().for_each(Collection::forget_the_past);
+        for collection in store.collections().into_iter().filter(Collection::needs_compacting) {
+            // This fails only when the runtime ends.
+            let _ = tokio::task::spawn_blocking(move || collection.compact()).await;
+        }
     }
 }

@@ -110,7 +110,7 @@ fn decode(line: &[u8], tables: bool) -> Result<Event, Error> {
         let object = table.rows.into_iter().flatten().find_map(Row::into_object);
         (object, table.metadata.resource_version, table.column_definitions)
     } else {
-        (Some(RawObject::new(object.to_owned())), None, None)
+        (Some(RawObject::new(object.get().into())), None, None)
     };
     let own_version = object.as_ref().and_then(|object| object.meta().resource_version.clone());
     let version = own_version.into_iter().chain(version).find(|version| !version.is_empty());

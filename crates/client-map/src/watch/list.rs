@@ -1,16 +1,17 @@
 //! Reads one page of a list as a stream, an object at a time.
 
 use bytes::{Buf, BytesMut};
+use jiter::Jiter;
 use kube::client::Body;
 use serde::{
     Deserialize,
     de::{DeserializeOwned, IgnoredAny},
 };
+use serde_json::value::RawValue;
 
 use super::{
     TableColumn,
     request::{Error, LARGEST_OBJECT, next_chunk},
-    table::Row,
 };
 use crate::RawObject;
 
@@ -77,11 +78,8 @@ impl Page {
                 }
                 (Place::Members, b'}') => Some(self.end().await?),
                 (Place::Members, _) => self.member().await?,
-                (Place::Items, _) => Some(Part::Object(self.input.value().await?)),
-                (Place::Rows, _) => {
-                    let object = self.input.value::<Row>().await?.into_object();
-                    Some(Part::Object(object.ok_or(Error::EmptyRow)?))
-                }
+                (Place::Items, _) => Some(Part::Object(RawObject::new(self.input.json().await?))),
+                (Place::Rows, _) => Some(Part::Object(self.row().await?)),
             };
             if let Some(Part::Object(_)) = part {
                 self.objects += 1;
@@ -93,12 +91,26 @@ impl Page {
         }
     }
 
-    async fn member(&mut self) -> Result<Option<Part>, Error> {
-        let name: String = self.input.value().await?;
-        if self.input.peek().await? != b':' {
-            return Err(Error::UNDECODABLE);
+    async fn row(&mut self) -> Result<RawObject, Error> {
+        self.input.expect(b'{').await?;
+        let mut cells = None;
+        let mut object = None;
+        while !self.input.skip(b'}').await? {
+            let name = self.input.name().await?;
+            let value = self.input.json().await?;
+            match name.as_str() {
+                _ if &*value == "null" => {}
+                "cells" => cells = Some(value),
+                "object" => object = Some(value),
+                _ => {}
+            }
+            self.input.skip(b',').await?;
         }
-        self.input.buffer.advance(1);
+        Ok(RawObject::new(object.ok_or(Error::EmptyRow)?).with_cells(cells))
+    }
+
+    async fn member(&mut self) -> Result<Option<Part>, Error> {
+        let name = self.input.name().await?;
         match (name.as_str(), self.input.peek().await?) {
             ("items" | "rows", b'[') => {
                 self.input.buffer.advance(1);
@@ -152,6 +164,43 @@ impl Input {
                 None => self.fill().await?,
             }
         }
+    }
+
+    /// Passes over this punctuation if it is next, and returns whether it was.
+    async fn skip(&mut self, punctuation: u8) -> Result<bool, Error> {
+        let is_next = self.peek().await? == punctuation;
+        if is_next {
+            self.buffer.advance(1);
+        }
+        Ok(is_next)
+    }
+
+    async fn expect(&mut self, punctuation: u8) -> Result<(), Error> {
+        if self.skip(punctuation).await? { Ok(()) } else { Err(Error::UNDECODABLE) }
+    }
+
+    /// The name of a member, and its colon.
+    async fn name(&mut self) -> Result<String, Error> {
+        let name = self.value().await?;
+        self.expect(b':').await?;
+        Ok(name)
+    }
+
+    /// The next value, checked but not decoded.
+    ///
+    /// jiter is twice as quick at that as serde, which is left with what is cut off, invalid or over 200 levels deep.
+    async fn json(&mut self) -> Result<Box<str>, Error> {
+        self.peek().await?;
+        let mut scanner = Jiter::new(&self.buffer);
+        if scanner.next_skip().is_ok()
+            && scanner.current_index() < self.buffer.len()
+            && let Ok(json) = str::from_utf8(scanner.slice_to_current(0))
+        {
+            let json = Box::<str>::from(json);
+            self.buffer.advance(json.len());
+            return Ok(json);
+        }
+        self.value::<Box<RawValue>>().await.map(Box::from)
     }
 
     async fn value<T: DeserializeOwned>(&mut self) -> Result<T, Error> {
@@ -225,6 +274,13 @@ mod tests {
             let Ok(Part::End(metadata)) = page.next().await else { panic!("{cut}") };
             assert_eq!((metadata.resource_version.as_deref(), metadata.token), (Some("7"), None));
         }
+    }
+
+    #[tokio::test]
+    async fn an_object_may_nest_deeply() {
+        let deep = "[".repeat(1000) + &"]".repeat(1000);
+        let json = format!(r#"{{"rows":[{{"cells":null,"object":{{"x":{deep},"metadata":{{"name":"a"}}}}}}]}}"#);
+        assert_eq!(read(json).await.unwrap().0, ["a"]);
     }
 
     #[tokio::test]

@@ -31,6 +31,6 @@ pub(super) struct Row {
 impl Row {
     /// None for the blank row of a bookmark.
     pub fn into_object(self) -> Option<RawObject> {
-        self.object.map(|object| object.with_cells(self.cells))
+        self.object.map(|object| object.with_cells(self.cells.map(Box::from)))
     }
 }
