@@ -32,6 +32,8 @@ pub use kubeconfig::{AllowedPlugin, Kubeconfig, KubeconfigError, Trust};
 pub use kubeconfig::{KubeconfigReader, parse_tree};
 pub use link::Link;
 pub use map::{ClientMap, Factory};
+#[doc(hidden)]
+pub use mirror::Changes;
 pub use mirror::{Freshness, Mirror, MirrorState, Signal};
 pub use object::{DecodeError, ObjectKey, RawObject};
 pub use selector::{Selector, SelectorError};

@@ -1,6 +1,9 @@
 //! A local copy of some objects, which knows whether it can be believed.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+};
 
 use futures::StreamExt;
 use kube::Client;
@@ -14,6 +17,9 @@ use crate::{DecodeError, ListWatch, ObjectKey, Query, RawObject, Step, WatchFail
 
 /// Wakes its subscribers when any of the mirrors that share it changes.
 pub type Signal = watch::Sender<()>;
+
+/// Beyond this many changed keys, a reader may as well look at all.
+const MOST_CHANGED_KEYS: usize = 1000;
 
 /// The objects of a [`Query`], each reduced to a `T`, kept current until this is dropped.
 ///
@@ -32,6 +38,15 @@ pub struct MirrorState<T> {
     pub undecodable: BTreeMap<ObjectKey, DecodeError>,
     /// Whether this is current.
     pub freshness: Freshness,
+    changes: Changes,
+}
+
+/// Which objects of a [`Mirror`] may have changed.
+#[doc(hidden)]
+#[derive(Debug, PartialEq, Eq)]
+pub enum Changes {
+    Any,
+    Only(BTreeSet<ObjectKey>),
 }
 
 /// Whether a copy can be believed.
@@ -83,6 +98,12 @@ impl<T> Mirror<T> {
     pub fn read(&self) -> impl std::ops::Deref<Target = MirrorState<T>> + '_ {
         self.state.read()
     }
+
+    /// What has changed since this was last called. Call it before [`read`](Self::read), so that nothing is missed.
+    #[doc(hidden)]
+    pub fn take_changes(&self) -> Changes {
+        std::mem::replace(&mut self.state.write().changes, Changes::Only(BTreeSet::new()))
+    }
 }
 
 impl<T> MirrorState<T> {
@@ -102,7 +123,12 @@ impl<T> MirrorState<T> {
     }
 
     fn empty() -> Self {
-        Self { objects: BTreeMap::new(), undecodable: BTreeMap::new(), freshness: Freshness::Listing }
+        Self {
+            objects: BTreeMap::new(),
+            undecodable: BTreeMap::new(),
+            freshness: Freshness::Listing,
+            changes: Changes::Any,
+        }
     }
 }
 
@@ -149,6 +175,10 @@ impl<T: PartialEq> MirrorState<T> {
     }
 
     fn remove(&mut self, key: &ObjectKey) -> bool {
+        match &mut self.changes {
+            Changes::Only(keys) if keys.len() < MOST_CHANGED_KEYS => drop(keys.insert(key.clone())),
+            changes => *changes = Changes::Any,
+        }
         self.objects.remove(key).is_some() || self.undecodable.remove(key).is_some()
     }
 

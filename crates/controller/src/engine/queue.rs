@@ -123,11 +123,14 @@ impl<'a> Queue<'a> {
     /// What the status should say of it.
     pub fn report(&self) -> Report {
         let mut report = Report::default();
-        report.settled = true;
-        for (key, entry) in &self.entries {
-            let is_unfinished = entry.is_new || self.running_keys.contains(key);
-            report.settled &= !is_unfinished;
-            report.queue_depth += usize::from(is_unfinished || entry.failures > 0);
+        // A key that is new or has failed is counted below.
+        let is_only_running = |entry: &&Entry| !entry.is_new && entry.failures == 0;
+        let running = self.running_keys.iter().filter_map(|key| self.entries.get(key));
+        report.settled = running.clone().next().is_none();
+        report.queue_depth = running.filter(is_only_running).count();
+        for entry in self.entries.values() {
+            report.settled &= !entry.is_new;
+            report.queue_depth += usize::from(entry.is_new || entry.failures > 0);
             report.differences.extend_from_slice(&entry.differences);
             if report.problems.len() < MOST_PROBLEMS {
                 report.problems.extend(entry.problem.clone());

@@ -11,7 +11,7 @@ use futures::{
     stream::{self, BoxStream},
 };
 pub use guard::WriteGuard;
-use seedlet_client_map::{MirrorState, ObjectKey, discovery::Catalog};
+use seedlet_client_map::{Changes, MirrorState, ObjectKey, discovery::Catalog};
 use seedlet_controller::engine::{Completed, MOST_PROBLEMS, Queue};
 use seedlet_gardener::Seed;
 use seedlet_supervisor::status::{Difference, Mode};
@@ -22,12 +22,14 @@ use tokio::{
 
 use crate::ModeSetting;
 
-/// A plan looks at everything, so a burst of changes is planned for once.
+/// A burst of changes is planned for once.
 const SHORTEST_TURN: Duration = Duration::from_millis(10);
 
 /// What there is to do, as far as can be seen.
 pub struct Plan<J> {
     pub jobs: BTreeMap<ObjectKey, J>,
+    /// The keys that were looked at. Any other keeps the job that it had.
+    pub covers: Changes,
     pub problems: Vec<String>,
     /// Whether some first list has yet to finish.
     pub waiting: bool,
@@ -35,7 +37,7 @@ pub struct Plan<J> {
 
 impl<J> Default for Plan<J> {
     fn default() -> Self {
-        Self { jobs: BTreeMap::new(), problems: Vec::new(), waiting: false }
+        Self { jobs: BTreeMap::new(), covers: Changes::Any, problems: Vec::new(), waiting: false }
     }
 }
 
@@ -128,20 +130,33 @@ struct Current<J> {
 impl<J: PartialEq> Current<J> {
     /// New and changed jobs become due. Those that are left out are dropped, with their problems.
     fn replace(&mut self, plan: Plan<J>, guard: &WriteGuard, queue: &mut Queue) {
-        let mode = Some(guard.mode());
-        let is_same_mode = mode == self.mode;
-        if !is_same_mode {
-            announce(guard);
-        }
-        for key in self.plan.jobs.keys().filter(|key| !is_same_mode || !plan.jobs.contains_key(key)) {
+        let Plan { jobs, covers, problems, waiting } = plan;
+        let covered = match covers {
+            Changes::Any => self.plan.jobs.keys().cloned().collect(),
+            Changes::Only(keys) => keys,
+        };
+        for key in covered.iter().filter(|key| !jobs.contains_key(key)) {
+            self.plan.jobs.remove(key);
             queue.forget(key);
         }
-        for (key, job) in &plan.jobs {
-            if !is_same_mode || self.plan.jobs.get(key) != Some(job) {
+        for (key, job) in jobs {
+            if self.plan.jobs.get(&key) != Some(&job) {
+                queue.add(&key);
+                self.plan.jobs.insert(key, job);
+            }
+        }
+        self.plan.problems = problems;
+        self.plan.waiting = waiting;
+
+        let mode = Some(guard.mode());
+        if mode != self.mode {
+            self.mode = mode;
+            announce(guard);
+            for key in self.plan.jobs.keys() {
+                queue.forget(key);
                 queue.add(key);
             }
         }
-        *self = Self { plan, mode };
     }
 
     fn report(&self, queue: &Queue) -> seedlet_supervisor::status::Report {
