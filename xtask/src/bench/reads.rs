@@ -39,7 +39,7 @@ pub async fn measure(who: &str, api: &Api, process: u32, with_full_list: bool) -
     let view = if seed.is_empty() { String::new() } else { format!("/seeds/{seed}") };
     let of_one_seed =
         format!("{view}/api/v1/pods?resourceVersion=0&labelSelector=app={}", text("/metadata/labels/app"));
-    let reads = [
+    let mut reads = vec![
         (
             "get",
             format!(
@@ -54,6 +54,13 @@ pub async fn measure(who: &str, api: &Api, process: u32, with_full_list: bool) -
         ("list of one app", of_one_seed.replace(&view, ""), json),
         ("list of one app on one seed", of_one_seed, json),
     ];
+    if !seed.is_empty() {
+        reads.push((
+            "list of the crashing",
+            "/api/v1/pods?fieldSelector=seedlet.dev/status=CrashLoopBackOff".into(),
+            json,
+        ));
+    }
     for (name, path, accept) in reads {
         let (time, size) = median(api, &path, accept, 21).await?;
         row(format!("{who}: {name}"), format!("{time:.2?}, {} KB", size / 1000));

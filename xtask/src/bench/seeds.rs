@@ -10,16 +10,20 @@ use anyhow::Context;
 use seedlet_testbed::{
     Api, Daemon, Landscape,
     crds::{self, Era},
-    fixtures::{CORE, cidrs, endpoints, installation, namespace, registration, required, seed, seed_secret},
+    fixtures::{
+        CORE, cidrs, endpoints, installation, namespace, policy_path, registration, required, seed, seed_secret,
+    },
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 
-use super::{REST, mib, row};
+use super::{REST, mib, real, row};
 
 /// Past the first refresh of discovery, which comes early.
 const SETTLING: Duration = Duration::from_secs(70);
 /// Long enough for every watch to be renewed and for discovery to be refreshed.
 const IDLE: Duration = Duration::from_secs(300);
+const MEASURED_AT_REST: [usize; 2] = [100, 1000];
+const REPAIRS: usize = 300;
 
 /// Opens a watch, so that waiting costs the API server no lists. The result resolves once `count` objects pass.
 async fn awaiting(
@@ -58,9 +62,9 @@ fn daemon(binary: &Path, garden: &Landscape) -> anyhow::Result<Daemon> {
 }
 
 /// All Seeds name one API server, which has the extension CRDs and no Shoot.
-pub async fn many_seeds(binary: &Path) -> anyhow::Result<()> {
+pub async fn many_seeds(binary: &Path, counts: &[usize]) -> anyhow::Result<()> {
     let shared = Landscape::start(crds::seed(Era::Old)).await?;
-    for count in [3, 100, 1000] {
+    for &count in counts {
         let garden = Landscape::garden(Era::Old, &[]).await?;
         let kubeconfig = shared.cluster.kubeconfig("admin")?;
         garden
@@ -90,7 +94,7 @@ pub async fn many_seeds(binary: &Path) -> anyhow::Result<()> {
             format!("{count} seeds: RSS"),
             format!("{}; peak {}; {} descriptors", mib(usage.resident_mib), mib(usage.peak_mib), usage.files),
         );
-        if count == 3 {
+        if !MEASURED_AT_REST.contains(&count) {
             continue;
         }
         let watches = garden.cluster.requests("seedlet")?.iter().filter(|r| r.verb == "watch").count();
@@ -117,7 +121,7 @@ pub async fn many_namespaces(binary: &Path) -> anyhow::Result<()> {
     garden.add_seed("a", &garden.cluster.kubeconfig("admin")?).await?;
     let mut daemon = daemon(binary, &garden)?;
     daemon.start().await?;
-    for (round, count) in [3, 100, 1000].into_iter().enumerate() {
+    for (round, count) in [200, 2000].into_iter().enumerate() {
         garden.load((1..count).map(|number| namespace(&format!("shoot-{number}"), "shoot"))).await?;
         // This also refills the client's burst.
         tokio::time::sleep(REST).await;
@@ -132,8 +136,18 @@ pub async fn many_namespaces(binary: &Path) -> anyhow::Result<()> {
         let cpu = daemon.process()?.usage()?.cpu_seconds - before;
         row(
             format!("{count} namespaces: address change to last policy"),
-            format!("{:.2?}, {cpu:.2} CPU s", started.elapsed()),
+            format!("{:.2?}, {:.2} CPU ms a write", started.elapsed(), cpu * 1000.0 / real(count)),
         );
+
+        let before = daemon.process()?.usage()?.cpu_seconds;
+        for number in 0..REPAIRS {
+            let repaired = awaiting(&garden, path, 1, |policy| !cidrs(policy).is_empty()).await?;
+            let policy = policy_path(&format!("shoot-{}", 1 + number % 100), Era::Old);
+            garden.patch(&policy, json!({"spec": {"egress": null}})).await?;
+            repaired.await?;
+        }
+        let cpu = daemon.process()?.usage()?.cpu_seconds - before;
+        row(format!("{count} namespaces: one repair at a time"), format!("{:.2} CPU ms", cpu * 1000.0 / real(REPAIRS)));
     }
     Ok(())
 }

@@ -12,6 +12,7 @@ use seedlet_testbed::{
     pods::{Mix, stored_pod},
 };
 use serde_json::json;
+use tokio::task::JoinSet;
 
 use super::{row, serve_pods};
 
@@ -30,9 +31,7 @@ pub async fn run(binary: &Path) -> anyhow::Result<()> {
     ] {
         let mut daemon = serve_pods(binary, vec![generator.kubeconfig(0)?], 5000).await?;
         let sent: Sent = Arc::new(vec![OnceLock::new(); EVENTS]);
-        let source = Api::connect(generator.kubeconfig(0)?.to_string().as_bytes(), None).await?;
-        let direct = tokio::spawn(delays(source.watch("/api/v1/pods").await?, sent.clone(), EVENTS));
-        let mut readers = tokio::task::JoinSet::new();
+        let mut readers = JoinSet::new();
         let mut clients = Vec::new();
         for number in 0..watchers {
             let api = daemon.fleet_api("fleet").await?;
@@ -47,33 +46,55 @@ pub async fn run(binary: &Path) -> anyhow::Result<()> {
             readers.spawn(delays(lines, sent.clone(), if is_selective { EVENTS / 100 } else { EVENTS }));
             clients.push(api);
         }
-        let line = |number: usize| {
-            let mut pod = stored_pod(Mix::Uniform, 0, number as u64 % 5000);
-            pod["metadata"]["annotations"] = json!({"sequence": number.to_string()});
-            format!("{{\"type\":\"MODIFIED\",\"object\":{pod}}}\n")
-        };
-        let lines = Vec::from_iter((0..EVENTS).map(line));
+        let lines = Vec::from_iter((0..EVENTS).map(event));
         let before = daemon.process()?.usage()?.cpu_seconds;
-        let mut ticks = tokio::time::interval(Duration::from_millis(1));
         let started = Instant::now();
-        for (line, sent) in lines.into_iter().zip(sent.iter()) {
-            ticks.tick().await;
-            sent.get_or_init(Instant::now);
-            generator.emit(line);
-        }
-        let through = readers.join_all().await.into_iter().collect::<anyhow::Result<Vec<_>>>()?.concat();
+        let through = emit(&generator, lines, &sent, readers).await?;
         let load = (daemon.process()?.usage()?.cpu_seconds - before) / started.elapsed().as_secs_f64();
+        drop(daemon);
+        let direct = percentiles(direct(&generator, if is_selective { 1 } else { watchers }).await?);
         row(
             name,
-            format!(
-                "{} through seedlet at {:.0}% of a core; {} direct",
-                percentiles(through),
-                load * 100.0,
-                percentiles(direct.await??)
-            ),
+            format!("{} through seedlet at {:.0}% of a core; {direct} direct", percentiles(through), load * 100.0),
         );
     }
     Ok(())
+}
+
+/// The delays of readers that get every event from the generator itself.
+async fn direct(generator: &Generator, watchers: usize) -> anyhow::Result<Vec<Duration>> {
+    let sent: Sent = Arc::new(vec![OnceLock::new(); EVENTS]);
+    let mut readers = JoinSet::new();
+    let mut clients = Vec::new();
+    for _ in 0..watchers {
+        let api = Api::connect(generator.kubeconfig(0)?.to_string().as_bytes(), None).await?;
+        readers.spawn(delays(api.watch("/api/v1/pods").await?, sent.clone(), EVENTS));
+        clients.push(api);
+    }
+    emit(generator, (0..EVENTS).map(event).collect(), &sent, readers).await
+}
+
+fn event(number: usize) -> String {
+    let mut pod = stored_pod(Mix::Uniform, 0, number as u64 % 5000);
+    pod["metadata"]["annotations"] = json!({"sequence": number.to_string()});
+    format!("{{\"type\":\"MODIFIED\",\"object\":{pod}}}\n")
+}
+
+/// Sends a line every millisecond, and returns the delays of all readers.
+async fn emit(
+    generator: &Generator,
+    lines: Vec<String>,
+    sent: &Sent,
+    readers: JoinSet<anyhow::Result<Vec<Duration>>>,
+) -> anyhow::Result<Vec<Duration>> {
+    let mut ticks = tokio::time::interval(Duration::from_millis(1));
+    for (line, sent) in lines.into_iter().zip(sent.iter()) {
+        ticks.tick().await;
+        sent.get_or_init(Instant::now);
+        generator.emit(line);
+    }
+    let delays: anyhow::Result<Vec<_>> = readers.join_all().await.into_iter().collect();
+    Ok(delays?.concat())
 }
 
 async fn delays(mut lines: Lines, sent: Sent, count: usize) -> anyhow::Result<Vec<Duration>> {

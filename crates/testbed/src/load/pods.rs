@@ -58,7 +58,8 @@ pub enum Mix {
     Varied,
 }
 
-fn hex(random: &mut Rng, digits: usize) -> String {
+/// Random hexadecimal digits.
+pub fn hex(random: &mut Rng, digits: usize) -> String {
     (0..digits).map(|_| random.digit(16)).collect()
 }
 
@@ -66,7 +67,8 @@ fn uid(random: &mut Rng) -> String {
     [8, 4, 4, 4, 12].map(|digits| hex(random, digits)).join("-")
 }
 
-fn word(random: &mut Rng) -> &'static str {
+/// One of 40 words.
+pub fn word(random: &mut Rng) -> &'static str {
     WORDS[random.usize(..WORDS.len())]
 }
 
