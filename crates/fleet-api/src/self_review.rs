@@ -1,44 +1,76 @@
 //! SelfSubjectAccessReview, which k9s and `kubectl auth can-i` send as protobuf and others as JSON.
 
-use serde_json::{Value, json};
+use prost::Message;
+use serde::Serialize;
+use serde_json::Value;
 
 /// The `spec` of a review.
 pub fn decode(body: &[u8]) -> Option<Value> {
     let Some(envelope) = body.strip_prefix(b"k8s\0") else {
         return serde_json::from_slice::<Value>(body).ok()?.get("spec").cloned();
     };
-    let spec = field(field(envelope, 2)?, 2)?;
-    let texts = |message: &[u8], names: &[&str]| -> Value {
-        let text = |number| String::from_utf8_lossy(field(message, number).unwrap_or_default()).into_owned();
-        names.iter().zip(1..).map(|(name, number)| (*name, text(number))).collect()
-    };
-    Some(match field(spec, 1) {
-        Some(attributes) => {
-            json!({"resourceAttributes": texts(attributes, &["namespace", "verb", "group", "version", "resource", "subresource", "name"])})
-        }
-        None => json!({"nonResourceAttributes": texts(field(spec, 2)?, &["path", "verb"])}),
-    })
-}
-
-/// The bytes of one field of a message, all of whose fields are strings or messages.
-fn field(mut message: &[u8], number: usize) -> Option<&[u8]> {
-    loop {
-        let tag = varint(&mut message).filter(|tag| tag & 7 == 2)?;
-        let length = varint(&mut message)?;
-        let value = message.split_off(..length)?;
-        if tag >> 3 == number {
-            return Some(value);
-        }
+    let spec = Envelope::decode(envelope).ok()?.review?.spec?;
+    if spec.resource_attributes.is_none() && spec.non_resource_attributes.is_none() {
+        return None;
     }
+    serde_json::to_value(spec).ok()
 }
 
-fn varint(bytes: &mut &[u8]) -> Option<usize> {
-    let length = bytes.iter().take(4).position(|byte| *byte < 0x80)? + 1;
-    Some(bytes.split_off(..length)?.iter().rev().fold(0, |value, byte| value << 7 | usize::from(byte & 0x7f)))
+/// Kubernetes' `runtime.Unknown`, which wraps every message.
+#[derive(Message)]
+struct Envelope {
+    #[prost(message, tag = "2")]
+    review: Option<Review>,
+}
+
+#[derive(Message)]
+struct Review {
+    #[prost(message, tag = "2")]
+    spec: Option<Spec>,
+}
+
+#[derive(Message, Serialize)]
+#[serde(rename_all = "camelCase")]
+struct Spec {
+    #[prost(message, tag = "1")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    resource_attributes: Option<ResourceAttributes>,
+    #[prost(message, tag = "2")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    non_resource_attributes: Option<NonResourceAttributes>,
+}
+
+/// The fields are numbered in this order.
+#[derive(Message, Serialize)]
+struct ResourceAttributes {
+    #[prost(string)]
+    namespace: String,
+    #[prost(string)]
+    verb: String,
+    #[prost(string)]
+    group: String,
+    #[prost(string)]
+    version: String,
+    #[prost(string)]
+    resource: String,
+    #[prost(string)]
+    subresource: String,
+    #[prost(string)]
+    name: String,
+}
+
+#[derive(Message, Serialize)]
+struct NonResourceAttributes {
+    #[prost(string)]
+    path: String,
+    #[prost(string)]
+    verb: String,
 }
 
 #[cfg(test)]
 mod tests {
+    use serde_json::json;
+
     use super::*;
 
     #[test]

@@ -125,8 +125,11 @@ pub fn parse_tree(bytes: &[u8]) -> Result<Value, KubeconfigError> {
     if bytes.len() > MAX_BYTES {
         return Err(malformed("it is larger than 16 MiB"));
     }
-    let text = decode_text(bytes).ok_or_else(|| malformed("it is neither UTF-8 nor UTF-16 text"))?;
-    serde_json::from_str(&text).or_else(|_| parse_yaml(&text))
+    let (text, _, is_damaged) = encoding_rs::UTF_8.decode(bytes);
+    if is_damaged {
+        return Err(malformed("it is neither UTF-8 nor UTF-16 text"));
+    }
+    parse_yaml(&text)
 }
 
 pub fn parse(bytes: &[u8]) -> Result<Document, KubeconfigError> {
@@ -141,24 +144,13 @@ pub fn parse(bytes: &[u8]) -> Result<Document, KubeconfigError> {
     }
 }
 
-fn decode_text(bytes: &[u8]) -> Option<String> {
-    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
-        String::from_utf16(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>()).ok()
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
-        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8(rest.to_vec()).ok(),
-    }
-}
-
 /// Like kubectl, takes the first document and lets the last of two equal keys win.
 fn parse_yaml(text: &str) -> Result<Value, KubeconfigError> {
     let options = serde_saphyr::options! {
         duplicate_keys: serde_saphyr::DuplicateKeyPolicy::LastWins,
         strict_booleans: true,
         with_snippet: false,
-        budget: serde_saphyr::budget! { max_depth: 64, max_nodes: 250_000, max_total_scalar_bytes: 2 * MAX_BYTES },
+        budget: serde_saphyr::budget! { max_depth: 128, max_nodes: 500_000, max_total_scalar_bytes: 2 * MAX_BYTES },
     };
     let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
         let place = error.location().map(|at| format!(" at line {}, column {}", at.line(), at.column()));

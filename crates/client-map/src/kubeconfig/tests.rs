@@ -28,6 +28,8 @@ fn other_spellings_give_the_same_credentials() {
         utf16(u16::to_be_bytes),
         plain.replace('\n', "\r\n").into(),
         format!("{json:#}").replace("  ", "\t").into(),
+        json.to_string().replacen('{', r#"{"note":"\ud83c\udf31 \/ \u2028 #","n":-1E+2,"#, 1).into(),
+        format!("\t{json:#}").replace('\n', "\r\n").replace(": ", "\n:\t").into(),
         format!("---\n{plain}...\n").into(),
         format!("# note\n---\n{plain}---\n").into(),
         format!("current-context: old\n{plain}preferences: null\nextensions: null\n").into(),

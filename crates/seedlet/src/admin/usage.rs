@@ -9,17 +9,16 @@ pub struct Usage {
 
 #[cfg(target_os = "linux")]
 pub fn usage() -> Option<Usage> {
+    use procfs::{WithCurrentSystemInfo, process::Process};
     use rustix::process::{Resource, getrlimit};
 
-    let stat = std::fs::read_to_string("/proc/self/stat").ok()?;
-    // The numbers are those of proc(5). The second field, the name, may hold spaces.
-    let fields: Vec<_> = stat.rsplit_once(')')?.1.split_whitespace().collect();
-    let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
-    let milliseconds = (field(14)? + field(15)?) * 1000 / rustix::param::clock_ticks_per_second();
+    let process = Process::myself().ok()?;
+    let stat = process.stat().ok()?;
+    let milliseconds = (stat.utime + stat.stime) * 1000 / procfs::ticks_per_second();
     Some(Usage {
         cpu_seconds: std::time::Duration::from_millis(milliseconds).as_secs_f64(),
-        resident_bytes: field(24)? * rustix::param::page_size() as u64,
-        open_files: std::fs::read_dir("/proc/self/fd").ok()?.count(),
+        resident_bytes: stat.rss_bytes().get(),
+        open_files: process.fd_count().ok()?,
         max_files: getrlimit(Resource::Nofile).current?,
     })
 }

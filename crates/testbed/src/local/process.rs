@@ -141,21 +141,24 @@ pub struct Usage {
 
 impl Usage {
     /// Reads it for a process id.
+    #[cfg(target_os = "linux")]
     pub fn of(id: u32) -> anyhow::Result<Self> {
-        let status = std::fs::read_to_string(format!("/proc/{id}/status"))?;
-        let mib = |name: &str| -> Option<f64> {
-            let line = status.lines().find_map(|line| line.strip_prefix(name))?;
-            Some(line.split_whitespace().next()?.parse::<f64>().ok()? / 1024.0)
-        };
-        let stat = std::fs::read_to_string(format!("/proc/{id}/stat"))?;
-        let ticks = stat.rsplit(')').next().unwrap_or_default().split_whitespace().skip(11).take(2);
-        let ticks: f64 = ticks.filter_map(|ticks| ticks.parse::<f64>().ok()).sum();
+        let process = procfs::process::Process::new(id.try_into()?)?;
+        let status = process.status()?;
+        let stat = process.stat()?;
+        let real = |count: u64| u32::try_from(count).map(f64::from);
         Ok(Self {
-            cpu_seconds: ticks / f64::from(u32::try_from(rustix::param::clock_ticks_per_second())?),
-            resident_mib: mib("VmRSS:").context("no VmRSS")?,
-            peak_mib: mib("VmHWM:").context("no VmHWM")?,
-            files: std::fs::read_dir(format!("/proc/{id}/fd"))?.count(),
+            cpu_seconds: real(stat.utime + stat.stime)? / real(procfs::ticks_per_second())?,
+            resident_mib: real(status.vmrss.context("no VmRSS")?)? / 1024.0,
+            peak_mib: real(status.vmhwm.context("no VmHWM")?)? / 1024.0,
+            files: process.fd_count()?,
         })
+    }
+
+    /// Fails, since only Linux tells.
+    #[cfg(not(target_os = "linux"))]
+    pub fn of(_id: u32) -> anyhow::Result<Self> {
+        anyhow::bail!("what a process uses can be measured only on Linux")
     }
 }
 

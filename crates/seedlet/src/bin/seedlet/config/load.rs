@@ -44,7 +44,7 @@ impl Config {
     ) -> Result<Self, ConfigError> {
         let name = file.map_or("the config".into(), |path| path.display().to_string());
         let text = file.map(read).transpose().map_err(|error| ConfigError(format!("cannot read {name}: {error}")))?;
-        let text = text.as_deref().unwrap_or_default().trim_start_matches('\u{feff}');
+        let text = text.as_deref().unwrap_or_default();
         // Only the position is shown, in case this file is a kubeconfig.
         let document = ImDocument::parse(text).map_err(|error| {
             let place = position(text, error.span().map_or(0, |span| span.start));
@@ -132,7 +132,11 @@ fn read(path: &Path) -> std::io::Result<String> {
     if std::fs::File::open(path)?.take(LARGEST + 1).read_to_end(&mut bytes)? as u64 > LARGEST {
         return Err(std::io::Error::other("it is larger than 1 MiB"));
     }
-    String::from_utf8(bytes).map_err(|_| std::io::Error::other("it is not UTF-8, as TOML must be"))
+    let (text, _, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
+    if is_damaged {
+        return Err(std::io::Error::other("it is not UTF-8, as TOML must be"));
+    }
+    Ok(text.into_owned())
 }
 
 fn fault(error: figment::Error) -> Fault {
