@@ -8,6 +8,7 @@
 //! Every [`kube::Client`] made here has deadlines, size limits, a rate limit and dead-peer detection, and closes its
 //! sockets when its [`Connection`] ends. This crate knows nothing of seeds or of Gardener.
 
+mod accept;
 mod backoff;
 mod connection;
 mod credentials;
@@ -24,6 +25,8 @@ mod text;
 mod transport;
 mod watch;
 
+#[doc(hidden)]
+pub use accept::accept_each;
 pub use backoff::Backoff;
 pub use connection::{ConnectError, Connection, Trouble};
 pub use credentials::Credentials;

@@ -10,10 +10,10 @@ use std::{
 
 use anyhow::Context;
 use parking_lot::Mutex;
-use seedlet_client_map::{Credentials, sending_from};
+use seedlet_client_map::{Credentials, accept_each, sending_from};
 use seedlet_fleet_store::Store;
 use seedlet_supervisor::Status;
-use tokio::{net::TcpListener, runtime::Handle, task::JoinSet};
+use tokio::{net::TcpListener, runtime::Handle};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
@@ -31,7 +31,6 @@ use crate::{
 };
 
 const ROSTER_INTERVAL: Duration = Duration::from_secs(1);
-const AFTER_A_FAILED_ACCEPT: Duration = Duration::from_millis(500);
 
 /// The fleet API, bound to its port. Connections wait there until it [serves](Self::serve).
 pub struct FleetApi {
@@ -156,7 +155,9 @@ impl FleetApi {
         let _silences_readers = handler.stopped.clone().drop_guard();
         threads.handle.spawn(files.keep_current(handler.clone()));
         threads.handle.spawn(keep_the_roster_current(handler.store.clone()));
-        match threads.handle.spawn(accept(listener, acceptor, handler)).await {
+        let most_connections = handler.settings.max_connections;
+        let serve = move |stream| connection::serve(stream, acceptor.clone(), handler.clone());
+        match threads.handle.spawn(accept_each(listener, most_connections, serve)).await {
             Ok(never) => never,
             Err(failure) => std::panic::resume_unwind(failure.into_panic()),
         }
@@ -185,23 +186,4 @@ fn acceptor(identity: Arc<Identity>) -> anyhow::Result<TlsAcceptor> {
     let mut tls = tls.with_no_client_auth().with_cert_resolver(identity);
     tls.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
     Ok(Arc::new(tls).into())
-}
-
-async fn accept(listener: TcpListener, acceptor: TlsAcceptor, handler: Arc<Handler>) -> Infallible {
-    let mut connections = JoinSet::new();
-    loop {
-        let has_room = connections.len() < handler.settings.max_connections.max(1);
-        tokio::select! {
-            Some(_) = connections.join_next() => {}
-            accepted = listener.accept(), if has_room => match accepted {
-                Ok((stream, _)) => {
-                    connections.spawn(connection::serve(stream, acceptor.clone(), handler.clone()));
-                }
-                Err(error) => {
-                    tracing::warn!(%error, "cannot accept a connection");
-                    tokio::time::sleep(AFTER_A_FAILED_ACCEPT).await;
-                }
-            },
-        }
-    }
 }

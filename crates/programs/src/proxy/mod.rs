@@ -17,11 +17,11 @@ use hyper_util::{
 use rcgen::{
     BasicConstraints, CertificateParams, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair, KeyUsagePurpose,
 };
+use seedlet_client_map::accept_each;
 use serde_json::json;
 use tokio::{
     net::{TcpListener, TcpStream},
-    task::JoinSet,
-    time::{sleep, timeout},
+    time::timeout,
 };
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::{CancellationToken, DropGuard};
@@ -113,17 +113,7 @@ impl<F: Future<Output: Send> + Send + 'static> hyper::rt::Executor<F> for Tasks 
 }
 
 async fn accept(listener: TcpListener, acceptor: TlsAcceptor, forwarder: Arc<Forwarder>) {
-    let mut connections = JoinSet::new();
-    loop {
-        tokio::select! {
-            Some(_) = connections.join_next() => {}
-            accepted = listener.accept(), if connections.len() < MOST_CONNECTIONS => match accepted {
-                Ok((stream, _)) => drop(connections.spawn(serve(stream, acceptor.clone(), forwarder.clone()))),
-                // We are out of descriptors.
-                Err(_) => sleep(Duration::from_millis(500)).await,
-            },
-        }
-    }
+    accept_each(listener, MOST_CONNECTIONS, |stream| serve(stream, acceptor.clone(), forwarder.clone())).await;
 }
 
 async fn serve(stream: TcpStream, acceptor: TlsAcceptor, forwarder: Arc<Forwarder>) {

@@ -9,7 +9,7 @@ pub mod words;
 use std::{convert::Infallible, sync::Arc, time::Duration};
 
 use crate::{
-    client_map::Link,
+    client_map::{Link, accept_each},
     coordination::{LeaseSettings, Standing},
     fleet_api::Statistics,
     fleet_store::Store,
@@ -21,12 +21,13 @@ use axum::{
     http::{StatusCode, header},
     routing::get,
 };
+use hyper::server::conn::http1;
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     service::TowerToHyperService,
 };
 use parking_lot::Mutex;
-use tokio::{net::TcpListener, sync::watch, task::JoinSet};
+use tokio::{net::TcpListener, sync::watch};
 
 /// The seed queue turns every second.
 const LONGEST_STALL: Duration = Duration::from_secs(30);
@@ -97,21 +98,9 @@ pub async fn serve(listener: TcpListener, daemon: Arc<Daemon>, most_connections:
             get(async |daemon: Shared| ([(header::CONTENT_TYPE, metrics::TYPE)], metrics::render(&daemon))),
         )
         .with_state(daemon);
-    let mut connections = JoinSet::new();
-    loop {
-        tokio::select! {
-            Some(_) = connections.join_next() => {}
-            accepted = listener.accept(), if connections.len() < most_connections => match accepted {
-                Ok((stream, _)) => {
-                    let mut builder = hyper::server::conn::http1::Builder::new();
-                    let service = TowerToHyperService::new(router.clone());
-                    connections.spawn(builder.timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service));
-                }
-                Err(error) => {
-                    tracing::warn!(%error, "the admin port cannot accept a connection");
-                    tokio::time::sleep(Duration::from_secs(1)).await;
-                }
-            },
-        }
-    }
+    let serve = |stream| {
+        let service = TowerToHyperService::new(router.clone());
+        http1::Builder::new().timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service)
+    };
+    accept_each(listener, most_connections, serve).await
 }
