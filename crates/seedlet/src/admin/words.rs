@@ -1,6 +1,7 @@
 //! The words for people that the page and `seedlet status` share.
 
 use jiff::Timestamp;
+use seedlet_fleet_store::serving::Age;
 use seedlet_supervisor::status::{SeedStatus, WorkerState, WorkerStatus};
 
 use super::summary::Summary;
@@ -110,7 +111,5 @@ pub fn facts(seed: &SeedStatus) -> Vec<(&'static str, String)> {
 pub fn relative(time: Option<Timestamp>) -> String {
     let Some(time) = time else { return "-".into() };
     let seconds = time.duration_since(Timestamp::now()).as_secs();
-    let units = [(365 * 86_400, 'y'), (86_400, 'd'), (3600, 'h'), (60, 'm')];
-    let (size, unit) = units.into_iter().find(|(size, _)| seconds.abs() >= 2 * size).unwrap_or((1, 's'));
-    if seconds > 0 { format!("in {}{unit}", seconds / size) } else { format!("{}{unit} ago", -seconds / size) }
+    if seconds > 0 { format!("in {}", Age(seconds)) } else { format!("{} ago", Age(-seconds)) }
 }

@@ -20,7 +20,7 @@ use seedlet::{
 use tokio::{
     process::Command,
     signal::unix::{SignalKind, signal},
-    time::{Instant, sleep},
+    time::sleep,
 };
 
 use super::{
@@ -32,6 +32,7 @@ use crate::{cli::FleetArgs, stderr};
 
 /// A seed that is silent for longer does not hold up the command, unless every seed is needed.
 const FOR_SLOW_SEEDS: Duration = Duration::from_secs(2);
+const PLUGIN_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
 pub async fn run(args: FleetArgs) -> anyhow::Result<ExitCode> {
     let mut config = fleet::configure(&args)?;
@@ -66,11 +67,19 @@ pub async fn run(args: FleetArgs) -> anyhow::Result<ExitCode> {
 
 /// Plugins may need the terminal, so they go first.
 async fn await_logins(status: &Status, needs_every_seed: bool) {
-    let started = Instant::now();
-    while status.seeds().iter().any(|seed| seed.phase().0 == Phase::Connecting)
-        && (needs_every_seed || are_plugins_running() || started.elapsed() < FOR_SLOW_SEEDS)
-    {
-        sleep(Duration::from_millis(10)).await;
+    let connected = status.wait_for(|status| {
+        let is_connecting = status.seeds().iter().any(|seed| seed.phase().0 == Phase::Connecting);
+        (!is_connecting).then_some(())
+    });
+    let waited_enough = async {
+        sleep(FOR_SLOW_SEEDS).await;
+        while are_plugins_running() {
+            sleep(PLUGIN_CHECK_INTERVAL).await;
+        }
+    };
+    tokio::select! {
+        () = connected => {}
+        () = waited_enough, if !needs_every_seed => {}
     }
 }
 

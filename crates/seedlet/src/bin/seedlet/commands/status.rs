@@ -82,18 +82,15 @@ fn write_fleet(out: &mut impl Write, status: &Summary) -> std::io::Result<()> {
         ]
     };
     writeln!(out)?;
-    terminal::table(
-        out,
-        &Vec::from_iter(
-            [heading.map(|text| paint(HEADING, text)).into()].into_iter().chain(status.seeds.iter().map(row)),
-        ),
-    )
+    let mut rows = vec![heading.map(|text| paint(HEADING, text)).to_vec()];
+    rows.extend(status.seeds.iter().map(row));
+    terminal::table(out, &rows, None)
 }
 
 fn write_seed(out: &mut impl Write, seed: &SeedStatus) -> std::io::Result<()> {
     let mut rows = vec![vec!["Seed".into(), seed.name.clone()], vec!["Phase".into(), terminal::phase(seed.phase)]];
     rows.extend(words::facts(seed).into_iter().map(|(name, value)| vec![name.into(), value]));
-    terminal::table(out, &rows)?;
+    terminal::table(out, &rows, None)?;
     for worker in &seed.workers {
         writeln!(out, "\n{}: {}", paint(HEADING, &worker.name), words::activity(worker))?;
         for problem in worker.problems() {

@@ -2,15 +2,13 @@
 
 use std::io::Write;
 
-use console::{Alignment, Term, measure_text_width, pad_str, truncate_str};
+use console::{Term, truncate_str};
 use jiff::Timestamp;
 use seedlet::fleet_store::serving::Age;
 
-use crate::commands::terminal::{HEADING, paint};
+use crate::commands::terminal::{self, HEADING, paint};
 
 const NAMES_SHOWN: usize = 6;
-const NARROWEST_COLUMN: usize = 8;
-const BETWEEN_COLUMNS: &str = "  ";
 
 fn terminal_width() -> Option<usize> {
     Term::stdout().size_checked().map(|(_, columns)| columns.into())
@@ -52,22 +50,9 @@ pub fn plain(text: &str) -> String {
 
 /// The first row is the heading. On a terminal the widest columns give way.
 pub fn table(out: &mut impl Write, rows: &[Vec<String>]) -> std::io::Result<()> {
-    let widest = |column: usize| rows.iter().map(|row| measure_text_width(&row[column])).max().unwrap_or(0);
-    let mut widths: Vec<_> = (0..rows.first().map_or(0, Vec::len)).map(widest).collect();
-    if let Some(screen) = terminal_width() {
-        let room = screen.saturating_sub(BETWEEN_COLUMNS.len() * widths.len().saturating_sub(1));
-        let fits = |most: &usize| widths.iter().map(|width| *width.min(most)).sum::<usize>() <= room;
-        let most = (NARROWEST_COLUMN..=room).rev().find(fits).unwrap_or(NARROWEST_COLUMN);
-        widths = widths.into_iter().map(|width| width.min(most)).collect();
+    let mut rows = rows.to_vec();
+    for title in rows.first_mut().into_iter().flatten() {
+        *title = paint(HEADING, &title);
     }
-    for (index, row) in rows.iter().enumerate() {
-        let pad = |(cell, width): (&String, &usize)| {
-            let cell = if measure_text_width(cell) > *width { truncate_str(cell, *width, "…") } else { cell.into() };
-            pad_str(&cell, *width, Alignment::Left, None).into_owned()
-        };
-        let line = row.iter().zip(&widths).map(pad).collect::<Vec<_>>().join(BETWEEN_COLUMNS);
-        let line = line.trim_end();
-        writeln!(out, "{}", if index == 0 { paint(HEADING, line) } else { line.into() })?;
-    }
-    Ok(())
+    terminal::table(out, &rows, terminal_width())
 }
