@@ -4,6 +4,9 @@ use std::{collections::BTreeMap, fmt, str::FromStr};
 
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
 
+/// The one prefix that may stand before a whole key. The fleet API selects by the labels of clusters with it.
+const BEFORE_A_KEY: &str = "seed.seedlet.dev/";
+
 /// A label selector, such as `env in (prod,staging),!paused`. The default selects everything.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, serde::Deserialize)]
 #[serde(try_from = "String")]
@@ -102,7 +105,7 @@ fn requirement(term: &str) -> Result<Requirement, &'static str> {
     let end = term.find(|c: char| c.is_whitespace() || "=!<>(".contains(c)).unwrap_or(term.len());
     let key = key(&term[..end])?;
     let rest = term[end..].trim();
-    let number = |text: &str| text.trim().parse().map_err(|_| "< and > need a whole number");
+    let number = |text: &str| value(text).ok().and_then(|text| text.parse().ok()).ok_or("< and > need a number from 0");
     let test = if rest.is_empty() {
         Test::Exists
     } else if let Some(text) = rest.strip_prefix("!=") {
@@ -131,10 +134,21 @@ fn is_name(text: &str) -> bool {
         && text.chars().all(|c| edge(c) || "-_.".contains(c))
 }
 
+fn is_domain(text: &str) -> bool {
+    let is_part = |part: &str| {
+        let is_allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+        !part.is_empty() && !part.starts_with('-') && !part.ends_with('-') && part.chars().all(is_allowed)
+    };
+    text.len() <= 253 && text.split('.').all(is_part)
+}
+
 fn key(text: &str) -> Result<String, &'static str> {
-    let (prefix, name) = text.rsplit_once('/').map_or((None, text), |(prefix, name)| (Some(prefix), name));
-    let valid = is_name(name) && prefix.is_none_or(|prefix| prefix.split(['.', '/']).all(is_name));
-    valid.then(|| text.into()).ok_or("expected a label key, such as env or example.com/tier")
+    let own = text.strip_prefix(BEFORE_A_KEY).unwrap_or(text);
+    let is_valid = match own.split_once('/') {
+        Some((prefix, name)) => is_domain(prefix) && is_name(name),
+        None => is_name(own),
+    };
+    if is_valid { Ok(text.into()) } else { Err("expected a label key, such as env or example.com/tier") }
 }
 
 fn value(text: &str) -> Result<String, &'static str> {

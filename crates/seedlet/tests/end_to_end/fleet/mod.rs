@@ -11,6 +11,7 @@ mod forwarding;
 mod membership;
 mod protocol;
 mod readers;
+mod refusals;
 mod secrets;
 mod states;
 mod store;
