@@ -6,7 +6,7 @@ use crate::setup::*;
 
 #[tokio::test]
 async fn help_stays_as_released() -> Result<()> {
-    let seedlet = Seedlet::new("")?;
+    let seedlet = TestDaemon::new("")?;
     let mut help = seedlet.says(&["--help"], 0).await?;
     for command in ["run", "fleet", "check", "doctor", "plan", "status", "rbac", "completions"] {
         help.extend(["\n$ seedlet ", command, " --help\n", &seedlet.says(&[command, "--help"], 0).await?]);
@@ -19,7 +19,7 @@ async fn help_stays_as_released() -> Result<()> {
 
 #[tokio::test]
 async fn bad_usage_exits_with_2_and_other_failures_with_1() -> Result<()> {
-    let seedlet = Seedlet::new("[workers.network_policy]\nmode = 'wirte'")?;
+    let seedlet = TestDaemon::new("[workers.network_policy]\nmode = 'wirte'")?;
     for command in ["check", "run", "doctor", "plan"] {
         let output = seedlet.output(&[command]).await?;
         assert_eq!(output.status.code(), Some(2));
@@ -29,7 +29,7 @@ async fn bad_usage_exits_with_2_and_other_failures_with_1() -> Result<()> {
     seedlet.says(&["frobnicate"], 2).await?;
     seedlet.says(&["fleet", "--selector", "a=b"], 2).await?;
 
-    let seedlet = Seedlet::new("")?;
+    let seedlet = TestDaemon::new("")?;
     seedlet.says(&["check"], 0).await?;
     seedlet.says(&["status"], 1).await?;
     seedlet.says(&["fleet"], 1).await?;
@@ -41,7 +41,7 @@ async fn bad_usage_exits_with_2_and_other_failures_with_1() -> Result<()> {
 
 #[tokio::test]
 async fn systemd_hears_of_readiness_progress_and_the_stop() -> Result<()> {
-    let seedlet = Seedlet::new("")?;
+    let seedlet = TestDaemon::new("")?;
     let path = seedlet.folder.join("notify");
     let socket = UnixDatagram::bind(&path)?;
     socket.set_nonblocking(true)?;
@@ -67,7 +67,7 @@ async fn systemd_hears_of_readiness_progress_and_the_stop() -> Result<()> {
 
 #[tokio::test]
 async fn a_systemd_that_does_not_listen_holds_up_nothing() -> Result<()> {
-    let seedlet = Seedlet::new("")?;
+    let seedlet = TestDaemon::new("")?;
     let path = seedlet.folder.join("notify");
     let _socket = UnixDatagram::bind(&path)?;
     let fill = || {

@@ -43,9 +43,9 @@ fn grants(objects: &[Value]) -> BTreeSet<String> {
 }
 
 /// A daemon with the files and variables of the first Deployment's container.
-fn as_its_pod(objects: &[Value], kubeconfig: &Value) -> Result<Seedlet> {
+fn as_its_pod(objects: &[Value], kubeconfig: &Value) -> Result<TestDaemon> {
     let config = &of_kind(objects, "ConfigMap").next().context("no ConfigMap")?["data"]["seedlet.toml"];
-    let mut seedlet = Seedlet::with_garden(kubeconfig, text(config))?;
+    let mut seedlet = TestDaemon::with_garden(kubeconfig, text(config))?;
     for (name, value) in of_kind(objects, "Secret").filter_map(|secret| secret["data"].as_object()).flatten() {
         seedlet.folder.write(&format!("var/run/secrets/seedlet/{name}"), BASE64_STANDARD.decode(text(value))?)?;
     }
@@ -105,7 +105,7 @@ async fn with_helm_the_chart_grants_what_rbac_prints() -> Result<()> {
 #[tokio::test]
 async fn with_helm_the_observer_presets_agree_and_are_granted_nothing_secret() -> Result<()> {
     let preset = std::fs::read_to_string(project_path("deploy/observer.toml"))?;
-    let from_file = Seedlet::with_garden(&Value::Null, &preset)?;
+    let from_file = TestDaemon::with_garden(&Value::Null, &preset)?;
     let from_chart = as_its_pod(&render(&[OBSERVER_VALUES]).await?, &Value::Null)?;
     for side in ["garden", "seed"] {
         let granted = grants(&documents(&from_file.says(&["rbac", "--for", side], 0).await?)?);
@@ -175,7 +175,7 @@ async fn with_helm_an_extension_is_scraped_on_its_admin_port() -> Result<()> {
 async fn with_helm_replicas_that_count_shards_differently_say_so_in_their_metrics() -> Result<()> {
     let garden = Landscape::garden(Era::Now, &[]).await?;
     let kubeconfig = garden.cluster.kubeconfig("seedlet")?;
-    let await_metrics = async |seedlet: &Seedlet, lines: &[&str]| {
+    let await_metrics = async |seedlet: &TestDaemon, lines: &[&str]| {
         eventually(async || {
             let metrics = seedlet.admin_get("/metrics").await?.1;
             ensure!(lines.iter().all(|wanted| metrics.lines().any(|line| line == *wanted)), "{metrics}");

@@ -5,14 +5,14 @@ use seedlet_testbed::Binaries;
 use crate::{programs::is_gone, setup::*};
 
 /// The contexts `a` and `b` lead to one cluster, and `dead` to none.
-async fn three_contexts() -> Result<(Cluster, Relay, Seedlet)> {
+async fn three_contexts() -> Result<(Cluster, Relay, TestDaemon)> {
     let cluster = Cluster::start().await?;
     let (dead, unreachable) = relayed(&cluster).await?;
     dead.go_down();
     let own = cluster.kubeconfig("person")?;
     let kubectl = Binaries::find()?.path("");
     let path = format!("{}:{}", kubectl.display(), std::env::var("PATH")?);
-    let seedlet = Seedlet::new("")?.with_variable("KUBECONFIG", "all").with_variable("PATH", &path);
+    let seedlet = TestDaemon::new("")?.with_variable("KUBECONFIG", "all").with_variable("PATH", &path);
     seedlet.folder.write("all", contexts(&[("a", &own), ("b", &own), ("dead", &unreachable)]))?;
     Ok((cluster, dead, seedlet))
 }

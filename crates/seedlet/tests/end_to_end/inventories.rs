@@ -21,7 +21,7 @@ async fn argo_cds_entries_are_read_as_it_reads_them() -> Result<()> {
     let config = |more: &str| {
         format!("fleet.resources = ['pods']\nsources = [{{ kind = 'argocd', namespace = 'default'{more} }}]")
     };
-    let seedlet = Seedlet::with_garden(&own, &config(""))?.started().await?;
+    let seedlet = TestDaemon::with_garden(&own, &config(""))?.started().await?;
     seedlet.await_settled("token").await?;
     seedlet.await_seeds(&["token"]).await?;
     let source = &seedlet.status().await?["sources"][0];
@@ -37,7 +37,7 @@ async fn argo_cds_entries_are_read_as_it_reads_them() -> Result<()> {
     hub.patch("/api/v1/namespaces/default/secrets/token", pause).await?;
     seedlet.await_phase("token", "Waiting", "skip-reconcile").await?;
 
-    let seedlet = Seedlet::with_garden(&own, &config(", in_cluster = true"))?.started().await?;
+    let seedlet = TestDaemon::with_garden(&own, &config(", in_cluster = true"))?.started().await?;
     seedlet.await_phase("own", "Running", "").await.map(drop)
 }
 
@@ -78,7 +78,7 @@ async fn cluster_profiles_and_vclusters_are_seeds() -> Result<()> {
         { kind = "cluster-profile", providers = "providers.json" },
         { kind = "secrets", namespace = "*", label = "app=vcluster", key = "config" },
     ]"#;
-    let seedlet = Seedlet::with_garden(&own, config)?;
+    let seedlet = TestDaemon::with_garden(&own, config)?;
     let answer = json!({"apiVersion": EXEC_VERSION, "kind": "ExecCredential", "status": {"token": Cluster::TOKEN}});
     let plugin = exec(&format!("case $KUBERNETES_EXEC_INFO in *chosen*) echo '{answer}';; esac"));
     let plugin = with(plugin["exec"].clone(), json!({"provideClusterInfo": true}));

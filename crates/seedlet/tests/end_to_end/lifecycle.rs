@@ -8,7 +8,7 @@ async fn readiness_opens_the_gate_and_only_leaving_closes_it() -> Result<()> {
     // No conditions at all.
     let path = garden.apply(with(labelled("a"), json!({"status": null}))).await?;
     garden.apply_all([seed_secret("a", &kubeconfig), seed("unselected", Era::Old)]).await?;
-    let mut seedlet = Seedlet::on(&garden, "seeds.selector = 'env=prod'\nlog.format = 'json'").await?;
+    let mut seedlet = TestDaemon::on(&garden, "seeds.selector = 'env=prod'\nlog.format = 'json'").await?;
     seedlet.await_phase("a", "Waiting", "Bootstrapped").await?;
     seedlet.await_seeds(&["a"]).await?;
     assert_eq!((relay.accepted(), seedlet.admin_get("/readyz").await?.0), (0, 200));
@@ -34,7 +34,7 @@ async fn readiness_opens_the_gate_and_only_leaving_closes_it() -> Result<()> {
     garden.patch(&path, json!({"metadata": {"finalizers": ["gardener.cloud/test"]}})).await?;
     garden.delete(&path).await?;
     garden.apply_all([registration("aws", &[("Worker", "aws")]), installation("aws", "a")]).await?;
-    let _seedlet = Seedlet::on(&garden, "seeds.names = ['a']\nworkers.installation_required.mode = 'write'").await?;
+    let _seedlet = TestDaemon::on(&garden, "seeds.names = ['a']\nworkers.installation_required.mode = 'write'").await?;
     garden.await_required("aws-a", "False").await.map(drop)
 }
 
@@ -46,7 +46,7 @@ async fn the_garden_is_waited_for_and_what_it_missed_is_caught_up_on() -> Result
     garden.add_seed("a", &garden.cluster.kubeconfig("seedlet")?).await?;
     garden.add_seed("b", &of_b).await?;
     to_garden.go_down();
-    let seedlet = Seedlet::with_garden(&kubeconfig, "")?.started().await?;
+    let seedlet = TestDaemon::with_garden(&kubeconfig, "")?.started().await?;
     seedlet.await_status(|status| text(&status["garden"]["problem"]).contains("connecting to")).await?;
     assert_eq!((seedlet.admin_get("/readyz").await?.0, seedlet.admin_get("/healthz").await?.0), (503, 200));
     to_garden.set(Fault::None);
@@ -74,7 +74,7 @@ async fn new_credentials_are_used_and_broken_ones_are_not() -> Result<()> {
     let garden = Landscape::garden(Era::Old, &[]).await?;
     let (old_route, kubeconfig) = relayed(&garden.cluster).await?;
     garden.add_seed("a", &kubeconfig).await?;
-    let seedlet = Seedlet::on(&garden, "").await?;
+    let seedlet = TestDaemon::on(&garden, "").await?;
     seedlet.await_settled("a").await?;
 
     let stranger = with_user(garden.cluster.kubeconfig("x")?, json!({"token": "wrong-hunter2"}));
@@ -111,7 +111,7 @@ async fn new_credentials_are_used_and_broken_ones_are_not() -> Result<()> {
 async fn a_kubeconfig_from_the_garden_may_not_run_or_read_anything() -> Result<()> {
     let garden = Landscape::garden(Era::Old, &[]).await?;
     let (relay, kubeconfig) = relayed(&garden.cluster).await?;
-    let seedlet = Seedlet::on(&garden, "").await?;
+    let seedlet = TestDaemon::on(&garden, "").await?;
     let marker = seedlet.folder.join("marker");
     let token = seedlet.folder.write("token", Cluster::TOKEN)?;
     let exec = json!({"exec": {"apiVersion": "client.authentication.k8s.io/v1", "command": "touch", "args": [marker]}});
@@ -129,7 +129,7 @@ async fn a_kubeconfig_from_the_garden_may_not_run_or_read_anything() -> Result<(
 async fn a_sidecar_serves_its_own_seed_from_a_file() -> Result<()> {
     let garden = garden_with_seed(&[]).await?;
     garden.apply(seed("b", Era::Old)).await?;
-    let seedlet = Seedlet::with_garden(&garden.cluster.kubeconfig("seedlet")?, "seeds.kubeconfigs.b = 'b.yaml'")?;
+    let seedlet = TestDaemon::with_garden(&garden.cluster.kubeconfig("seedlet")?, "seeds.kubeconfigs.b = 'b.yaml'")?;
     seedlet.folder.write("b.yaml", garden.cluster.kubeconfig("first")?.to_string())?;
     let seedlet = seedlet.with_variable("SEED_NAME", "b").started().await?;
     seedlet.await_settled("b").await?;
@@ -151,7 +151,7 @@ async fn a_thousand_seeds_come_and_go_and_leave_nothing() -> Result<()> {
     garden.add_seed("a", &garden.cluster.kubeconfig("seedlet")?).await?;
     garden.apply(seed_secret("shared", &kubeconfig)).await?;
     let seedlet =
-        Seedlet::on(&garden, "read_only = true\nseeds.wait_until_ready = false\nfleet.resources = ['namespaces']")
+        TestDaemon::on(&garden, "read_only = true\nseeds.wait_until_ready = false\nfleet.resources = ['namespaces']")
             .await?;
     seedlet.await_settled("a").await?;
     let levels = async || {

@@ -8,7 +8,7 @@ use crate::setup::*;
 
 const FOLDER: &str = "sources = [{ kind = 'kubeconfig', path = 'all' }]\n";
 
-fn add(seedlet: &Seedlet, name: &str, kubeconfig: &Value) -> Result<()> {
+fn add(seedlet: &TestDaemon, name: &str, kubeconfig: &Value) -> Result<()> {
     seedlet.folder.write(&format!("all/{name}"), contexts(&[(name, kubeconfig)])).map(drop)
 }
 
@@ -17,18 +17,18 @@ fn answer(token: &str) -> String {
     format!(r#"echo "status: {{token: {token}}}""#)
 }
 
-fn add_plugin(seedlet: &Seedlet, cluster: &Cluster, name: &str, script: &str) -> Result<()> {
+fn add_plugin(seedlet: &TestDaemon, cluster: &Cluster, name: &str, script: &str) -> Result<()> {
     add(seedlet, name, &with_user(cluster.kubeconfig("unused")?, exec(script)))
 }
 
-fn lines_in(seedlet: &Seedlet, file: &str) -> usize {
+fn lines_in(seedlet: &TestDaemon, file: &str) -> usize {
     std::fs::read_to_string(seedlet.folder.join(file)).unwrap_or_default().lines().count()
 }
 
 #[tokio::test]
 async fn plugins_are_shared_and_renewed_and_have_a_deadline() -> Result<()> {
     let cluster = Cluster::start().await?;
-    let seedlet = Seedlet::new(&format!("{FOLDER}client.plugin_timeout = '3s'"))?;
+    let seedlet = TestDaemon::new(&format!("{FOLDER}client.plugin_timeout = '3s'"))?;
     let expired = json!({"status": {"token": Cluster::TOKEN, "expirationTimestamp": "2020-01-01T00:00:00Z"}});
     let shared = format!("echo run >> shared; {}", answer(Cluster::TOKEN));
     for (name, script) in [
@@ -63,7 +63,7 @@ async fn plugins_are_shared_and_renewed_and_have_a_deadline() -> Result<()> {
 #[tokio::test]
 async fn at_a_terminal_only_the_plugins_that_read_it_take_turns() -> Result<()> {
     let cluster = Cluster::start().await?;
-    let seedlet = Seedlet::new("")?.with_variable("SEEDLET_CLIENT__PLUGIN_TIMEOUT", "20s");
+    let seedlet = TestDaemon::new("")?.with_variable("SEEDLET_CLIENT__PLUGIN_TIMEOUT", "20s");
     let wait_for = |condition: &str| format!("until {condition}; do sleep 0.2; done");
     // Each of these waits for all the others to start.
     let together = wait_for(r#"[ "$(wc -l < started)" -ge 30 ]"#);
@@ -113,7 +113,7 @@ async fn at_a_terminal_only_the_plugins_that_read_it_take_turns() -> Result<()> 
 async fn a_file_of_a_kubeconfig_list_keeps_its_seeds_while_it_is_rewritten() -> Result<()> {
     let cluster = Cluster::start().await?;
     let kubeconfig = cluster.kubeconfig("seedlet")?;
-    let mut seedlet = Seedlet::new("")?.with_variable("KUBECONFIG", "a:b");
+    let mut seedlet = TestDaemon::new("")?.with_variable("KUBECONFIG", "a:b");
     seedlet.folder.write("a", contexts(&[("a", &kubeconfig)]))?;
     seedlet.folder.write("b", contexts(&[("b", &kubeconfig)]))?;
     let listen = seedlet.fleet.address.to_string();
@@ -134,7 +134,7 @@ async fn an_endless_answer_or_event_is_cut_off() -> Result<()> {
     let authority = seedlet_testbed::Authority::new()?;
     let endless = |_| async { seedlet_testbed::streamed(futures::stream::repeat(vec![b' '; 1 << 20].into())) };
     let version = Server::start(&authority, true, endless).await?;
-    let seedlet = Seedlet::new(&format!("{FOLDER}fleet.resources = ['pods']"))?;
+    let seedlet = TestDaemon::new(&format!("{FOLDER}fleet.resources = ['pods']"))?;
     add(&seedlet, "answer", &authority.kubeconfig(&format!("https://{}", version.address), "x")?)?;
     let cluster = Cluster::start().await?;
     let front = Front::start(&cluster, true).await?;

@@ -29,7 +29,7 @@ fn with_token(cluster: &Cluster, address: std::net::SocketAddr, token: &str) -> 
     Ok(with_user(cluster.kubeconfig_through(address, "unused")?, json!({"token": token})))
 }
 
-impl Seedlet {
+impl TestDaemon {
     async fn caching(kubeconfig: &Value, config: &str) -> Result<Self> {
         let seedlet = Self::new(&format!("{SOURCE}{config}"))?;
         seedlet.use_kubeconfig(kubeconfig)?;
@@ -76,7 +76,7 @@ async fn a_list_that_outlasts_the_timeout_syncs_and_is_not_fetched_again() -> Re
     let relay = Relay::start(cluster.address()).await?;
     relay.limit_rate(Some(1_000_000));
     let kubeconfig = with_token(&cluster, relay.address, Cluster::TOKEN)?;
-    let seedlet = Seedlet::caching(&kubeconfig, &format!("{CACHE}client.request_timeout = '4s'")).await?;
+    let seedlet = TestDaemon::caching(&kubeconfig, &format!("{CACHE}client.request_timeout = '4s'")).await?;
     seedlet.await_cached(100).await?;
     let first_sync = relay.bytes();
     assert!(first_sync < 7_500_000, "{first_sync} bytes is not compressed, or not fetched once");
@@ -104,7 +104,7 @@ async fn objects_of_a_megabyte_sync_in_pages_of_a_few() -> Result<()> {
         object("v1", "ConfigMap", &format!("default/m{number}"), json!({"data": {"x": "x".repeat(1_000_000)}}))
     };
     cluster.api().await?.load((0..120).map(large)).await?;
-    let seedlet = Seedlet::caching(&cluster.kubeconfig("seedlet")?, CACHE).await?;
+    let seedlet = TestDaemon::caching(&cluster.kubeconfig("seedlet")?, CACHE).await?;
     seedlet.await_cached(120).await?;
     let pages = cluster.requests("seedlet")?.into_iter().filter(|request| request.uri.contains("limit=4&continue="));
     assert!(pages.count() >= 4);
@@ -124,7 +124,7 @@ async fn throttling_and_an_expired_token_cost_a_request_and_show_no_part_of_a_li
         requests.fetch_add(1, SeqCst).is_multiple_of(2).then_some(answer)
     });
     let kubeconfig = cluster.kubeconfig_through(front.address(), "unused")?;
-    let seedlet = Seedlet::caching(&kubeconfig, CACHE).await?;
+    let seedlet = TestDaemon::caching(&kubeconfig, CACHE).await?;
     seedlet.await_cached(1150).await?;
     let first_page = format!("{MAPS}?{FIRST_PAGE}");
     assert_eq!(cluster.requests("front")?.iter().filter(|request| request.uri == first_page).count(), 1);
@@ -136,7 +136,7 @@ async fn throttling_and_an_expired_token_cost_a_request_and_show_no_part_of_a_li
         query if query.contains("continue=") => Some(failure(StatusCode::GONE)),
         _ => Some(failure(StatusCode::SERVICE_UNAVAILABLE)),
     });
-    let seedlet = Seedlet::caching(&kubeconfig, CACHE).await?;
+    let seedlet = TestDaemon::caching(&kubeconfig, CACHE).await?;
     seedlet.await_problem("a", "cache", "HTTP").await?;
     assert_eq!(seedlet.cached().await?, "0");
     front.fail(StatusCode::GONE, &["continue="]);
@@ -150,7 +150,7 @@ async fn no_write_fails_at_a_goaway_or_a_rotation() -> Result<()> {
     garden.load((0..600).map(|number| namespace(&format!("shoot-{number}"), "shoot"))).await?;
     let (relay, kubeconfig) = relayed(&garden.cluster).await?;
     garden.add_seed("a", &kubeconfig).await?;
-    let seedlet = Seedlet::on(&garden, "").await?;
+    let seedlet = TestDaemon::on(&garden, "").await?;
     garden.await_policy("garden", FIRST).await?;
     garden.apply(seed_secret("a", &garden.cluster.kubeconfig_through(relay.address, "rotated")?)).await?;
     seedlet.await_status(|status| status["seeds"][0]["connections"] == 2).await?;
@@ -173,7 +173,7 @@ async fn a_restore_is_seen_even_if_the_server_has_passed_our_version_again() -> 
     cluster.back_up()?;
     cluster.resume().await?;
     let (relay, kubeconfig) = relayed(&cluster).await?;
-    let seedlet = Seedlet::caching(&kubeconfig, CACHE).await?;
+    let seedlet = TestDaemon::caching(&kubeconfig, CACHE).await?;
     seedlet.await_cached(2).await?;
     let (_fleet, mut watch) = seedlet.watch_maps().await?;
     let secrets = |count| (0..count).map(|number| secret(&format!("default/s{number}"), "k", "v"));
@@ -200,7 +200,7 @@ async fn strict_refuses_while_a_wider_selector_is_still_being_listed() -> Result
     cluster.api().await?.load(config_maps(30, 80_000).chain([labelled])).await?;
     let (relay, kubeconfig) = relayed(&cluster).await?;
     let narrow = CACHE.replace("] }", "], selector = 'chosen' }");
-    let mut seedlet = Seedlet::caching(&kubeconfig, &format!("{narrow}fleet.strict = true")).await?;
+    let mut seedlet = TestDaemon::caching(&kubeconfig, &format!("{narrow}fleet.strict = true")).await?;
     seedlet.await_cached(1).await?;
     let fleet = seedlet.fleet_api("fleet").await?;
 
@@ -229,7 +229,7 @@ async fn a_kind_whose_lists_have_no_version_is_served_and_polled() -> Result<()>
         let list = json!({"metadata": {}, "items": Vec::from_iter(config_maps(served.load(SeqCst), 10))});
         (head.uri.path() == MAPS).then(|| reply(list.to_string()))
     });
-    let seedlet = Seedlet::caching(&cluster.kubeconfig_through(front.address(), "unused")?, CACHE).await?;
+    let seedlet = TestDaemon::caching(&cluster.kubeconfig_through(front.address(), "unused")?, CACHE).await?;
     seedlet.await_cached(1).await?;
     count.store(2, SeqCst);
     seedlet.await_cached(2).await?;
@@ -246,7 +246,7 @@ async fn with_nginx_in_front_a_seed_is_healthy_and_lists_once() -> Result<()> {
     let routes =
         [(&nginx.http1, Cluster::TOKEN, "token-user"), (&nginx.http2, Cluster::SECOND_TOKEN, "second-token-user")];
     for (port, token, user) in routes {
-        let seedlet = Seedlet::caching(&with_token(&cluster, port.address, token)?, CACHE).await?;
+        let seedlet = TestDaemon::caching(&with_token(&cluster, port.address, token)?, CACHE).await?;
         seedlet.await_settled("a").await?;
         let (_fleet, mut watch) = seedlet.watch_maps().await?;
         let count = |part: &str| {

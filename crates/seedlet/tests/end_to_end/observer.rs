@@ -42,7 +42,7 @@ async fn only_what_a_gardenlet_has_left_undone_is_a_difference() -> Result<()> {
     };
     back_up(6).await?;
     let config = "seeds.secret = 'garden/seed-{name}'\nworkers.shoot_state.resync_interval = '200ms'";
-    let seedlet = Seedlet::on(&garden, config).await?;
+    let seedlet = TestDaemon::on(&garden, config).await?;
     assert_eq!(differences(&seedlet.await_settled("a").await?), [""; 0]);
 
     back_up(8).await?;

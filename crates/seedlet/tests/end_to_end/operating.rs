@@ -33,7 +33,7 @@ async fn doctor_names_what_is_missing_and_the_printed_rbac_is_enough() -> Result
     let garden = Landscape::garden(Era::Old, &["Worker", "Cluster"]).await?;
     busy_garden(&garden.cluster.kubeconfig("limited-seed")?, &garden).await?;
     let config = "coordination.enabled = true\nfleet = { resources = ['deploy', { name = 'pods', namespaces = ['garden'] }], logs = true }";
-    let mut seedlet = Seedlet::with_garden(&garden.cluster.kubeconfig("limited-garden")?, config)?;
+    let mut seedlet = TestDaemon::with_garden(&garden.cluster.kubeconfig("limited-garden")?, config)?;
     assert_has(
         &seedlet.says(&["doctor"], 1).await?,
         &["FAIL", "list/watch seeds.core.gardener.cloud", "seedlet rbac --for garden"],
@@ -78,7 +78,7 @@ async fn doctor_names_what_is_missing_and_the_printed_rbac_is_enough() -> Result
 async fn plan_shows_the_changes_hides_values_and_writes_nothing() -> Result<()> {
     let garden = Landscape::garden(Era::Old, &["Worker", "Cluster"]).await?;
     busy_garden(&garden.cluster.kubeconfig("seedlet")?, &garden).await?;
-    let mut seedlet = Seedlet::with_garden(&garden.cluster.kubeconfig("seedlet")?, "")?;
+    let mut seedlet = TestDaemon::with_garden(&garden.cluster.kubeconfig("seedlet")?, "")?;
     insta::assert_snapshot!(seedlet.says(&["plan"], 0).await?);
     garden.apply(seed("lost", Era::Old)).await?;
     assert_has(
@@ -94,7 +94,7 @@ async fn plan_shows_the_changes_hides_values_and_writes_nothing() -> Result<()> 
 }
 
 /// A daemon with every part switched on, one seed that has differences and one in trouble with a hostile reason.
-async fn troubled() -> Result<(Landscape, Front, Seedlet)> {
+async fn troubled() -> Result<(Landscape, Front, TestDaemon)> {
     let garden = Landscape::garden(Era::Old, &["Worker", "Cluster"]).await?;
     busy_garden(&garden.cluster.kubeconfig("seedlet")?, &garden).await?;
     let front = Front::start(&garden.cluster, true).await?;
@@ -106,7 +106,7 @@ async fn troubled() -> Result<(Landscape, Front, Seedlet)> {
         Some(answer)
     });
     garden.add_seed("zed", &garden.cluster.kubeconfig_through(front.address(), "seedlet")?).await?;
-    let seedlet = Seedlet::on(
+    let seedlet = TestDaemon::on(
         &garden,
         "workers.network_policy.mode = 'observe'\ncoordination.enabled = true\nfleet.resources = ['ns']",
     )

@@ -14,7 +14,7 @@ async fn fifty_silent_seeds_delay_nobody() -> Result<()> {
         garden.add_seed(&format!("dead-{number}"), &kubeconfig).await?;
     }
     // If any of them stood in the way, it would do so for an hour.
-    let mut seedlet = Seedlet::on(&garden, "client = { connect_timeout = '1h', request_timeout = '1h' }").await?;
+    let mut seedlet = TestDaemon::on(&garden, "client = { connect_timeout = '1h', request_timeout = '1h' }").await?;
     until(|| silent.open() == 50).await?;
     let (slow, kubeconfig) = relayed(&garden.cluster).await?;
     slow.set(Fault::Delay(Duration::from_millis(20)));
@@ -23,7 +23,7 @@ async fn fifty_silent_seeds_delay_nobody() -> Result<()> {
     seedlet.stop().await?;
     until(|| silent.open() == 0).await?;
 
-    let seedlet = Seedlet::on(&garden, "client.connect_timeout = '1s'").await?;
+    let seedlet = TestDaemon::on(&garden, "client.connect_timeout = '1s'").await?;
     seedlet.await_phase("dead-7", "Unreachable", "no answer within 1s").await?;
     until(|| silent.accepted() > 200).await?;
     until(|| silent.open() <= 50).await
@@ -42,7 +42,7 @@ async fn silence_is_noticed(http2: bool) -> Result<()> {
             registration("gcp", &[("Worker", "gcp")]),
         ])
         .await?;
-    let seedlet = Seedlet::with_garden(&garden.cluster.kubeconfig_through(to_garden.address, "seedlet")?, QUICK)?
+    let seedlet = TestDaemon::with_garden(&garden.cluster.kubeconfig_through(to_garden.address, "seedlet")?, QUICK)?
         .started()
         .await?;
     garden.await_required("aws-a", "False").await?;
@@ -84,7 +84,7 @@ async fn a_restart_and_a_restore_from_an_older_etcd_are_survived() -> Result<()>
         .await?;
     garden.cluster.halt();
     garden.cluster.back_up()?;
-    let seedlet = Seedlet::on(&garden, "").await?;
+    let seedlet = TestDaemon::on(&garden, "").await?;
     garden.cluster.resume().await?;
     garden.apply_all([extension("Worker", "default/w", "aws"), endpoints(&["10.0.0.2"])]).await?;
     garden.add_seed("later", &garden.cluster.kubeconfig("seedlet")?).await?;
@@ -114,7 +114,7 @@ async fn expired_versions_throttling_and_hang_ups_are_retried_with_backoff() -> 
         let code = StatusCode::from_u16(code)?;
         let answer =
             move || if code.is_success() { seedlet_testbed::reply(body) } else { seedlet_testbed::failure(code) };
-        let seedlet = Seedlet::on(&garden, "").await?;
+        let seedlet = TestDaemon::on(&garden, "").await?;
         seedlet.await_settled("a").await?;
         front.intercept(move |head, _| {
             (head.uri.path().ends_with("/endpoints") && head.uri.query()?.contains("watch=true")).then(answer)
@@ -181,7 +181,7 @@ async fn a_broken_aggregated_api_or_webhook_degrades_only_its_own_part() -> Resu
         garden.apply_all([registration(name, &[(kind, name)]), installation(name, "a")]).await?;
     }
 
-    let seedlet = Seedlet::on(&garden, "").await?;
+    let seedlet = TestDaemon::on(&garden, "").await?;
     garden.await_required("aws-a", "False").await?;
     garden.await_policy("garden", FIRST).await?;
     seedlet.await_problem("a", "installation_required", "discovery of dns.gardener.cloud/v1alpha1 failed").await?;
@@ -209,7 +209,7 @@ async fn more_watches_than_one_connection_holds_are_all_live() -> Result<()> {
     let namespaces = Vec::from_iter((0..130).map(|number| format!("ns-{number}")));
     garden.apply_all(namespaces.iter().map(|name| namespace(name, ""))).await?;
     let seedlet =
-        Seedlet::on(&garden, &format!("fleet.resources = [{{ name = 'secrets', namespaces = {namespaces:?} }}]"))
+        TestDaemon::on(&garden, &format!("fleet.resources = [{{ name = 'secrets', namespaces = {namespaces:?} }}]"))
             .await?;
     seedlet.await_settled("a").await?;
     garden.apply_all(namespaces.iter().map(|name| secret(&format!("{name}/s"), "k", "v"))).await?;

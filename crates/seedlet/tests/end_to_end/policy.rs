@@ -4,7 +4,7 @@ use crate::setup::*;
 async fn the_policy_follows_addresses_and_namespaces() -> Result<()> {
     let garden = garden_with_seed(&[]).await?;
     garden.apply_all([namespace("shoot-1", "shoot"), namespace("shoot-2", "shoot"), namespace("other", "")]).await?;
-    let mut seedlet = Seedlet::on(&garden, "").await?;
+    let mut seedlet = TestDaemon::on(&garden, "").await?;
     garden.await_policy("garden", FIRST).await?;
     garden.await_policy("shoot-1", FIRST).await?;
     garden.await_policy("shoot-2", FIRST).await?;
@@ -81,7 +81,7 @@ async fn beside_a_gardenlet_it_observes_unless_told_to_write() -> Result<()> {
     let theirs = garden.apply(theirs).await?;
 
     let secret = "seeds.secret = 'garden/seed-{name}'\n";
-    let mut seedlet = Seedlet::on(&garden, secret).await?;
+    let mut seedlet = TestDaemon::on(&garden, secret).await?;
     seedlet.await_settled("a").await?;
     let worker = seedlet.worker("a", "network_policy").await?;
     assert_eq!(worker["mode"], "observe");
@@ -98,7 +98,8 @@ async fn beside_a_gardenlet_it_observes_unless_told_to_write() -> Result<()> {
     assert!(garden.cluster.writes("seedlet")?.is_empty());
 
     let seedlet =
-        Seedlet::on(&garden, &format!("{secret}workers.network_policy = {{ mode = 'write', name = 'ours' }}")).await?;
+        TestDaemon::on(&garden, &format!("{secret}workers.network_policy = {{ mode = 'write', name = 'ours' }}"))
+            .await?;
     seedlet.await_settled("a").await?;
     let ours = garden.get("/apis/networking.k8s.io/v1/namespaces/ext/networkpolicies/ours").await?;
     assert!(cidrs(&ours).starts_with("10.0.0.1/32 127.0.0.1/32"), "the host name is resolved: {ours}");
@@ -112,7 +113,7 @@ async fn beside_a_gardenlet_it_observes_unless_told_to_write() -> Result<()> {
     );
     drop(seedlet);
 
-    let seedlet = Seedlet::on(&garden, &format!("{secret}workers.network_policy.mode = 'write'")).await?;
+    let seedlet = TestDaemon::on(&garden, &format!("{secret}workers.network_policy.mode = 'write'")).await?;
     seedlet.await_settled("a").await?;
     assert!(garden.has(&policy_path("ext", Era::Now)).await? && garden.has(&theirs).await?);
     Ok(())
@@ -124,7 +125,7 @@ async fn a_missed_deletion_is_repaired_and_a_fight_is_given_up() -> Result<()> {
     let (relay, kubeconfig) = relayed(&garden.cluster).await?;
     garden.add_seed("a", &kubeconfig).await?;
     // This host is the daemon's own, not the seed's.
-    let seedlet = Seedlet::with_garden(&garden.cluster.kubeconfig("seedlet")?, "")?;
+    let seedlet = TestDaemon::with_garden(&garden.cluster.kubeconfig("seedlet")?, "")?;
     let seedlet =
         seedlet.with_variable("KUBERNETES_SERVICE_HOST", "localhost").with_variable("KUBERNETES_SERVICE_PORT", "443");
     let seedlet = seedlet.started().await?;
@@ -163,7 +164,7 @@ async fn nothing_is_written_when_read_only_or_to_the_wrong_cluster_or_after_a_re
         .await?;
     garden.apply_all([installation("aws", "a"), installation("gcp", "a")]).await?;
 
-    let mut seedlet = Seedlet::on(&garden, "read_only = true\nworkers.network_policy.mode = 'write'").await?;
+    let mut seedlet = TestDaemon::on(&garden, "read_only = true\nworkers.network_policy.mode = 'write'").await?;
     let seed = seedlet.await_settled("a").await?;
     assert_eq!(Vec::from_iter(items(&seed["workers"]).map(|worker| items(&worker["differences"]).count())), [2, 1, 2]);
     seedlet.stop().await?;
@@ -173,7 +174,7 @@ async fn nothing_is_written_when_read_only_or_to_the_wrong_cluster_or_after_a_re
     };
     garden.apply(identity("another")).await?;
     garden.patch(&format!("{CORE}/seeds/a/status"), json!({"status": {"clusterIdentity": "a"}})).await?;
-    let mut seedlet = Seedlet::on(&garden, "garden.events = false").await?;
+    let mut seedlet = TestDaemon::on(&garden, "garden.events = false").await?;
     for worker in ["installation_required", "shoot_state", "network_policy"] {
         seedlet.await_problem("a", worker, "wrong cluster").await?;
     }
@@ -183,7 +184,7 @@ async fn nothing_is_written_when_read_only_or_to_the_wrong_cluster_or_after_a_re
     seedlet.await_settled("a").await?;
     seedlet.stop().await?;
     assert_eq!(garden.cluster.writes("seedlet")?.len(), 5);
-    let mut seedlet = Seedlet::on(&garden, "").await?;
+    let mut seedlet = TestDaemon::on(&garden, "").await?;
     seedlet.await_settled("a").await?;
     seedlet.stop().await?;
     assert_eq!(garden.cluster.writes("seedlet")?.len(), 5);
@@ -201,8 +202,8 @@ async fn what_may_be_someone_elses_is_left_alone() -> Result<()> {
         .apply_all(["istio-system/allow-to-seed-apiserver", "default/deny-all", "garden/deny-all"].map(policy))
         .await?;
     // Without a version, the Seed may be of a release that wants that policy.
-    Seedlet::on(&garden, "").await?.await_settled("a").await?;
-    let seedlet = Seedlet::on(&garden, "workers.network_policy.name = 'deny-all'").await?;
+    TestDaemon::on(&garden, "").await?.await_settled("a").await?;
+    let seedlet = TestDaemon::on(&garden, "workers.network_policy.name = 'deny-all'").await?;
     seedlet.await_phase("a", "Degraded", "garden/deny-all is someone else's").await?;
     seedlet
         .await_worker("a", "network_policy", |worker| worker["settled"] == true && worker["reconciles"] == 1)

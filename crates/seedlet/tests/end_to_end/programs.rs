@@ -8,13 +8,13 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::setup::*;
 
-fn daemon(fleet: &TestFleet, config: &str) -> Result<Seedlet> {
-    let seedlet = Seedlet::new(&format!("sources = [{{ kind = 'secrets' }}]\n{config}"))?;
+fn daemon(fleet: &TestFleet, config: &str) -> Result<TestDaemon> {
+    let seedlet = TestDaemon::new(&format!("sources = [{{ kind = 'secrets' }}]\n{config}"))?;
     seedlet.folder.write("garden.yaml", std::fs::read(fleet.garden_kubeconfig())?)?;
     Ok(seedlet)
 }
 
-async fn await_process(seedlet: &Seedlet, seed: &str, name: &str) -> Result<u64> {
+async fn await_process(seedlet: &TestDaemon, seed: &str, name: &str) -> Result<u64> {
     let worker = seedlet.await_worker(seed, name, |worker| worker["program"]["pid"].is_u64()).await?;
     worker["program"]["pid"].as_u64().context("no process")
 }

@@ -8,7 +8,7 @@ use crate::setup::*;
 struct Fleet {
     twins: Landscape,
     other: Landscape,
-    seedlet: Seedlet,
+    seedlet: TestDaemon,
     _dead: Relay,
 }
 
@@ -23,7 +23,7 @@ impl Fleet {
         let folders =
             [Binaries::find()?.path(""), std::path::Path::new(env!("CARGO_BIN_EXE_seedlet")).with_file_name("")];
         let path = format!("{}:{}:{}", folders[0].display(), folders[1].display(), std::env::var("PATH")?);
-        let seedlet = Seedlet::new("")?.with_variable("KUBECONFIG", "all").with_variable("PATH", &path);
+        let seedlet = TestDaemon::new("")?.with_variable("KUBECONFIG", "all").with_variable("PATH", &path);
         let shy_names = Vec::from_iter((0..10).map(|number| format!("shy{number}")));
         let mut all = vec![("a", &first), ("b", &first), ("c", &second), ("dead", &unreachable)];
         all.extend(shy_names.iter().map(|name| (name.as_str(), &shy)));

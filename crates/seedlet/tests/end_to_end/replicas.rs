@@ -5,16 +5,16 @@ use crate::setup::*;
 const ELECTED: &str = "garden.events = false\ncoordination = { enabled = true, lease_duration = '4s' }\n";
 
 /// It reaches both the garden and the seed `a` as `user`, the garden through the relay.
-async fn replica(garden: &Landscape, user: &str, config: &str) -> Result<(Seedlet, Relay)> {
+async fn replica(garden: &Landscape, user: &str, config: &str) -> Result<(TestDaemon, Relay)> {
     let relay = Relay::start(garden.cluster.address()).await?;
     let kubeconfig = garden.cluster.kubeconfig_through(relay.address, user)?;
-    let seedlet = Seedlet::with_garden(&kubeconfig, &format!("seeds.kubeconfigs.a = 'a.yaml'\n{config}"))?;
+    let seedlet = TestDaemon::with_garden(&kubeconfig, &format!("seeds.kubeconfigs.a = 'a.yaml'\n{config}"))?;
     seedlet.folder.write("a.yaml", garden.cluster.kubeconfig(user)?.to_string())?;
     Ok((seedlet.started().await?, relay))
 }
 
 #[track_caller]
-fn await_holding(seedlet: &Seedlet, holding: bool) -> impl Future<Output = Result<Value>> {
+fn await_holding(seedlet: &TestDaemon, holding: bool) -> impl Future<Output = Result<Value>> {
     seedlet.await_status(move |status| {
         status["coordination"]["holding"] == holding && !status["coordination"]["holder"].is_null()
     })

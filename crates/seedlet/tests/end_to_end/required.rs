@@ -26,7 +26,7 @@ async fn required_follows_objects_installations_and_registrations() -> Result<()
             installation("aws", "elsewhere"),
         ])
         .await?;
-    let seedlet = Seedlet::on(&garden, "seeds.names = ['a']").await?;
+    let seedlet = TestDaemon::on(&garden, "seeds.names = ['a']").await?;
     // The CRD of Infrastructure is missing.
     let first = garden.await_required("aws-a", "True").await?;
     assert!(first["reason"] == "ExtensionObjectsExist" && text(&first["message"]).ends_with("[Worker/aws]"));
@@ -66,7 +66,7 @@ async fn nothing_is_concluded_from_a_gap() -> Result<()> {
     to_garden.fail(StatusCode::INTERNAL_SERVER_ERROR, &["PATCH"]);
     to_seed.fail(StatusCode::FORBIDDEN, &["/workers"]);
     let kubeconfig = garden.cluster.kubeconfig_through(to_garden.address(), "seedlet")?;
-    let seedlet = Seedlet::with_garden(&kubeconfig, "seeds.names = ['a']")?.started().await?;
+    let seedlet = TestDaemon::with_garden(&kubeconfig, "seeds.names = ['a']")?.started().await?;
     seedlet.await_problem("a", "installation_required", "writing Required").await?;
     to_garden.pass();
     garden.await_required("calico-a", "False").await?;
@@ -96,7 +96,7 @@ async fn a_seed_whose_name_has_passed_on_writes_no_false() -> Result<()> {
     };
     front.intercept(move |head, _| is_seed_watch(head).then(|| seedlet_testbed::streamed(futures::stream::pending())));
     let seedlet =
-        Seedlet::with_garden(&garden.cluster.kubeconfig_through(front.address(), "seedlet")?, "")?.started().await?;
+        TestDaemon::with_garden(&garden.cluster.kubeconfig_through(front.address(), "seedlet")?, "")?.started().await?;
     seedlet.await_settled("a").await?;
     garden.remove_seed("a").await?;
     garden
@@ -115,7 +115,7 @@ async fn an_object_that_does_not_decode_blocks_only_false() -> Result<()> {
     for provider in ["aws", "gcp"] {
         garden.apply_all([registration(provider, &[("Worker", provider)]), installation(provider, "a")]).await?;
     }
-    let seedlet = Seedlet::on(&garden, "").await?;
+    let seedlet = TestDaemon::on(&garden, "").await?;
     garden.await_required("aws-a", "True").await?;
     seedlet.await_worker("a", "installation_required", |worker| worker["settled"] == true).await?;
     assert!(required(&garden.get(&format!("{CORE}/controllerinstallations/gcp-a")).await?).is_null());

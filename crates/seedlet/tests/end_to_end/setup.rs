@@ -20,9 +20,9 @@ pub use serde_json::{Value, json};
 pub const FIRST: &str = Landscape::FIRST_CIDR;
 
 /// A daemon whose log shows if the test fails.
-pub struct Seedlet(Daemon);
+pub struct TestDaemon(Daemon);
 
-impl Seedlet {
+impl TestDaemon {
     pub fn new(config: &str) -> Result<Self> {
         let mut daemon = Daemon::new(env!("CARGO_BIN_EXE_seedlet"), config)?;
         daemon.environment.push(("SEEDLET_CLIENT__RECHECK_INTERVAL".into(), "250ms".into()));
@@ -96,7 +96,7 @@ impl Seedlet {
     }
 }
 
-impl Deref for Seedlet {
+impl Deref for TestDaemon {
     type Target = Daemon;
 
     fn deref(&self) -> &Daemon {
@@ -104,13 +104,13 @@ impl Deref for Seedlet {
     }
 }
 
-impl DerefMut for Seedlet {
+impl DerefMut for TestDaemon {
     fn deref_mut(&mut self) -> &mut Daemon {
         &mut self.0
     }
 }
 
-impl Drop for Seedlet {
+impl Drop for TestDaemon {
     fn drop(&mut self) {
         let log = self.log();
         let lines = Vec::from_iter(log.lines());

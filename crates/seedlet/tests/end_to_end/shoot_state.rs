@@ -28,7 +28,7 @@ async fn an_old_garden_gets_state_and_what_it_refers_to() -> Result<()> {
     garden.apply_all([shoot_in_garden("moved", "b", Era::Old), shoot_in_seed("moved")].concat()).await?;
     garden.apply_all([secret("shoot--dev--x/one", "k", "hunter2"), secret("shoot--dev--x/two", "k", "2")]).await?;
     garden.apply_all([with(worker("x", "private-state"), reference("one")), worker("moved", "1")]).await?;
-    let seedlet = Seedlet::on(&garden, "workers.shoot_state.resync_interval = '300ms'\nlog.level = 'debug'").await?;
+    let seedlet = TestDaemon::on(&garden, "workers.shoot_state.resync_interval = '300ms'\nlog.level = 'debug'").await?;
 
     let spec = await_state(&garden, &path, "/spec/extensions/0/state/value", json!("private-state")).await?;
     assert_eq!(spec["gardener"], json!([{"name": "ca", "type": "secret"}]));
@@ -91,13 +91,13 @@ async fn todays_backups_are_written_only_on_request() -> Result<()> {
 
     let secret = "seeds.secret = 'garden/seed-{name}'\n";
     let seedlet =
-        Seedlet::on(&garden, &format!("read_only = true\n{secret}workers.shoot_state.mode = 'write'")).await?;
+        TestDaemon::on(&garden, &format!("read_only = true\n{secret}workers.shoot_state.mode = 'write'")).await?;
     let seen = seedlet.await_settled("a").await?["workers"][1].to_string();
     assert!(seen.contains("extensions[Worker/w]") && !seen.contains("private-state"), "{seen}");
     assert!(garden.cluster.writes("seedlet")?.is_empty());
     drop(seedlet);
 
-    let seedlet = Seedlet::on(&garden, &format!("{secret}workers.shoot_state.mode = 'write'")).await?;
+    let seedlet = TestDaemon::on(&garden, &format!("{secret}workers.shoot_state.mode = 'write'")).await?;
     await_state(&garden, &shoot_state_path("x", Era::Now), "/spec/extensions/0/state/value", json!("private-state"))
         .await?;
     seedlet.await_settled("a").await?;
@@ -128,7 +128,7 @@ async fn a_reference_that_the_garden_would_refuse_spoils_only_its_object() -> Re
             .apply(with(worker("x", "bad"), json!({"metadata": {"name": name}, "status": {"resources": list}})))
             .await?;
     }
-    let seedlet = Seedlet::on(&garden, "").await?;
+    let seedlet = TestDaemon::on(&garden, "").await?;
     let spec = await_state(&garden, &path, "/spec/extensions/0/state/value", json!("sound")).await?;
     assert_eq!(items(&spec["extensions"]).count(), 1);
     seedlet

@@ -31,8 +31,8 @@ impl Garden {
         self.landscape.apply(shoot(name, addresses)).await.map(drop)
     }
 
-    fn seedlet(&self, config: &str) -> Result<Seedlet> {
-        Seedlet::with_garden(&self.landscape.cluster.kubeconfig_through(self.front.address(), "seedlet")?, config)
+    fn seedlet(&self, config: &str) -> Result<TestDaemon> {
+        TestDaemon::with_garden(&self.landscape.cluster.kubeconfig_through(self.front.address(), "seedlet")?, config)
     }
 }
 
@@ -142,7 +142,7 @@ async fn a_member_gets_the_shoots_of_their_own_projects() -> Result<()> {
             json!([{"apiGroups": ["core.gardener.cloud"], "resources": ["shoots"], "verbs": ["list", "watch"]}]);
         garden.apply_all(grant("limited:member", namespace, shoots)).await?;
     }
-    let mut seedlet = Seedlet::with_garden(&garden.cluster.kubeconfig("limited:member")?, "")?;
+    let mut seedlet = TestDaemon::with_garden(&garden.cluster.kubeconfig("limited:member")?, "")?;
     seedlet.spawn(&["fleet", "--source", "shoots", "--kubeconfig", "garden.yaml", "--output", "out.yaml"])?;
     seedlet.await_log("0 of 2 seeds connected").await?;
     assert_has(&seedlet.log(), &["viewerkubeconfig of the Shoot garden-dev/a", "ops--b"]);

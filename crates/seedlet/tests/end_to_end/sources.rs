@@ -20,10 +20,12 @@ async fn a_managed_seed_is_reached_through_its_shoot_and_renewed_without_a_gap()
     let kubeconfig = garden.cluster.kubeconfig_through(front.address(), "seedlet")?;
 
     front.issue_kubeconfigs("host", &garden.cluster, Duration::from_secs(3600));
-    let viewer =
-        Seedlet::with_garden(&kubeconfig, "workers.network_policy.mode = 'observe'\nworkers.shoot_state.mode = 'off'")?
-            .started()
-            .await?;
+    let viewer = TestDaemon::with_garden(
+        &kubeconfig,
+        "workers.network_policy.mode = 'observe'\nworkers.shoot_state.mode = 'off'",
+    )?
+    .started()
+    .await?;
     assert!(!viewer.await_settled("a").await?["credential_expiry"].is_null());
     until(|| {
         garden
@@ -36,7 +38,7 @@ async fn a_managed_seed_is_reached_through_its_shoot_and_renewed_without_a_gap()
     drop(viewer);
 
     front.issue_kubeconfigs("host", &garden.cluster, Duration::from_secs(12));
-    let seedlet = Seedlet::with_garden(&kubeconfig, "workers.network_policy.mode = 'write'")?.started().await?;
+    let seedlet = TestDaemon::with_garden(&kubeconfig, "workers.network_policy.mode = 'write'")?.started().await?;
     seedlet.await_status(|status| status["seeds"][0]["connections"] == 2).await?;
     seedlet.await_settled("a").await?;
     assert!(garden.has(&policy_path("garden", Era::Now)).await? && !seedlet.log().contains("Unreachable"));
@@ -64,7 +66,7 @@ async fn several_inventories_are_followed_at_once() -> Result<()> {
         namespace = "default"
         allow.plugins = [{ command = "aws", args = ["eks", "get-token", "--cluster-name", "*"] }]
     "#;
-    let seedlet = Seedlet::with_garden(&good, config)?;
+    let seedlet = TestDaemon::with_garden(&good, config)?;
     seedlet.folder.write("hub.yaml", through.to_string())?;
     seedlet.folder.write(
         "local.yaml",

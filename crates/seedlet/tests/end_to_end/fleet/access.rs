@@ -4,7 +4,7 @@ use std::os::unix::fs::PermissionsExt;
 
 use super::*;
 
-async fn with_token(seedlet: &Seedlet, token: &str) -> Result<Api> {
+async fn with_token(seedlet: &TestDaemon, token: &str) -> Result<Api> {
     let kubeconfig = documents(&std::fs::read_to_string(seedlet.folder.join("fleet.yaml"))?)?.remove(0);
     Api::connect(with_user(kubeconfig, json!({"token": token})).to_string().as_bytes(), None).await
 }
@@ -13,7 +13,7 @@ async fn with_token(seedlet: &Seedlet, token: &str) -> Result<Api> {
 async fn given_files_are_used_and_reloaded() -> Result<()> {
     let keys = "resources = [{ name = 'pods', namespaces = [NS] }]\ntls_cert = 'crt'\ntls_key = 'key'\ntls_ca = 'ca'\ntoken_file = 'token'";
     let mut fleet = Fleet::prepare("files", keys).await?;
-    let issue = |seedlet: &Seedlet, token: &str| {
+    let issue = |seedlet: &TestDaemon, token: &str| {
         let authority = seedlet_testbed::Authority::new()?;
         let server = authority.server()?;
         let files =

@@ -6,14 +6,14 @@ use super::*;
 
 /// Seeds of their own, since every object of theirs is compared.
 struct Pair {
-    seedlet: Seedlet,
+    seedlet: TestDaemon,
     _clusters: Vec<Cluster>,
 }
 
 impl Pair {
     async fn start(clusters: Vec<Cluster>, user: &str) -> Result<Self> {
         let config = format!("sources = [{{ kind = 'kubeconfig', path = 'seeds.yaml' }}]\n[fleet]\n{ON_DEMAND}");
-        let seedlet = Seedlet::new(&config)?;
+        let seedlet = TestDaemon::new(&config)?;
         let kubeconfigs: Vec<_> = clusters.iter().map(|cluster| cluster.kubeconfig(user)).collect::<Result<_>>()?;
         seedlet.folder.write("seeds.yaml", contexts(&Vec::from_iter(["a", "b"].into_iter().zip(&kubeconfigs))))?;
         let seedlet = seedlet.started().await?;

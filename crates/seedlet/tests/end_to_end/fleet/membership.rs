@@ -124,9 +124,9 @@ async fn inventory_labels_select_seeds_and_an_unready_one_leaves_only_on_request
     garden.apply(pod("default/p", "x", "x")).await?;
     garden.patch(&format!("{CORE}/seeds/b"), json!({"metadata": {"labels": {"env": "prod"}}})).await?;
     let config = "read_only = true\nfleet.resources = ['pods']\n";
-    let keeps = Seedlet::on(&garden, config).await?;
-    let drops = Seedlet::on(&garden, &format!("{config}fleet.drop_unready = true")).await?;
-    let lists = async |seedlet: &Seedlet, query: &str, wanted: &[&str]| {
+    let keeps = TestDaemon::on(&garden, config).await?;
+    let drops = TestDaemon::on(&garden, &format!("{config}fleet.drop_unready = true")).await?;
+    let lists = async |seedlet: &TestDaemon, query: &str, wanted: &[&str]| {
         await_list(&seedlet.fleet_api("fleet").await?, &format!("/api/v1/pods?{query}"), wanted).await.map(drop)
     };
     lists(&drops, "", &["p@a", "p@b"]).await?;
@@ -135,7 +135,7 @@ async fn inventory_labels_select_seeds_and_an_unready_one_leaves_only_on_request
     lists(&drops, "", &["p@a"]).await?;
     keeps.await_settled("b").await?;
     lists(&keeps, "", &["p@a", "p@b"]).await?;
-    let late = Seedlet::on(&garden, config).await?;
+    let late = TestDaemon::on(&garden, config).await?;
     assert_has(&warnings(&late.fleet_api("fleet").await?.ask("/api/v1/pods").await?), &["seed b is missing"]);
 
     // An informer that lists again at its old version must not get a list that it cannot watch from.

@@ -28,7 +28,7 @@ async fn clusters() -> Result<&'static [Cluster; 2]> {
 
 /// The seeds `a` and `b`, and a daemon that serves them.
 struct Fleet {
-    seedlet: Seedlet,
+    seedlet: TestDaemon,
     namespace: &'static str,
     a: Member,
     b: Member,
@@ -56,7 +56,7 @@ impl Fleet {
             Result::<_>::Ok(Member { cluster, api, relay, kubeconfig })
         };
         let [a, b] = clusters().await?;
-        let seedlet = Seedlet::new("")?;
+        let seedlet = TestDaemon::new("")?;
         let fleet = Self { seedlet, namespace, a: member(a, "one").await?, b: member(b, "two").await? };
         fleet.configure(config)?;
         fleet.list_seeds(&[("a", &fleet.a.kubeconfig), ("b", &fleet.b.kubeconfig)])?;

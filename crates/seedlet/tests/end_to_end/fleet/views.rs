@@ -115,7 +115,7 @@ async fn in_the_unique_view_references_stay_within_their_seed() -> Result<()> {
 #[tokio::test]
 async fn ages_advance_and_a_seed_that_repeats_a_name_is_named() -> Result<()> {
     let (inner, _) = Fleet::start("nested", "").await?;
-    let outer = Seedlet::new(
+    let outer = TestDaemon::new(
         "sources = [{ kind = 'kubeconfig', path = 'inner.yaml', contexts = ['fleet'] }]\nfleet.resources = ['pods']",
     )?;
     outer.folder.write("inner.yaml", std::fs::read(inner.seedlet.folder.join("fleet.yaml"))?)?;
