@@ -8,42 +8,32 @@
 //! Every [`kube::Client`] made here has deadlines, size limits, a rate limit and dead-peer detection, and closes its
 //! sockets when its [`Connection`] ends. This crate knows nothing of seeds or of Gardener.
 
-mod accept;
-mod backoff;
 mod connection;
 mod credentials;
 pub mod discovery;
-mod kubeconfig;
-mod link;
-mod map;
-mod mirror;
-mod object;
-pub mod provider;
-mod selector;
-mod succession;
 mod text;
 mod transport;
 mod watch;
 
-#[doc(hidden)]
-pub use accept::accept_each;
-pub use backoff::Backoff;
+pub use connection::link::Link;
+pub use connection::map::{ClientMap, Factory};
 pub use connection::{ConnectError, Connection, Trouble};
-pub use credentials::Credentials;
-pub use kubeconfig::{AllowedPlugin, Kubeconfig, KubeconfigError, Trust};
+pub use credentials::kubeconfig::{AllowedPlugin, Kubeconfig, KubeconfigError, Trust};
 #[doc(hidden)]
-pub use kubeconfig::{KubeconfigReader, parse_tree};
-pub use link::Link;
-pub use map::{ClientMap, Factory};
-#[doc(hidden)]
-pub use mirror::Changes;
-pub use mirror::{Freshness, Mirror, MirrorState, Signal};
-pub use object::{DecodeError, ObjectKey, RawObject};
-pub use selector::{Selector, SelectorError};
+pub use credentials::kubeconfig::{KubeconfigReader, parse_tree};
+pub use credentials::{Credentials, provider};
 #[doc(hidden)]
 pub use text::stable_hash;
 pub use text::{describe, printable, status_code};
+#[doc(hidden)]
+pub use transport::accept::accept_each;
+pub use transport::backoff::Backoff;
 pub use transport::{ClientSettings, Pass, SocketLimit, WriteGate};
 #[doc(hidden)]
 pub use transport::{Relayed, are_plugins_running, leave_the_terminal_alone, sending_from};
+#[doc(hidden)]
+pub use watch::mirror::Changes;
+pub use watch::mirror::{Freshness, Mirror, MirrorState, Signal};
+pub use watch::object::{DecodeError, ObjectKey, RawObject};
+pub use watch::selector::{Selector, SelectorError};
 pub use watch::{Change, ListWatch, Query, Step, TableColumn, WatchFailure, watch};

@@ -205,7 +205,7 @@ impl Renewal {
 
 async fn read_token(path: PathBuf) -> anyhow::Result<Issued> {
     let read = move || {
-        let token = String::from_utf8_lossy(&crate::kubeconfig::read_file(&path)?).into_owned();
+        let token = String::from_utf8_lossy(&crate::credentials::kubeconfig::read_file(&path)?).into_owned();
         ensure!(!token.trim().is_empty(), "the token file {} is empty", path.display());
         Ok(Issued { token: Some(token), certificate: None, lifetime: Some(TOKEN_FILE_LIFETIME) })
     };

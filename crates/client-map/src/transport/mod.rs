@@ -3,6 +3,8 @@
 //! kube's own is HTTP/1.1 only, so each watch holds a socket and a dead peer goes unnoticed for five minutes. It also
 //! retries for minutes out of sight, and bounds neither time nor size.
 
+pub(crate) mod accept;
+pub(crate) mod backoff;
 mod body;
 mod dial;
 mod exchange;

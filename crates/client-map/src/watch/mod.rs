@@ -13,11 +13,14 @@ mod events;
 mod grace;
 mod list;
 mod machine;
+pub(crate) mod mirror;
+pub(crate) mod object;
 mod opening;
 mod paging;
 mod position;
 mod query;
 mod request;
+pub(crate) mod selector;
 mod table;
 #[cfg(test)]
 mod tests;

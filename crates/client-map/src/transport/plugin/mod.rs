@@ -219,7 +219,7 @@ async fn read(pipe: &mut Option<impl AsyncRead + Unpin>, into: &mut Vec<u8>) -> 
 }
 
 fn parse(output: &[u8]) -> anyhow::Result<Issued> {
-    let answer = crate::kubeconfig::parse_tree(output).ok().filter(Value::is_object);
+    let answer = crate::credentials::kubeconfig::parse_tree(output).ok().filter(Value::is_object);
     let answer = answer.context("it did not print an ExecCredential, as JSON or YAML")?;
     let field = |name: &str| answer["status"][name].as_str().filter(|text| !text.is_empty());
     let certificate = field("clientCertificateData").zip(field("clientKeyData"));

@@ -17,8 +17,7 @@ use parking_lot::Mutex;
 use super::{DynProvider, Provider};
 use crate::{
     Credentials, KubeconfigReader, Trust,
-    credentials::{Access, Login},
-    kubeconfig::read_file,
+    credentials::{Access, Login, kubeconfig::read_file},
 };
 
 const POLL_INTERVAL: Duration = Duration::from_secs(1);

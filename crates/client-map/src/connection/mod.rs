@@ -1,5 +1,9 @@
 //! One client for one set of credentials, known to have worked.
 
+pub(crate) mod link;
+pub(crate) mod map;
+mod succession;
+
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
@@ -12,13 +16,13 @@ use kube::{Api, Client, Resource, core::ApiResource};
 use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
+use self::succession::Succession;
 use crate::{
     ClientSettings, Credentials, RawObject,
     credentials::Route,
     describe,
     discovery::Discovery,
     status_code,
-    succession::Succession,
     transport::{self, Handle, Identity},
 };
 

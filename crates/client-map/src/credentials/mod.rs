@@ -1,5 +1,8 @@
 //! All that it takes to reach one cluster.
 
+pub(crate) mod kubeconfig;
+pub mod provider;
+
 use std::{
     fmt,
     hash::{DefaultHasher, Hash, Hasher},
