@@ -57,10 +57,10 @@ impl Store {
 
     /// Shares out the room evenly, so that one busy kind cannot take the history of the quiet ones.
     fn shed_history(&self, free: usize, least: usize) {
-        let wishes = self.0.wishes.borrow();
+        let desired = self.0.desired.borrow();
         let (mut on_demand, by_rule): (Vec<_>, Vec<_>) =
-            self.collections().into_iter().partition(|collection| wishes.is_on_demand(collection.resource()));
-        drop(wishes);
+            self.collections().into_iter().partition(|collection| desired.is_on_demand(collection.resource()));
+        drop(desired);
         let kept_by_rule = by_rule.iter().map(|collection| collection.usage().history).sum();
         let mut room = free.saturating_sub(kept_by_rule).max(least);
 

@@ -48,7 +48,7 @@ pub struct OverBudget {
 pub struct Cache(pub(crate) Store);
 
 #[derive(Default)]
-pub(crate) struct Wishes {
+pub(crate) struct DesiredCaches {
     pub generation: u64,
     pub rules: Vec<Arc<Rule>>,
     /// By the name of their rule.
@@ -65,7 +65,7 @@ pub(crate) struct Demand {
     used: Instant,
 }
 
-impl Wishes {
+impl DesiredCaches {
     /// In order of precedence.
     pub fn all(&self) -> impl Iterator<Item = (&Arc<Rule>, Option<&Demand>)> {
         let demanded =
@@ -92,22 +92,22 @@ impl Cache {
     pub fn set(&self, rules: impl IntoIterator<Item = Rule>) {
         let rules = Vec::from_iter(rules.into_iter().map(Arc::new));
         let mut taken_over: Vec<_> =
-            self.0.0.wishes.borrow().demands.values().map(|one| one.resource.clone()).collect();
+            self.0.0.desired.borrow().demands.values().map(|one| one.resource.clone()).collect();
         taken_over.retain(|resource| self.is_meant_by(&rules, resource));
-        self.change(|wishes| {
-            let before = wishes.in_order();
-            let is_change = wishes.rules != rules || !taken_over.is_empty();
-            wishes.demands.retain(|_, demand| !taken_over.contains(&demand.resource));
-            wishes.rules = rules;
-            self.drop_what_is_now_hidden(&before, &wishes.in_order());
+        self.change(|desired| {
+            let before = desired.in_order();
+            let is_change = desired.rules != rules || !taken_over.is_empty();
+            desired.demands.retain(|_, demand| !taken_over.contains(&demand.resource));
+            desired.rules = rules;
+            self.drop_what_is_now_hidden(&before, &desired.in_order());
             is_change
         });
     }
 
     /// New labels can put a seed under another rule.
     pub(crate) fn seed_relabelled(&self, before: &Seed, now: &Seed) {
-        self.change(|wishes| {
-            let rules_for = |seed| Vec::from_iter(wishes.in_order().into_iter().filter(|rule| rule.applies_to(seed)));
+        self.change(|desired| {
+            let rules_for = |seed| Vec::from_iter(desired.in_order().into_iter().filter(|rule| rule.applies_to(seed)));
             self.drop_what_is_now_hidden(&rules_for(before), &rules_for(now))
         });
     }
@@ -124,7 +124,7 @@ impl Cache {
     pub fn covers(&self, resource: &Resource, selection: &Selection) -> bool {
         let seed = selection.seed.as_ref().and_then(|name| self.0.seed(name)).map(|seed| seed.description());
         let namespace = selection.namespace.as_ref().filter(|name| !name.is_empty());
-        self.0.0.wishes.borrow().all().any(|(rule, _)| {
+        self.0.0.desired.borrow().all().any(|(rule, _)| {
             resource.answers_to(&rule.name)
                 && seed.as_ref().is_none_or(|seed| rule.applies_to(seed))
                 && namespace.is_none_or(|name| rule.namespaces.is_empty() || rule.namespaces.contains(name))
@@ -134,15 +134,15 @@ impl Cache {
     /// Whether some seed takes a rule's name for this kind. `services` could mean Knative's too, but never does.
     #[doc(hidden)]
     pub fn has_rule_for(&self, resource: &Resource) -> bool {
-        let rules = self.0.0.wishes.borrow().rules.clone();
+        let rules = self.0.0.desired.borrow().rules.clone();
         self.is_meant_by(&rules, resource)
     }
 
     /// Whether some rule for a resource takes anything out at, above or below a dotted path.
     #[doc(hidden)]
     pub fn cuts(&self, resource: &Resource, path: &str) -> bool {
-        let wishes = self.0.0.wishes.borrow();
-        let mut rules = wishes.rules.iter().filter(|rule| resource.answers_to(&rule.name));
+        let desired = self.0.0.desired.borrow();
+        let mut rules = desired.rules.iter().filter(|rule| resource.answers_to(&rule.name));
         rules.any(|rule| Cuts::new(rule, resource).touch(path))
     }
 
@@ -175,10 +175,10 @@ impl Cache {
         let mut progress = store.0.progress.subscribe();
         let mut deadline = None;
         let is_full = store.usage().present >= limits.budget;
-        self.change(|wishes| {
+        self.change(|desired| {
             let now = Instant::now();
-            let mut changed = !wishes.demands.contains_key(&name);
-            let demand = wishes.demands.entry(name.clone()).or_insert_with(|| {
+            let mut changed = !desired.demands.contains_key(&name);
+            let demand = desired.demands.entry(name.clone()).or_insert_with(|| {
                 let rule = Arc::new(Rule::new(&name));
                 Demand {
                     rule,
@@ -204,7 +204,7 @@ impl Cache {
         let deadline = deadline.ok_or_else(over_budget)?;
         let collection = store.collection_for(resource);
         loop {
-            if store.0.wishes.borrow().demands.get(&name).is_some_and(|demand| demand.refused) {
+            if store.0.desired.borrow().demands.get(&name).is_some_and(|demand| demand.refused) {
                 return Err(over_budget());
             }
             if Instant::now() >= deadline || !store.gaps(&collection, selection).iter().any(|gap| gap.loading) {
@@ -216,8 +216,8 @@ impl Cache {
     }
 
     pub(crate) fn refuse(&self, resource: &Resource) {
-        self.change(|wishes| {
-            let Some(demand) = wishes.demands.get_mut(&full_name(resource)) else { return false };
+        self.change(|desired| {
+            let Some(demand) = desired.demands.get_mut(&full_name(resource)) else { return false };
             demand.used = Instant::now();
             !std::mem::replace(&mut demand.refused, true)
         });
@@ -227,22 +227,22 @@ impl Cache {
         let collections = self.0.collections();
         let watched: Vec<_> = collections.iter().filter(|c| c.is_watched()).map(|c| full_name(c.resource())).collect();
         let idle = self.0.settings().on_demand.idle;
-        self.change(|wishes| {
-            let before = wishes.demands.len();
-            wishes.demands.retain(|name, demand| {
+        self.change(|desired| {
+            let before = desired.demands.len();
+            desired.demands.retain(|name, demand| {
                 if watched.contains(name) && !demand.refused {
                     demand.used = Instant::now();
                 }
                 demand.used.elapsed() < if demand.refused { REFUSAL } else { idle }
             });
-            wishes.demands.len() != before
+            desired.demands.len() != before
         });
     }
 
-    fn change(&self, change: impl FnOnce(&mut Wishes) -> bool) {
-        let changed = self.0.0.wishes.send_if_modified(|wishes| {
-            let changed = change(wishes);
-            wishes.generation += u64::from(changed);
+    fn change(&self, change: impl FnOnce(&mut DesiredCaches) -> bool) {
+        let changed = self.0.0.desired.send_if_modified(|desired| {
+            let changed = change(desired);
+            desired.generation += u64::from(changed);
             changed
         });
         if changed {

@@ -31,7 +31,7 @@ impl Store {
     /// The distinct offers of one seed or of all.
     #[doc(hidden)]
     pub fn offers(&self, seed: Option<&str>) -> Vec<Offer> {
-        let rules = self.0.wishes.borrow().rules.clone();
+        let rules = self.0.desired.borrow().rules.clone();
         let mut offers = Vec::<Offer>::new();
         let mut seen = Vec::new();
         for member in self.members_of(seed) {

@@ -101,11 +101,11 @@ impl Store {
 
     #[doc(hidden)]
     pub fn coverage(&self, resource: &Resource, selection: &Selection) -> Coverage {
-        let wishes = self.0.wishes.borrow();
-        let rules = wishes.all().map(|(rule, _)| rule).filter(|rule| resource.answers_to(&rule.name));
+        let desired = self.0.desired.borrow();
+        let rules = desired.all().map(|(rule, _)| rule).filter(|rule| resource.answers_to(&rule.name));
         let rules: Vec<_> = rules.cloned().collect();
-        let generation = wishes.generation;
-        drop(wishes);
+        let generation = desired.generation;
+        drop(desired);
 
         let mut coverage = Coverage::default();
         for member in self.members_for(selection) {
@@ -224,7 +224,7 @@ fn staleness(seed: &str, parts: &[&Part], is_current: bool) -> Option<Gap> {
     let Some(failure) = &worst.failure else { return Some(Gap::loading(seed)) };
     Some(Gap {
         age: worst.is_listed().then(|| failure.since.instant.elapsed()),
-        // A worker that has yet to see the latest wishes may be about to try this namespace on its own.
+        // A worker that has yet to see the latest desired caches may be about to try this namespace on its own.
         loading: !is_current && !worst.is_listed(),
         code: failure.code,
         ..Gap::missing(seed, &failure.reason)

@@ -59,7 +59,7 @@ pub(crate) struct Moment {
 pub(crate) struct MemberState {
     pub available: bool,
     pub catalog: Option<Catalog>,
-    /// The generation of wishes that `holdings` answers.
+    /// The generation of desired caches that `holdings` answers.
     pub generation: Option<u64>,
     pub holdings: Vec<Holding>,
 }
@@ -186,7 +186,7 @@ impl MemberState {
         self.holdings.iter_mut().find(|holding| holding.collection.is(collection))
     }
 
-    /// A closed collection stays among the holdings until the seed's worker has seen the new wishes.
+    /// A closed collection stays among the holdings until the seed's worker has seen the new desired caches.
     pub fn holding_of(&self, resource: &Resource) -> Option<&Holding> {
         let is_it = |holding: &&Holding| is_same(holding.collection.resource(), resource);
         self.holdings.iter().find(is_it).filter(|holding| !holding.collection.is_closed())

@@ -146,7 +146,9 @@ impl Object {
         for (field, ours) in [("annotations", VERSION_ANNOTATION), ("labels", SEED_LABEL)] {
             let Some(entries) = metadata[field].as_object_mut() else { continue };
             entries.remove(ours);
-            if let (true, Some(metadata)) = (entries.is_empty(), metadata.as_object_mut()) {
+            if entries.is_empty()
+                && let Some(metadata) = metadata.as_object_mut()
+            {
                 metadata.remove(field);
             }
         }

@@ -17,7 +17,7 @@ use tokio::{
 use crate::{
     Cache, CacheWorker, Collection, OnDemand, SeedEvent,
     budget::ListTurns,
-    cache::Wishes,
+    cache::DesiredCaches,
     member::{Member, is_same},
     version::Clock,
 };
@@ -57,7 +57,7 @@ pub(crate) struct Shared {
     pub collections: RwLock<Vec<Collection>>,
     pub list_turns: ListTurns,
     pub members: RwLock<BTreeMap<String, Arc<Member>>>,
-    pub wishes: watch::Sender<Wishes>,
+    pub desired: watch::Sender<DesiredCaches>,
     /// Changes when a seed starts, finishes or fails a list.
     pub progress: watch::Sender<()>,
     pub events: broadcast::Sender<SeedEvent>,
@@ -75,7 +75,7 @@ impl Store {
             roster: Mutex::default(),
             collections: RwLock::default(),
             members: RwLock::default(),
-            wishes: watch::Sender::default(),
+            desired: watch::Sender::default(),
             progress: watch::Sender::default(),
             events: broadcast::Sender::new(1024),
         });
@@ -138,14 +138,14 @@ impl Store {
     /// Whether exactly these seeds are ready, and all that is cached from them is live.
     pub fn are_synced(&self, seeds: impl IntoIterator<Item = impl AsRef<str>>) -> bool {
         let wanted: BTreeSet<_> = seeds.into_iter().map(|name| name.as_ref().to_owned()).collect();
-        let generation = self.0.wishes.borrow().generation;
+        let generation = self.0.desired.borrow().generation;
         let ready: Vec<_> = self.members().into_iter().filter(|member| member.is_ready()).collect();
         ready.iter().map(|member| member.handle.name()).eq(&wanted) && ready.iter().all(|m| m.is_synced(generation))
     }
 
     /// Whether some seed is in the middle of its first lists. One that fails, or is slow to connect, is not.
     pub fn is_loading(&self) -> bool {
-        let generation = self.0.wishes.borrow().generation;
+        let generation = self.0.desired.borrow().generation;
         self.members().iter().any(|member| member.is_loading(generation))
     }
 
@@ -184,9 +184,9 @@ impl Store {
 
     /// A collection outlives its last seed, so that its watchers go on, but not its last rule.
     pub(crate) fn close_unwanted(&self) {
-        let wishes = self.0.wishes.borrow();
-        self.close_if(|resource| !wishes.all().any(|(rule, _)| resource.answers_to(&rule.name)));
-        drop(wishes);
+        let desired = self.0.desired.borrow();
+        self.close_if(|resource| !desired.all().any(|(rule, _)| resource.answers_to(&rule.name)));
+        drop(desired);
         self.0.progress.send_replace(());
     }
 }

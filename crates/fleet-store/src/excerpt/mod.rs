@@ -139,7 +139,7 @@ impl Premises {
         let is_up = |phase| matches!(phase, Phase::Running | Phase::Degraded);
         let members = store.members();
         let seeds = members.iter().map(|member| (member.handle.description(), is_up(member.handle.phase().0)));
-        Self { rules: store.0.wishes.borrow().rules.clone(), seeds: seeds.collect() }
+        Self { rules: store.0.desired.borrow().rules.clone(), seeds: seeds.collect() }
     }
 
     /// A description changes with each heartbeat of a Gardener Seed, so only what selects seeds is compared.
@@ -162,7 +162,7 @@ impl Excerpt {
 
     /// Whether it was cut by the rules that hold now.
     pub fn has_current_rules(&self) -> bool {
-        self.store.0.wishes.borrow().rules == self.premises.rules
+        self.store.0.desired.borrow().rules == self.premises.rules
     }
 
     /// Keeps the collection current. Once that fails, or the seeds or rules change, it closes the collection.
@@ -182,7 +182,7 @@ impl Excerpt {
                     }
                 }
                 Some((index, step)) = steps.next() => {
-                    let has_new_rules = store.0.wishes.borrow().rules != premises.rules;
+                    let has_new_rules = store.0.desired.borrow().rules != premises.rules;
                     if matches!(step, Step::Stale(_)) || has_new_rules || store.check_room_for_excerpts().is_err() {
                         break;
                     }

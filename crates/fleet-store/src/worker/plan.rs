@@ -12,7 +12,7 @@ use crate::{
 };
 
 pub struct Plan {
-    /// The generation of wishes that it answers.
+    /// The generation of desired caches that it answers.
     pub generation: u64,
     pub wanted: Vec<Wanted>,
 }
@@ -32,9 +32,9 @@ pub fn plan(
     catalog: &Catalog,
     fallback: impl Fn(&Collection) -> Option<BTreeSet<String>>,
 ) -> Plan {
-    let wishes = store.0.wishes.borrow();
+    let desired = store.0.desired.borrow();
     let mut wanted = Vec::<Wanted>::new();
-    for (rule, demand) in wishes.all().filter(|(rule, _)| rule.applies_to(seed)) {
+    for (rule, demand) in desired.all().filter(|(rule, _)| rule.applies_to(seed)) {
         let Served::Yes(resource) = catalog.resolve(&rule.name) else { continue };
         if !resource.watchable || wanted.iter().any(|earlier| is_same(earlier.collection.resource(), resource)) {
             continue;
@@ -49,7 +49,7 @@ pub fn plan(
         }
         wanted.push(Wanted { collection, rule: rule.clone(), on_demand: demand.is_some(), scopes });
     }
-    Plan { generation: wishes.generation, wanted }
+    Plan { generation: desired.generation, wanted }
 }
 
 impl Wanted {

@@ -61,7 +61,7 @@ impl<'a> SeedCache<'a> {
     }
 
     pub async fn run(mut self) {
-        let mut wishes = self.store.0.wishes.subscribe();
+        let mut desired = self.store.0.desired.subscribe();
         let mut description = self.context.seed().subscribe();
         let mut catalogs = self.context.connection().discovery().subscribe();
         let mut rotations = self.context.rotations();
@@ -71,7 +71,7 @@ impl<'a> SeedCache<'a> {
             self.rearrange();
             loop {
                 tokio::select! {
-                    Ok(()) = wishes.changed() => break,
+                    Ok(()) = desired.changed() => break,
                     Ok(()) = description.changed() => break,
                     Some(catalog) = catalogs.next() => break self.catalog = catalog,
                     listable = &mut self.listing_namespaces => break self.listable = listable,
@@ -258,7 +258,7 @@ impl<'a> SeedCache<'a> {
     }
 
     fn report(&self) {
-        let rules = self.store.0.wishes.borrow().rules.clone();
+        let rules = self.store.0.desired.borrow().rules.clone();
         let seed = self.context.seed().description();
         let report = report(&seed, &rules, &self.catalog, &self.member.state.lock().holdings);
         self.context.report(report);

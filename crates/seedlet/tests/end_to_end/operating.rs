@@ -121,7 +121,11 @@ fn paths(value: &Value, prefix: &str, all: &mut BTreeSet<String>) {
     for item in items(value) {
         paths(item, &format!("{prefix}[]"), all);
     }
-    for (name, value) in value.as_object().into_iter().flatten().filter(|_| !prefix.ends_with("errors")) {
+    // The keys of that map are data, not fields.
+    if prefix.ends_with("errors") {
+        return;
+    }
+    for (name, value) in value.as_object().into_iter().flatten() {
         all.insert(format!("{prefix}.{name}"));
         paths(value, &format!("{prefix}.{name}"), all);
     }

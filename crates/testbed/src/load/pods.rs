@@ -132,8 +132,11 @@ pub fn pod(mix: Mix, seed: u64, number: u64) -> Value {
     });
     let mut volumes = Vec::new();
     if is_varied {
-        let sidecars = SIDECARS.iter().zip(0..).filter(|_| shape.u8(..8) == 0).collect::<Vec<_>>();
-        containers.extend(sidecars.into_iter().map(|(name, index)| container(name, &mut Rng::with_seed(index), 8)));
+        for (name, index) in SIDECARS.iter().zip(0..) {
+            if shape.u8(..8) == 0 {
+                containers.push(container(name, &mut Rng::with_seed(index), 8));
+            }
+        }
         let volume = |index| json!({"name": format!("{}-{index}", word(&mut shape)), "configMap": {"name": format!("{name}-{}", hex(&mut shape, 8)), "defaultMode": 420}});
         volumes = (0..app % 4).map(volume).collect();
         let token = json!({"sources": [{"serviceAccountToken": {"expirationSeconds": 3607, "path": "token"}}], "defaultMode": 420});
