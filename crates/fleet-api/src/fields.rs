@@ -198,22 +198,43 @@ fn has_value(object: &str, test: &Test, wanted: &str) -> bool {
 }
 
 fn parse(selector: &str) -> Result<Vec<Term>, Failure> {
-    let protected = selector.replace(r"\\", "\u{1}").replace(r"\,", "\u{2}").replace(r"\=", "\u{3}");
+    let mut is_escaped = false;
+    let texts = selector.split(|character| {
+        let separates = character == ',' && !is_escaped;
+        is_escaped = character == '\\' && !is_escaped;
+        separates
+    });
     let mut terms = Vec::new();
-    for term in protected.split(',').filter(|term| !term.is_empty()) {
-        let invalid = || Failure::bad_request(format!("invalid field selector: {term:?}"));
-        let (left, right) = term.split_once('=').ok_or_else(invalid)?;
-        let (field, value) = match left.strip_suffix('!') {
-            Some(field) => (field, right),
-            None => (left, right.strip_prefix('=').unwrap_or(right)),
-        };
-        let value = value.replace('\u{1}', r"\").replace('\u{2}', ",").replace('\u{3}', "=");
-        terms.push(Term { field: field.trim().into(), is_negated: left.ends_with('!'), value });
+    for text in texts.filter(|text| !text.is_empty()) {
+        terms.push(parse_term(text).ok_or_else(|| Failure::bad_request(format!("invalid field selector: {text:?}")))?);
     }
     if terms.len() > MOST_TERMS {
         return Err(Failure::bad_request("a field selector has at most 32 terms"));
     }
     Ok(terms)
+}
+
+fn parse_term(text: &str) -> Option<Term> {
+    let (left, right) = text.split_once('=')?;
+    let (field, value) = match left.strip_suffix('!') {
+        Some(field) => (field, right),
+        None => (left, right.strip_prefix('=').unwrap_or(right)),
+    };
+    Some(Term { field: field.trim().into(), is_negated: left.ends_with('!'), value: unescape(value)? })
+}
+
+/// In a value, a backslash must come before each backslash, comma and equals sign, and before nothing else.
+fn unescape(value: &str) -> Option<String> {
+    let mut plain = String::new();
+    let mut characters = value.chars();
+    while let Some(character) = characters.next() {
+        match character {
+            '\\' => plain.push(characters.next().filter(|next| matches!(next, '\\' | ',' | '='))?),
+            '=' => return None,
+            other => plain.push(other),
+        }
+    }
+    Some(plain)
 }
 
 impl std::fmt::Display for Term {

@@ -39,7 +39,12 @@ impl Options {
         for (name, value) in form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()) {
             let bad = || Failure::bad_request(format!("invalid {name}: {value:?}"));
             let flag = !["0", "false"].contains(&&*value.to_lowercase());
-            let positive = || value.parse::<u64>().map(|number| Some(number).filter(|n| *n > 0)).map_err(|_| bad());
+            // To an API server, a number that is not above zero is as good as none.
+            let positive = || match value.parse::<i128>() {
+                Ok(..=0) => Ok(None),
+                Ok(number) => u64::try_from(number).map(Some).map_err(|_| bad()),
+                Err(_) => Err(bad()),
+            };
             match &*name {
                 _ if value.is_empty() => {}
                 "watch" => options.watch = flag,
@@ -51,7 +56,11 @@ impl Options {
                 "timeoutSeconds" => options.timeout = positive()?.map(Duration::from_secs),
                 "includeObject" if !["None", "Metadata", "Object"].contains(&&*value) => return Err(bad()),
                 "includeObject" => options.include_object = value.into(),
-                "resourceVersion" => (options.version, options.version_given) = (positive()?, true),
+                "resourceVersion" if value.starts_with('-') => return Err(bad()),
+                "resourceVersion" => {
+                    options.version = positive()?;
+                    options.version_given = true;
+                }
                 "resourceVersionMatch" => options.version_match = value.into(),
                 "continue" => options.token = value.into(),
                 _ => {}
@@ -62,7 +71,10 @@ impl Options {
         options.question = hasher.finish();
         options.exact =
             options.version_match == "Exact" || (options.version_match.is_empty() && options.limit.is_some());
-        options.contradiction().map_or(Ok(options), |why| Err(Failure::new(StatusCode::UNPROCESSABLE_ENTITY, why)))
+        if let Some(why) = options.contradiction() {
+            return Err(Failure::new(StatusCode::UNPROCESSABLE_ENTITY, why));
+        }
+        Ok(options)
     }
 
     fn contradiction(&self) -> Option<&'static str> {
