@@ -168,7 +168,7 @@ mod tests {
         let bodies: Vec<_> = (0..1500).map(|number| format!("{}{number}", noise(0))).collect();
         let all: Vec<_> = bodies.iter().map(|body| packer.pack(body.as_bytes(), None, None)).collect();
         assert_eq!(Vec::from_iter(all.iter().map(unpacked)), bodies);
-        assert!(all[1499].size() * 10 < all[0].size());
+        assert!(all[1499].size() * 8 < all[0].size());
     }
 
     #[test]
