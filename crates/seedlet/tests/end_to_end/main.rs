@@ -8,6 +8,7 @@ mod deploy;
 mod each;
 mod examples;
 mod fleet;
+mod format_1;
 mod inventories;
 mod kubeconfig_forms;
 mod lifecycle;
