@@ -37,7 +37,7 @@ pub(crate) struct Shared {
     pub resource: Arc<Resource>,
     /// The distinct columns of its seeds.
     columns: Mutex<Vec<Weak<[TableColumn]>>>,
-    packer: Packer,
+    pub packer: Packer,
     log_capacity: usize,
     /// What the lists in progress take.
     pending_bytes: AtomicUsize,
@@ -145,7 +145,7 @@ impl Collection {
 
     /// Whether it is no longer cached. It then stays empty: ask the store for the collection again.
     pub fn is_closed(&self) -> bool {
-        self.0.state.lock().history.floor == Version::MAX
+        self.0.state.lock().history.is_closed()
     }
 
     pub(crate) fn define(&self, definition: Arc<Definition>) {
@@ -261,8 +261,7 @@ impl Collection {
 
     /// Ends every watch as expired.
     pub(crate) fn close(&self) {
-        *self.0.state.lock() =
-            State { history: History::starting_at(Version::MAX), last_change: Version::MAX, ..State::default() };
+        *self.0.state.lock() = State { history: History::closed(), ..State::default() };
         self.0.changed.send_replace(());
     }
 
@@ -327,14 +326,9 @@ impl Drop for PendingList {
 impl State {
     fn record(&mut self, version: Version, old: Option<Object>, new: Option<Object>, capacity: usize) {
         self.contents.replace(old.as_ref(), new.as_ref());
-        if let Some(old) = &old {
-            self.labels.remove(old);
-            self.bytes = self.bytes.saturating_sub(old.size());
-        }
-        if let Some(new) = &new {
-            self.labels.insert(new);
-            self.bytes += new.size();
-        }
+        self.labels.replace(old.as_ref(), new.as_ref());
+        self.bytes = self.bytes.saturating_sub(old.as_ref().map_or(0, Object::size));
+        self.bytes += new.as_ref().map_or(0, Object::size);
         self.most_objects = self.most_objects.max(self.contents.len());
         self.history.record(version, old, new, capacity);
         self.last_change = version.max(self.last_change);
@@ -345,10 +339,10 @@ impl State {
         if let Some(contents) = self.history.snapshot(version) {
             return Ok((contents.clone(), Vec::new()));
         }
-        if version < self.history.floor {
+        if !self.history.reaches(version) {
             return Err(VersionError::Expired);
         }
-        let to_undo = self.history.log.iter().rev().take_while(|entry| entry.version > version);
+        let to_undo = self.history.changes_after(version).rev();
         Ok((self.contents.clone(), to_undo.cloned().collect()))
     }
 }

@@ -5,14 +5,22 @@
 
 use std::sync::Arc;
 
-use crate::{Collection, Object, object::Stored, pack::Copier};
+use crate::{Collection, Object, Version, contents::Contents, labels::LabelIndex, object::Stored, pack::Copier};
 
 /// Losing fewer objects frees too little to notice.
 const FEWEST_GONE: usize = 10_000;
 /// The share that may remain. For a moment they take twice their memory.
 const REMAINING: usize = 3;
-/// Readers and seeds get the lock between batches.
-const BATCH: usize = 500;
+
+/// Copies of the objects at one version, with their indexes.
+#[derive(Default)]
+pub(crate) struct Copies {
+    version: Version,
+    contents: Contents,
+    labels: LabelIndex,
+    /// Kept until the end, or the copies would take their scattered places.
+    originals: Contents,
+}
 
 impl Collection {
     pub(crate) fn needs_compacting(&self) -> bool {
@@ -23,30 +31,41 @@ impl Collection {
 
     /// Replaces each object with an equal one, unseen by readers. Blocks.
     pub(crate) fn compact(&self) {
-        let mut state = self.0.state.lock();
-        state.most_objects = state.contents.len();
-        // This keeps the originals until the end, or the copies would take their scattered places.
-        let originals = state.contents.clone();
+        self.adopt(self.copy());
+    }
+
+    /// Holds the lock only for a moment.
+    pub(crate) fn copy(&self) -> Copies {
+        let state = self.0.state.lock();
+        let mut copies = Copies { version: self.0.clock.now(), originals: state.contents.clone(), ..Copies::default() };
         drop(state);
 
         let mut copier = Copier::default();
-        let mut objects = originals.scan(None, ("", "")).peekable();
-        while objects.peek().is_some() {
-            let mut state = self.0.state.lock();
-            for original in objects.by_ref().take(BATCH) {
-                let current = state.contents.get(original.seed(), original.key());
-                if current.is_some_and(|current| Arc::ptr_eq(&current.0, &original.0)) {
-                    let copy = copy(original, &mut copier);
-                    state.contents.replace(Some(original), Some(&copy));
-                    state.labels.remove(original);
-                    state.labels.insert(&copy);
-                }
-            }
-            parking_lot::MutexGuard::unlock_fair(state);
+        for Object(original) in copies.originals.scan(None, ("", "")) {
+            let body = copier.copy(&original.body);
+            let labels = copies.labels.intern(&original.labels);
+            let copy = Object(Arc::new(Stored { labels, body, ..Stored::clone(original) }));
+            copies.contents.replace(None, Some(&copy));
+            copies.labels.replace(None, Some(&copy));
         }
+        copies
     }
-}
 
-fn copy(original: &Object, copier: &mut Copier) -> Object {
-    Object(Arc::new(Stored { body: copier.copy(&original.0.body), ..Stored::clone(&original.0) }))
+    /// Brings the copies up to date and puts them in place. If the log no longer reaches them, nothing changes.
+    pub(crate) fn adopt(&self, mut copies: Copies) {
+        let mut state = self.0.state.lock();
+        if !state.history.reaches(copies.version) {
+            return;
+        }
+        for change in state.history.changes_after(copies.version) {
+            copies.contents.replace(change.old.as_ref(), change.new.as_ref());
+            copies.labels.replace(change.old.as_ref(), change.new.as_ref());
+        }
+        // What is replaced goes with `copies`, after the lock.
+        std::mem::swap(&mut state.contents, &mut copies.contents);
+        std::mem::swap(&mut state.labels, &mut copies.labels);
+        state.most_objects = state.contents.len();
+        drop(state);
+        self.0.packer.forget_families();
+    }
 }

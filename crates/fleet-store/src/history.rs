@@ -13,13 +13,22 @@ const MOST_SNAPSHOTS: usize = 64;
 
 #[derive(Default)]
 pub struct History {
-    pub log: VecDeque<Entry>,
-    /// The log holds every change after this.
-    pub floor: Version,
+    log: VecDeque<Entry>,
+    reach: Reach,
     /// What the replaced objects in the log take.
     log_bytes: usize,
     /// The least recently used first.
     snapshots: VecDeque<Snapshot>,
+}
+
+/// How far back the log goes.
+#[derive(Default, PartialEq)]
+enum Reach {
+    /// It holds every change after this version.
+    After(Version),
+    /// The collection is no longer cached, so no watch can go on.
+    #[default]
+    Closed,
 }
 
 /// With neither object, the labels of a seed changed.
@@ -47,8 +56,26 @@ pub struct Forgotten {
 }
 
 impl History {
-    pub fn starting_at(floor: Version) -> Self {
-        Self { floor, ..Self::default() }
+    pub fn starting_at(version: Version) -> Self {
+        Self { reach: Reach::After(version), ..Self::default() }
+    }
+
+    pub fn closed() -> Self {
+        Self { reach: Reach::Closed, ..Self::default() }
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.reach == Reach::Closed
+    }
+
+    /// Whether the log has every change after `version`.
+    pub fn reaches(&self, version: Version) -> bool {
+        matches!(self.reach, Reach::After(oldest) if oldest <= version)
+    }
+
+    /// Oldest first.
+    pub fn changes_after(&self, version: Version) -> impl DoubleEndedIterator<Item = &Entry> {
+        self.log.range(self.log.partition_point(|entry| entry.version <= version)..)
     }
 
     /// What it takes beyond the present objects. An object in several snapshots counts for each.
@@ -105,7 +132,9 @@ impl History {
 
     fn forget_oldest_change(&mut self) -> Option<Entry> {
         let entry = self.log.pop_front()?;
-        self.floor = self.floor.max(entry.version);
+        if let Reach::After(oldest) = &mut self.reach {
+            *oldest = entry.version.max(*oldest);
+        }
         if let Some(old) = &entry.old {
             self.log_bytes -= old.size();
             let held_during = old.version()..entry.version;

@@ -26,7 +26,16 @@ impl LabelIndex {
         self.objects.get_key_value(labels).map_or_else(|| labels.into(), |(known, _)| known.clone())
     }
 
-    pub fn insert(&mut self, object: &Object) {
+    pub fn replace(&mut self, old: Option<&Object>, new: Option<&Object>) {
+        if let Some(old) = old {
+            self.remove(old);
+        }
+        if let Some(new) = new {
+            self.insert(new);
+        }
+    }
+
+    fn insert(&mut self, object: &Object) {
         let labels = &object.0.labels;
         let members = self.objects.entry(labels.clone()).or_insert_with(|| {
             for pair in labels.lines() {
@@ -37,7 +46,7 @@ impl LabelIndex {
         members.insert(ByKey(object.clone()));
     }
 
-    pub fn remove(&mut self, object: &Object) {
+    fn remove(&mut self, object: &Object) {
         let labels = &object.0.labels;
         let Some(members) = self.objects.get_mut(labels) else { return };
         members.remove(&ByKey(object.clone()));

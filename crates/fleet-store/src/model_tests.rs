@@ -20,6 +20,7 @@ struct World {
     collection: Collection,
     columns: crate::cells::Columns,
     model: Model,
+    copies: Option<crate::compaction::Copies>,
     random: Rng,
 }
 
@@ -32,7 +33,7 @@ struct Question {
 impl World {
     fn new(seed: u64, log_capacity: usize) -> Self {
         let collection = Collection::new(Resource::default(), Arc::default(), log_capacity);
-        Self { collection, columns: Arc::default(), model: Model::new(), random: Rng::with_seed(seed) }
+        Self { collection, columns: Arc::default(), model: Model::new(), copies: None, random: Rng::with_seed(seed) }
     }
 
     fn step(&mut self) {
@@ -44,7 +45,11 @@ impl World {
                 self.collection.retain(seed, |_| false);
                 self.model.retain(|(_, other), _| other != seed);
             }
-            1 => self.collection.compact(),
+            // Other steps come between the two halves of a compaction.
+            1 => match self.copies.take() {
+                Some(copies) => self.collection.adopt(copies),
+                None => self.copies = Some(self.collection.copy()),
+            },
             2..8 => {
                 self.collection.delete(seed, &key);
                 self.model.remove(&(key, seed.into()));
@@ -162,7 +167,7 @@ async fn history_is_bounded_and_versions_of_others_are_refused() {
 
     tokio::time::advance(std::time::Duration::from_secs(121)).await;
     world.collection.forget_the_past();
-    assert!(world.collection.0.state.lock().history.log.is_empty());
+    assert!(world.collection.0.state.lock().history.changes_after(0).next().is_none());
     let error = |read| world.collection.page(&all, &read, None).unwrap_err();
     assert_eq!(error(rest), VersionError::Expired);
     assert_eq!(error(Read::NotOlderThan(page.version + 1000)), VersionError::Future);

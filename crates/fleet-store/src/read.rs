@@ -90,12 +90,9 @@ impl Collection {
         let version = asked.unwrap_or_else(|| self.0.clock.now());
         self.0.clock.check(version)?;
         // An informer would list at such a version and fail to watch from it, for ever.
-        let watchable_from = if selection.seed_labels.is_empty() {
-            state.history.floor
-        } else {
-            state.history.floor.max(state.relabelled)
-        };
-        if matches!(read, Read::Exactly(_)) && version < watchable_from {
+        let labels_still_hold = selection.seed_labels.is_empty() || version >= state.relabelled;
+        let is_watchable = state.history.reaches(version) && labels_still_hold;
+        if matches!(read, Read::Exactly(_)) && !is_watchable {
             return Err(VersionError::Expired);
         }
         let (mut contents, to_undo) = state.contents_at(version)?;
@@ -155,17 +152,17 @@ impl Watch {
     /// A version up to which every event has been returned: what a bookmark carries.
     pub fn position(&self) -> Version {
         let state = self.collection.0.state.lock();
-        if self.position >= state.last_change { self.collection.0.clock.now() } else { self.position }
+        let is_up_to_date = self.position >= state.last_change && !state.history.is_closed();
+        if is_up_to_date { self.collection.0.clock.now() } else { self.position }
     }
 
     /// None at the end of the log.
     pub(crate) fn advance(&mut self) -> Result<Option<Vec<Event>>, VersionError> {
         let state = self.collection.0.state.lock();
-        if self.position < state.history.floor {
+        if !state.history.reaches(self.position) {
             return Err(VersionError::Expired);
         }
-        let start = state.history.log.partition_point(|entry| entry.version <= self.position);
-        let entries: Vec<_> = state.history.log.range(start..).take(BATCH).cloned().collect();
+        let entries: Vec<_> = state.history.changes_after(self.position).take(BATCH).cloned().collect();
         drop(state);
         let Some(last) = entries.last().map(|entry| entry.version) else { return Ok(None) };
         let mut events = Vec::new();

@@ -15,7 +15,8 @@ use serde_json::value::RawValue;
 /// [`Resource::meta`] holds only the name, namespace, uid and resource version.
 #[derive(Clone)]
 pub struct RawObject {
-    meta: ObjectMeta,
+    /// Boxed, since every waiting watch has room for several objects.
+    meta: Box<ObjectMeta>,
     json: Box<str>,
     cells: Option<Box<str>>,
 }
@@ -41,7 +42,7 @@ pub struct DecodeError {
 impl RawObject {
     /// `json` must be valid.
     pub(crate) fn new(json: Box<str>) -> Self {
-        let mut meta = ObjectMeta::default();
+        let mut meta = Box::default();
         let identity = Identity { meta: &mut meta, in_metadata: false };
         // Stopping early counts as an error, and an object of the wrong shape keeps what was found.
         let _ = identity.deserialize(&mut serde_json::Deserializer::from_str(&json));

@@ -107,6 +107,11 @@ impl Packer {
         self.template_bytes.load(Relaxed)
     }
 
+    /// Even a weak reference keeps its place in memory.
+    pub fn forget_families(&self) {
+        *self.families.lock() = HashMap::new();
+    }
+
     fn offer(&self, family: u64, template: &Arc<Whole>) {
         let mut families = self.families.lock();
         if families.len() >= MOST_FAMILIES {
