@@ -4,8 +4,9 @@
 
 #[cfg(feature = "cli")]
 fn main() -> Result<(), Box<dyn std::error::Error>> {
-    // Freed memory goes back to the system after one second instead of ten, and threads hoard only small blocks.
-    const SETTINGS: &str = "dirty_decay_ms:1000,tcache_max:4096";
+    // Freed memory goes back to the system after one second instead of ten. Threads keep only a few small blocks, and
+    // share four arenas, however many cores there are.
+    const SETTINGS: &str = "dirty_decay_ms:1000,narenas:4,tcache_max:1024,tcache_nslots_small_max:32";
 
     let source = std::path::Path::new(&std::env::var("OUT_DIR")?).join("allocator.c");
     std::fs::write(&source, format!("const char *_rjem_malloc_conf = {SETTINGS:?};\n"))?;

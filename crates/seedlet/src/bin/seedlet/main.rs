@@ -25,7 +25,7 @@ fn main() -> ExitCode {
         return if seedlet::programs::guard().is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
     }
     process::prepare();
-    let outcome = tokio::runtime::Runtime::new().map_err(Into::into).and_then(|runtime| {
+    let outcome = process::runtime().map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(Box::pin(commands::dispatch(command)));
         // Dropping the tasks ends their login plugins. A name lookup cannot be cancelled, and must not hold up the exit.
         runtime.shutdown_timeout(Duration::from_millis(200));

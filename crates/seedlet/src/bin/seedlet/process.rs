@@ -1,6 +1,6 @@
 //! This process: its limits and its allocator.
 
-use std::os::unix::process::CommandExt;
+use std::{os::unix::process::CommandExt, time::Duration};
 
 use rustix::process::{Resource, getrlimit};
 use seedlet::programs::Launcher;
@@ -15,6 +15,11 @@ pub fn prepare() {
     let _ = rlimit::increase_nofile_limit(u64::MAX);
     // Without this thread an idle process keeps the pages that it has freed.
     let _ = tikv_jemalloc_ctl::background_thread::write(true);
+}
+
+/// Connecting to many seeds at once starts dozens of threads for blocking work, and each holds memory while it waits.
+pub fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_multi_thread().enable_all().thread_keep_alive(Duration::from_secs(1)).build()
 }
 
 /// Starts programs, with this executable as their guardian.
