@@ -49,6 +49,7 @@ impl Program {
     }
 
     /// The first placeholder that means nothing, with the key that holds it, such as `command.2`.
+    #[doc(hidden)]
     pub fn unknown_placeholder(&self) -> Option<(String, &str)> {
         let arguments = self.command.iter().enumerate().map(|(index, text)| (format!("command.{index}"), text));
         let values = self.env.iter().map(|(name, text)| (format!("env.{name}"), text));
@@ -56,6 +57,7 @@ impl Program {
     }
 
     /// Where its executable is. None if that depends on the seed.
+    #[doc(hidden)]
     pub fn executable(&self) -> anyhow::Result<Option<PathBuf>> {
         let name = self.command.first().context("the command is empty")?;
         if name.contains("{seed}") {

@@ -62,6 +62,7 @@ impl Contexts {
     }
 
     /// Skips, with a note, the contexts that lead to this process's own fleet API. It would otherwise serve itself.
+    #[doc(hidden)]
     pub fn except_own_fleet(self, is_own_fleet: impl Fn(&Credentials) -> bool + Send + Sync + 'static) -> Self {
         Self { is_own_fleet: Arc::new(is_own_fleet), ..self }
     }

@@ -91,6 +91,7 @@ impl Supervisor {
     }
 
     /// Whether this replica runs the [tasks](Self::task) at all. Of several shards, only one should.
+    #[doc(hidden)]
     pub fn runs_tasks(self, runs_tasks: bool) -> Self {
         Self { runs_tasks, ..self }
     }

@@ -143,6 +143,7 @@ impl Connection {
     ///
     /// Its client always uses the newest ones, and it is [retired](Self::retired) only when none take over. Its
     /// [`credentials`](Self::credentials) and [`server`](Self::server) stay those of `self`.
+    #[doc(hidden)]
     pub fn lasting(&self) -> Self {
         let succession = self.0.succession.clone();
         Self(Arc::new(Shared {
@@ -156,6 +157,7 @@ impl Connection {
     }
 
     /// Whether the [lasting](Self::lasting) connection of `earlier` now goes through this one.
+    #[doc(hidden)]
     pub fn continues(&self, earlier: &Self) -> bool {
         self.succession_id() == earlier.succession_id()
     }
@@ -231,6 +233,7 @@ impl Connection {
     }
 
     /// Resolves once the requests in flight have ended, but for watches and logs, or else after 3 seconds.
+    #[doc(hidden)]
     pub async fn idle(&self) {
         let Handle { closed, in_flight, .. } = &self.0.transport;
         in_flight.close();

@@ -142,6 +142,7 @@ impl Credentials {
     }
 
     /// Whether they log in with this bearer token.
+    #[doc(hidden)]
     pub fn has_token(&self, token: &str) -> bool {
         let Some(Access { login: Login::Header(header), .. }) = self.access() else { return false };
         authorization("Bearer", token).as_ref() == Some(header)

@@ -75,6 +75,7 @@ impl Discovery {
     }
 
     /// Marks the cache if it could be out of date, as it can where CRDs may not be watched. Returns whether it did.
+    #[doc(hidden)]
     pub fn invalidate_unless_followed(&self) -> bool {
         let mut unfollowed = self.0.unfollowed.lock();
         let is_due = unfollowed.is_some_and(|due| Instant::now() >= due);

@@ -22,7 +22,6 @@ pub struct Events {
     tables: bool,
 }
 
-#[expect(clippy::large_enum_variant, reason = "nearly every reading is the large one")]
 pub enum Reading {
     Event(Event),
     /// Bytes came, but no whole event.

@@ -44,6 +44,7 @@ impl ListWatch {
     }
 
     /// For a reader who serves an older copy until the first list ends. That copy is behind from now on.
+    #[doc(hidden)]
     pub fn replacing_a_copy(mut self, why: &str) -> Self {
         self.standing = Standing::behind(WatchFailure { code: None, message: crate::printable(why), refusal: None });
         self

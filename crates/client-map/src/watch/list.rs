@@ -27,7 +27,6 @@ pub struct Page {
     pub objects: usize,
 }
 
-#[expect(clippy::large_enum_variant, reason = "nearly every part is the large one")]
 pub enum Part {
     Columns(Vec<TableColumn>),
     Object(RawObject),

@@ -35,7 +35,6 @@ use crate::{ObjectKey, RawObject};
 
 /// A step in keeping a copy of some objects, from [`watch`].
 #[derive(Debug)]
-#[expect(clippy::large_enum_variant, reason = "nearly every change is the large one")]
 #[non_exhaustive]
 pub enum Change {
     /// This object exists. A list repeats those that did not change.
@@ -84,6 +83,7 @@ pub struct WatchFailure {
     /// One printable line.
     pub message: String,
     /// What the server said, if it refused.
+    #[doc(hidden)]
     pub refusal: Option<String>,
 }
 

@@ -41,7 +41,6 @@ pub const POLL_INTERVAL: Duration = Duration::from_secs(10);
 /// After this many failures in a row of one page, or of watches from one version, we list from the start.
 const MOST_ATTEMPTS: u32 = 3;
 
-#[expect(clippy::large_enum_variant, reason = "nearly all progress is a step")]
 pub enum Progress {
     Step(Step),
     /// The copy is behind, for a reason that is no failure.
