@@ -16,5 +16,6 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-      - run: rustup update stable
+      - run: rustup default 1.95
+      - run: rustup component add clippy rustfmt
       - run: .ci/run

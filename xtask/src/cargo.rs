@@ -24,6 +24,13 @@ pub fn command(args: &[&str]) -> Command {
     command
 }
 
+/// Calls cargo for a crate that depends on seedlet as a user's would, and picks its own Kubernetes version.
+pub fn outside_the_workspace(folder: &Path, args: &[&str]) -> Command {
+    let mut command = command(args);
+    command.current_dir(folder).env_remove("K8S_OPENAPI_ENABLED_VERSION");
+    command
+}
+
 /// Builds one of the workspace's programs, and returns its path.
 pub fn build(program: &str, release: bool) -> anyhow::Result<PathBuf> {
     let mut cargo =

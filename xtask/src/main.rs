@@ -1,5 +1,6 @@
 //! The project's own commands: `cargo xtask --help`.
 
+mod api;
 mod bench;
 mod cargo;
 mod demo;
@@ -21,11 +22,17 @@ enum Task {
     },
     /// Run every test
     Test {
-        /// Fail if helm, nginx, promtool, chromium or systemd-analyze is missing, instead of leaving their tests out
+        /// Fail if a tool is missing and cannot be fetched, instead of leaving its tests out
         #[arg(long)]
         require_tools: bool,
         /// Run only the tests with this in their name
         filter: Option<String>,
+    },
+    /// Compare the public API with compatibility/api.txt
+    Api {
+        /// Add the new items to it
+        #[arg(long)]
+        accept: bool,
     },
     /// Break things at random, then compare every cluster with the wanted state
     Soak {
@@ -48,6 +55,7 @@ async fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Demo { once } => Box::pin(demo::run(once)).await,
         Task::Test { require_tools, filter } => test::run(require_tools, filter.as_deref()),
+        Task::Api { accept } => api::check_listing(accept),
         Task::Soak { seed, minutes } => Box::pin(soak::run(seed, minutes)).await,
         Task::Bench(options) => Box::pin(bench::run(options)).await,
         Task::Dist => dist::run(),

@@ -1,35 +1,89 @@
-use std::process::Command;
+//! Runs every test, and fetches the tools that some of them need.
+
+use std::{ffi::OsString, process::Command};
 
 use anyhow::ensure;
-use seedlet_testbed::Binaries;
+use seedlet_testbed::{Binaries, ToolCache};
+
+use crate::{api, cargo};
 
 /// Each has tests named `with_TOOL_…`.
-const TOOLS: [&str; 5] = ["helm", "nginx", "promtool", "chromium", "systemd-analyze"];
+const TOOLS: [(&str, Origin); 5] = [
+    ("helm", Origin::CondaForge("kubernetes-helm")),
+    ("nginx", Origin::CondaForge("nginx")),
+    // conda-forge's Prometheus comes without it. Since Debian 13 it is a package of its own.
+    ("promtool", Origin::Debian(&["promtool", "prometheus"])),
+    ("chromium", Origin::System),
+    ("systemd-analyze", Origin::System),
+];
 const MANAGER: &str = "kube-controller-manager";
 
+/// The package to fetch a tool from, if it is not on `PATH`.
+enum Origin {
+    CondaForge(&'static str),
+    /// The first of these that the system's release has.
+    Debian(&'static [&'static str]),
+    /// It works only if the system's package manager installs it.
+    System,
+}
+
 pub fn run(require_tools: bool, filter: Option<&str>) -> anyhow::Result<()> {
-    let mut missing =
-        Vec::from_iter(TOOLS.into_iter().filter(|tool| Command::new(tool).arg("--version").output().is_err()));
+    let (path, mut missing) = find_tools()?;
     // conda-forge's package has it, and the envtest archive does not.
-    missing.extend((!Binaries::find()?.path(MANAGER).exists()).then_some(MANAGER));
+    if !Binaries::find()?.path(MANAGER).exists() {
+        missing.push(MANAGER);
+    }
+    let skips: Vec<_> = missing.iter().map(|tool| format!("--skip=with_{}_", tool.replace('-', "_"))).collect();
+    let can_list_api = api::has_the_right_compiler()?;
+    if !can_list_api {
+        missing.push(concat!("Rust ", env!("CARGO_PKG_RUST_VERSION")));
+    }
     ensure!(missing.is_empty() || !require_tools, "not on PATH: {}", missing.join(", "));
-    let mut cargo = crate::cargo::command(&["test", "--locked", "--workspace", "--no-fail-fast", "--"]);
+
+    let mut tests = cargo::command(&["test", "--locked", "--workspace", "--no-fail-fast", "--"]);
     // The tests mostly wait, but each holds an API server of some 300 MB.
     if std::env::var_os("RUST_TEST_THREADS").is_none() {
-        cargo.arg("--test-threads=4");
+        tests.arg("--test-threads=4");
     }
-    cargo.args(filter).args(missing.iter().map(|tool| format!("--skip=with_{}_", tool.replace('-', "_"))));
-    ensure!(cargo.status()?.success(), "a test failed");
-    ensure!(example(&["test", "--locked", "--"]).args(filter).status()?.success(), "a test of the example failed");
+    ensure!(tests.args(filter).args(skips).env("PATH", path).status()?.success(), "a test failed");
+
+    let example = cargo::root().join("examples/secret-copy");
+    let mut tests = cargo::outside_the_workspace(&example, &["test", "--locked", "--"]);
+    ensure!(tests.args(filter).status()?.success(), "a test of the example failed");
+
+    if filter.is_none() {
+        api::check_programs()?;
+        if can_list_api {
+            api::check_listing(false)?;
+        }
+    }
     if !missing.is_empty() {
         eprintln!("LEFT OUT: the tests that need {}. Put those on PATH to run them.", missing.join(", "));
     }
     Ok(())
 }
 
-/// Runs cargo for the example crate, which is outside the workspace and picks its own Kubernetes version.
-fn example(arguments: &[&str]) -> Command {
-    let mut cargo = crate::cargo::command(arguments);
-    cargo.current_dir(crate::cargo::root().join("examples/secret-copy")).env_remove("K8S_OPENAPI_ENABLED_VERSION");
-    cargo
+/// Returns the `PATH` for the tests, and the tools that are neither on it nor could be fetched.
+fn find_tools() -> anyhow::Result<(OsString, Vec<&'static str>)> {
+    let cache = ToolCache::open()?;
+    let mut folders: Vec<_> = std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()).collect();
+    let mut missing = Vec::new();
+    for (tool, origin) in TOOLS {
+        if Command::new(tool).arg("--version").output().is_ok() {
+            continue;
+        }
+        let fetched = match origin {
+            Origin::CondaForge(package) => cache.get(tool, |folder| ToolCache::install_conda(folder, &[package])),
+            Origin::Debian(packages) => cache.get(tool, |folder| ToolCache::install_debian(folder, packages)),
+            Origin::System => Err(anyhow::anyhow!("install it with the system's package manager")),
+        };
+        match fetched {
+            Ok(folder) => folders.extend([folder.join("bin"), folder.join("usr/bin")]),
+            Err(error) => {
+                eprintln!("{tool} is missing: {error:#}");
+                missing.push(tool);
+            }
+        }
+    }
+    Ok((std::env::join_paths(folders)?, missing))
 }

@@ -11,7 +11,10 @@ use std::{
 use anyhow::{Context, anyhow, ensure};
 use aws_lc_rs::digest::{SHA512, digest};
 
+use crate::ToolCache;
+
 const PROGRAMS: [&str; 3] = ["etcd", "kube-apiserver", "kubectl"];
+const CONDA_FOLDER: &str = "kubernetes-1.34.3";
 const CONDA_PACKAGES: [&str; 3] = ["kubernetes-server=1.34.3", "kubernetes-client=1.34.3", "etcd=3.4.16"];
 const ENVTEST: &str = "envtest-v1.34.1";
 const RELEASES: &str = "https://github.com/kubernetes-sigs/controller-tools/releases/download";
@@ -60,40 +63,17 @@ fn search() -> anyhow::Result<PathBuf> {
         ensure!(is_complete(folder.as_ref()), "KUBEBUILDER_ASSETS must name a folder with {}", PROGRAMS.join(", "));
         return Ok(std::path::absolute(folder)?);
     }
-    let base = env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(env::home_dir()?.join(".cache")));
-    let cache = base.context("there is no home folder")?.join("seedlet");
-    std::fs::create_dir_all(&cache)?;
-    let lock = std::fs::File::create(cache.join("lock"))?;
-    lock.lock()?;
-
-    let conda = cache.join("kubernetes-1.34.3");
-    let envtest = cache.join(ENVTEST);
-    // An install that was interrupted may have the programs in part.
-    let is_installed = |folder: &Path| folder.join("installed").exists() && is_complete(&folder.join("bin"));
-    if let Some(folder) = [&conda, &envtest].into_iter().find(|folder| is_installed(folder)) {
+    let cache = ToolCache::open()?;
+    if let Some(folder) = cache.find(ENVTEST) {
         return Ok(folder.join("bin"));
     }
-    eprintln!("Fetching {} into {}, once.", PROGRAMS.join(", "), cache.display());
-    let folder = from_conda(&conda).map(|()| conda).or_else(|first| {
+    let folder = cache.get(CONDA_FOLDER, |folder| ToolCache::install_conda(folder, &CONDA_PACKAGES)).or_else(|first| {
         let (url, sum) = envtest_archive()?;
-        from_archive(&url, sum, &envtest.join("bin")).with_context(|| format!("conda-forge: {first:#}; {url}"))?;
-        anyhow::Ok(envtest)
+        let fetched = cache.get(ENVTEST, |folder| from_archive(&url, sum, &folder.join("bin")));
+        fetched.with_context(|| format!("conda-forge: {first:#}; {url}"))
     });
     let folder = folder.with_context(|| format!("set KUBEBUILDER_ASSETS to a folder with {}", PROGRAMS.join(", ")))?;
-    std::fs::write(folder.join("installed"), "")?;
     Ok(folder.join("bin"))
-}
-
-fn from_conda(prefix: &Path) -> anyhow::Result<()> {
-    let _ = std::fs::remove_dir_all(prefix);
-    let create = |tool| {
-        let options = ["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"];
-        Command::new(tool).args(options).arg(prefix).args(CONDA_PACKAGES).output().ok()
-    };
-    let output =
-        ["micromamba", "mamba", "conda"].into_iter().find_map(create).context("no micromamba, mamba or conda")?;
-    ensure!(output.status.success() && is_complete(&prefix.join("bin")), "{}", String::from_utf8_lossy(&output.stderr));
-    Ok(())
 }
 
 fn envtest_archive() -> anyhow::Result<(String, &'static str)> {
