@@ -16,7 +16,10 @@ pub fn command(args: &[&str]) -> Command {
     let mut command = Command::new(std::env::var_os("CARGO").unwrap_or("cargo".into()));
     // What `cargo run` set for us would make build scripts that look at it run again.
     for (name, _) in std::env::vars_os() {
-        if name.to_str().is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_")) {
+        if name
+            .to_str()
+            .is_some_and(|name| name.starts_with("CARGO_PKG_") || name.starts_with("CARGO_MANIFEST_"))
+        {
             command.env_remove(name);
         }
     }
@@ -33,10 +36,24 @@ pub fn outside_the_workspace(folder: &Path, args: &[&str]) -> Command {
 
 /// Builds one of the workspace's programs, and returns its path.
 pub fn build(program: &str, release: bool) -> anyhow::Result<PathBuf> {
-    let mut cargo =
-        command(&["build", "--locked", "--workspace", "--message-format=json-render-diagnostics", "--bin", program]);
-    let output = cargo.args(release.then_some("--release")).stderr(Stdio::inherit()).output()?;
+    let mut cargo = command(&[
+        "build",
+        "--locked",
+        "--workspace",
+        "--message-format=json-render-diagnostics",
+        "--bin",
+        program,
+    ]);
+    let output = cargo
+        .args(release.then_some("--release"))
+        .stderr(Stdio::inherit())
+        .output()?;
     ensure!(output.status.success(), "the build failed");
-    let messages = serde_json::Deserializer::from_slice(&output.stdout).into_iter::<Value>().flatten();
-    messages.filter_map(|message| message["executable"].as_str().map(PathBuf::from)).last().context("nothing was built")
+    let messages = serde_json::Deserializer::from_slice(&output.stdout)
+        .into_iter::<Value>()
+        .flatten();
+    messages
+        .filter_map(|message| message["executable"].as_str().map(PathBuf::from))
+        .last()
+        .context("nothing was built")
 }

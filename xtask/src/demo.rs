@@ -25,14 +25,23 @@ name = "pod-watch"
 command = [KUBECTL, "get", "pods", "--all-namespaces", "--watch", "--output=name"]
 "#;
 /// Each seed's name, provider and Shoots.
-const SEEDS: [(&str, &str, &[&str]); 3] =
-    [("eu-1", "aws", &["shop", "blog"]), ("us-1", "gcp", &["api"]), ("ap-1", "aws", &["games"])];
+const SEEDS: [(&str, &str, &[&str]); 3] = [
+    ("eu-1", "aws", &["shop", "blog"]),
+    ("us-1", "gcp", &["api"]),
+    ("ap-1", "aws", &["games"]),
+];
 
 /// Each with something that its answer has.
 const QUESTIONS: [(&[&str], &str); 3] = [
     (&["problems"], "CrashLoopBackOff"),
     (&["compare", "-n", "garden", "configmap/settings"], "us-1 differs"),
-    (&["query", "select image, count(*) as pods, sum(restarts) as restarts from containers group by image"], "v1.34.3"),
+    (
+        &[
+            "query",
+            "select image, count(*) as pods, sum(restarts) as restarts from containers group by image",
+        ],
+        "v1.34.3",
+    ),
 ];
 
 struct Demo {
@@ -49,7 +58,12 @@ pub async fn run(once: bool) -> anyhow::Result<()> {
     println!("Starting a garden and three seeds, each a kube-apiserver with its etcd.");
     let seeds = futures::future::try_join_all((0..SEEDS.len()).map(start_seed));
     let (garden, seeds) = tokio::try_join!(Landscape::garden(Era::Old, &[]), seeds)?;
-    let mut demo = Demo { daemon, garden, seeds, shown: 0 };
+    let mut demo = Demo {
+        daemon,
+        garden,
+        seeds,
+        shown: 0,
+    };
     demo.begin().await?;
     if once {
         demo.story().await?;
@@ -63,8 +77,17 @@ pub async fn run(once: bool) -> anyhow::Result<()> {
 }
 
 fn command_line(question: &[&str]) -> String {
-    let quote = |word: &&str| if word.contains(' ') { format!("'{word}'") } else { (*word).to_owned() };
-    format!("seedlet {} --fleet fleet.yaml", Vec::from_iter(question.iter().map(quote)).join(" "))
+    let quote = |word: &&str| {
+        if word.contains(' ') {
+            format!("'{word}'")
+        } else {
+            (*word).to_owned()
+        }
+    };
+    format!(
+        "seedlet {} --fleet fleet.yaml",
+        Vec::from_iter(question.iter().map(quote)).join(" ")
+    )
 }
 
 async fn start_seed(index: usize) -> anyhow::Result<Landscape> {
@@ -72,21 +95,35 @@ async fn start_seed(index: usize) -> anyhow::Result<Landscape> {
     let seed = Landscape::start(crds::seed(Era::Old)).await?;
     for shoot in shoots {
         let state = json!({"status": {"state": {"machines": 3}}});
-        let server = pod(&format!("shoot--dev--{shoot}/kube-apiserver-0"), "kube-apiserver", "kube-apiserver:v1.34.3");
+        let server = pod(
+            &format!("shoot--dev--{shoot}/kube-apiserver-0"),
+            "kube-apiserver",
+            "kube-apiserver:v1.34.3",
+        );
         seed.apply_all(shoot_in_seed(shoot)).await?;
-        seed.apply(with(extension("Worker", &format!("shoot--dev--{shoot}/pool"), provider), state)).await?;
-        seed.apply(if *shoot == "blog" { crashing(server) } else { server }).await?;
+        seed.apply(with(
+            extension("Worker", &format!("shoot--dev--{shoot}/pool"), provider),
+            state,
+        ))
+        .await?;
+        seed.apply(if *shoot == "blog" { crashing(server) } else { server })
+            .await?;
     }
     let settings = json!({"data": {"log-level": if name == "us-1" { "debug" } else { "info" }, "replicas": "3"}});
-    seed.apply(object("v1", "ConfigMap", "garden/settings", settings)).await?;
+    seed.apply(object("v1", "ConfigMap", "garden/settings", settings))
+        .await?;
     println!("  {name} is up");
     Ok(seed)
 }
 
 impl Demo {
     async fn begin(&mut self) -> anyhow::Result<()> {
-        self.garden.apply_all(["aws", "gcp"].map(|provider| registration(provider, &[("Worker", provider)]))).await?;
-        self.daemon.folder.write("garden.yaml", self.garden.cluster.kubeconfig("seedlet")?.to_string())?;
+        self.garden
+            .apply_all(["aws", "gcp"].map(|provider| registration(provider, &[("Worker", provider)])))
+            .await?;
+        self.daemon
+            .folder
+            .write("garden.yaml", self.garden.cluster.kubeconfig("seedlet")?.to_string())?;
         println!("\nStarting seedlet.");
         self.daemon.start().await?;
         self.join(0).await?;
@@ -97,8 +134,12 @@ impl Demo {
         let (name, provider, shoots) = SEEDS[index];
         let seed = &self.seeds[index];
         println!("\nThe Seed {name} joins.");
-        self.garden.apply_all(shoots.iter().flat_map(|shoot| shoot_in_garden(shoot, name, Era::Old))).await?;
-        self.garden.apply_all(["aws", "gcp"].map(|registration| installation(registration, name))).await?;
+        self.garden
+            .apply_all(shoots.iter().flat_map(|shoot| shoot_in_garden(shoot, name, Era::Old)))
+            .await?;
+        self.garden
+            .apply_all(["aws", "gcp"].map(|registration| installation(registration, name)))
+            .await?;
         self.garden.add_seed(name, &seed.cluster.kubeconfig("seedlet")?).await?;
         for registration in ["aws", "gcp"] {
             self.garden
@@ -109,18 +150,31 @@ impl Demo {
                 .await?;
         }
         for shoot in shoots {
-            seed.await_policy(&format!("shoot--dev--{shoot}"), Landscape::FIRST_CIDR).await?;
+            seed.await_policy(&format!("shoot--dev--{shoot}"), Landscape::FIRST_CIDR)
+                .await?;
             let state = async || {
-                Ok(self.garden.get(&shoot_state_path(shoot, Era::Old)).await?["spec"]["extensions"][0]["state"].clone())
+                Ok(
+                    self.garden.get(&shoot_state_path(shoot, Era::Old)).await?["spec"]["extensions"][0]["state"]
+                        .clone(),
+                )
             };
             eventually(async || {
-                state().await.and_then(|state| (state["machines"] == 3).then_some(()).context("no state yet"))
+                state()
+                    .await
+                    .and_then(|state| (state["machines"] == 3).then_some(()).context("no state yet"))
             })
             .await?;
         }
         self.daemon.await_settled(name).await?;
         let said = format!("pod/kube-apiserver-0 seed={name}");
-        eventually(async || self.daemon.log().contains(&said).then_some(()).context("the program is silent")).await?;
+        eventually(async || {
+            self.daemon
+                .log()
+                .contains(&said)
+                .then_some(())
+                .context("the program is silent")
+        })
+        .await?;
         self.conclude("its policies, Required conditions and ShootStates are right, and its program runs");
         Ok(())
     }
@@ -130,26 +184,48 @@ impl Demo {
         println!("\nIts API server's addresses change.");
         self.seeds[2].apply(endpoints(&["10.0.0.2", "fd00::2"])).await?;
         let started = Instant::now();
-        self.seeds[2].await_policy("shoot--dev--games", "10.0.0.2/32 fd00::2/128").await?;
+        self.seeds[2]
+            .await_policy("shoot--dev--games", "10.0.0.2/32 fd00::2/128")
+            .await?;
         let took = started.elapsed().as_millis();
         self.daemon.await_settled("ap-1").await?;
         self.conclude(&format!("the policy followed within {took} ms"));
 
         println!("\nIts kubeconfig rotates.");
-        self.garden.apply(seed_secret("ap-1", &self.seeds[2].cluster.kubeconfig("rotated")?)).await?;
-        eventually(async || (self.daemon.seed("ap-1").await?["connections"] == 2).then_some(()).context("not rotated"))
+        self.garden
+            .apply(seed_secret("ap-1", &self.seeds[2].cluster.kubeconfig("rotated")?))
             .await?;
+        eventually(async || {
+            (self.daemon.seed("ap-1").await?["connections"] == 2)
+                .then_some(())
+                .context("not rotated")
+        })
+        .await?;
         self.seeds[2].apply(endpoints(&["10.0.0.3"])).await?;
         self.seeds[2].await_policy("shoot--dev--games", "10.0.0.3/32").await?;
         self.daemon.await_settled("ap-1").await?;
-        eventually(async || self.seeds[2].cluster.writes("rotated")?.pop().context("no write by the new user")).await?;
+        eventually(async || {
+            self.seeds[2]
+                .cluster
+                .writes("rotated")?
+                .pop()
+                .context("no write by the new user")
+        })
+        .await?;
         self.conclude("the next write came from the new user");
         ensure!(self.show_pods()?.contains("ap-1"), "the fleet API lacks the seed");
         for (question, finding) in QUESTIONS {
-            let output = self.daemon.output(&[question, &["--fleet", "fleet.yaml"]].concat()).await?;
+            let output = self
+                .daemon
+                .output(&[question, &["--fleet", "fleet.yaml"]].concat())
+                .await?;
             let answer = String::from_utf8(output.stdout)?;
             print!("\n$ {}\n{answer}", command_line(question));
-            ensure!(answer.contains(finding), "{finding} is not found: {}", String::from_utf8_lossy(&output.stderr));
+            ensure!(
+                answer.contains(finding),
+                "{finding} is not found: {}",
+                String::from_utf8_lossy(&output.stderr)
+            );
         }
 
         println!("\nThe Seed ap-1 is deleted.");
@@ -163,7 +239,10 @@ impl Demo {
     async fn stay(&mut self) -> anyhow::Result<()> {
         let kubectl = Binaries::find()?.path("kubectl");
         let folder = &self.daemon.folder;
-        folder.write("garden-admin.yaml", self.garden.cluster.kubeconfig("admin")?.to_string())?;
+        folder.write(
+            "garden-admin.yaml",
+            self.garden.cluster.kubeconfig("admin")?.to_string(),
+        )?;
         folder.write("eu-1.yaml", self.seeds[0].cluster.kubeconfig("admin")?.to_string())?;
         let admin = self.daemon.admin.address;
         let seedlet = self.daemon.command(&[]).get_program().to_owned();
@@ -185,7 +264,10 @@ impl Demo {
         println!("  kubectl --kubeconfig garden-admin.yaml delete seed us-1            # it is let go");
         println!("\nCtrl-C stops everything.");
         let mut interrupted = std::pin::pin!(tokio::signal::ctrl_c());
-        while tokio::time::timeout(Duration::from_millis(200), &mut interrupted).await.is_err() {
+        while tokio::time::timeout(Duration::from_millis(200), &mut interrupted)
+            .await
+            .is_err()
+        {
             self.show_log();
             ensure!(self.daemon.process()?.exit_status().is_none(), "seedlet has ended");
         }
@@ -209,7 +291,10 @@ impl Demo {
         let log = self.daemon.log();
         let end = log.rfind('\n').map_or(0, |at| at + 1);
         for line in log[self.shown..end].lines().filter(|line| !line.contains(" request ")) {
-            println!("  | {}", line.split_once(' ').map_or(line, |(_time, rest)| rest.trim_start()));
+            println!(
+                "  | {}",
+                line.split_once(' ').map_or(line, |(_time, rest)| rest.trim_start())
+            );
         }
         self.shown = end;
     }

@@ -58,10 +58,18 @@ enum Proxy {
 
 pub async fn run(seed: u64, minutes: f64) -> anyhow::Result<()> {
     let daemon = Daemon::new(crate::cargo::build("seedlet", false)?, CONFIG)?;
-    let (garden, seeds) =
-        tokio::try_join!(Landscape::garden(Era::Old, &[]), futures::future::try_join_all(NAMES.map(Seed::start)))?;
+    let (garden, seeds) = tokio::try_join!(
+        Landscape::garden(Era::Old, &[]),
+        futures::future::try_join_all(NAMES.map(Seed::start))
+    )?;
     let to_garden = Relay::start(garden.cluster.address()).await?;
-    let mut soak = Soak { daemon, garden, to_garden, seeds, random: Rng::with_seed(seed) };
+    let mut soak = Soak {
+        daemon,
+        garden,
+        to_garden,
+        seeds,
+        random: Rng::with_seed(seed),
+    };
     soak.prepare().await?;
     soak.check().await?;
 
@@ -71,14 +79,20 @@ pub async fn run(seed: u64, minutes: f64) -> anyhow::Result<()> {
         let round_ends = end.min(Instant::now() + Duration::from_secs(90));
         while Instant::now() < round_ends {
             *steps.entry(soak.step().await?).or_default() += 1;
-            ensure!(soak.daemon.process()?.exit_status().is_none(), "seedlet ended:\n{}", soak.daemon.log());
+            ensure!(
+                soak.daemon.process()?.exit_status().is_none(),
+                "seedlet ended:\n{}",
+                soak.daemon.log()
+            );
             sleep(Duration::from_millis(soak.random.u64(..500))).await;
         }
         let healed = Instant::now();
         soak.check().await?;
         let tasks = soak.daemon.metric("seedlet_tasks").await?;
         let memory = soak.daemon.metric("process_resident_memory_bytes").await;
-        let memory = memory.map(|bytes| format!(", {:.0} MiB", bytes / 1_048_576.0)).unwrap_or_default();
+        let memory = memory
+            .map(|bytes| format!(", {:.0} MiB", bytes / 1_048_576.0))
+            .unwrap_or_default();
         println!(
             "{} steps: all is as wanted {:.1?} after healing; {tasks} tasks{memory}",
             steps.values().sum::<u32>(),
@@ -86,7 +100,11 @@ pub async fn run(seed: u64, minutes: f64) -> anyhow::Result<()> {
         );
     }
     soak.daemon.stop().await?;
-    ensure!(!soak.daemon.log().contains("panicked"), "seedlet panicked:\n{}", soak.daemon.log());
+    ensure!(
+        !soak.daemon.log().contains("panicked"),
+        "seedlet panicked:\n{}",
+        soak.daemon.log()
+    );
     println!("Passed: {steps:?}");
     Ok(())
 }
@@ -101,7 +119,13 @@ impl Seed {
     async fn start(name: &'static str) -> anyhow::Result<Self> {
         let cluster = Cluster::start_with(&["--goaway-chance=0.02", "--etcd-compaction-interval=10s"]).await?;
         let landscape = Landscape::on(cluster, ["Cluster", "Worker", "Network"].map(crds::extension).into()).await?;
-        landscape.apply_all(shoot_in_seed(name).into_iter().chain(NAMESPACES.map(|name| namespace(name, "")))).await?;
+        landscape
+            .apply_all(
+                shoot_in_seed(name)
+                    .into_iter()
+                    .chain(NAMESPACES.map(|name| namespace(name, ""))),
+            )
+            .await?;
         let proxy = match name {
             "a" => Proxy::None,
             "b" => Proxy::Front(Front::start(&landscape.cluster, true).await?),
@@ -129,11 +153,16 @@ impl Seed {
 
     async fn write_state(&self) -> anyhow::Result<String> {
         let worker = extension("Worker", &format!("shoot--dev--{}/w", self.name), "pinned");
-        self.landscape.apply(with(worker, json!({"status": {"state": {"n": self.state}}}))).await
+        self.landscape
+            .apply(with(worker, json!({"status": {"state": {"n": self.state}}})))
+            .await
     }
 
     fn kubeconfig(&self) -> anyhow::Result<Value> {
-        let mut kubeconfig = self.landscape.cluster.kubeconfig_through(self.relay.address, "seedlet")?;
+        let mut kubeconfig = self
+            .landscape
+            .cluster
+            .kubeconfig_through(self.relay.address, "seedlet")?;
         // A client certificate does not get past nginx.
         kubeconfig["users"][0]["user"]["token"] = Cluster::TOKEN.into();
         Ok(kubeconfig)
@@ -163,11 +192,15 @@ impl Seed {
         Ok(match random.u8(..6) {
             0 => {
                 self.address = random.u8(1..);
-                api.apply(endpoints(&[&format!("10.0.0.{}", self.address)])).await.map(|_| "address")?
+                api.apply(endpoints(&[&format!("10.0.0.{}", self.address)]))
+                    .await
+                    .map(|_| "address")?
             }
             1 => {
                 let is_shoot = self.shoot_namespaces.insert(chosen) || !self.shoot_namespaces.remove(chosen);
-                api.apply(namespace(chosen, if is_shoot { "shoot" } else { "" })).await.map(|_| "namespace")?
+                api.apply(namespace(chosen, if is_shoot { "shoot" } else { "" }))
+                    .await
+                    .map(|_| "namespace")?
             }
             2 => {
                 self.state += 1;
@@ -181,7 +214,10 @@ impl Seed {
                 }
                 "extension"
             }
-            4 => api.answer(http::Request::delete(policy_path(chosen, Era::Old)), []).await.map(|_| "drift")?,
+            4 => api
+                .answer(http::Request::delete(policy_path(chosen, Era::Old)), [])
+                .await
+                .map(|_| "drift")?,
             _ => {
                 let name = format!("p{}", random.u8(..8));
                 let app = format!("v{}", random.u16(..));
@@ -216,7 +252,10 @@ impl Soak {
         }
         self.daemon.folder.write(
             "garden.yaml",
-            self.garden.cluster.kubeconfig_through(self.to_garden.address, "seedlet")?.to_string(),
+            self.garden
+                .cluster
+                .kubeconfig_through(self.to_garden.address, "seedlet")?
+                .to_string(),
         )?;
         self.daemon.start().await
     }
@@ -225,7 +264,11 @@ impl Soak {
         let index = self.random.usize(..NAMES.len());
         let garden = &self.garden;
         let seed = &mut self.seeds[index];
-        let relay = if self.random.u8(..4) == 0 { &self.to_garden } else { &seed.relay };
+        let relay = if self.random.u8(..4) == 0 {
+            &self.to_garden
+        } else {
+            &seed.relay
+        };
         let set = |fault, name| {
             relay.set(fault);
             name
@@ -250,8 +293,14 @@ impl Soak {
                 .answer(http::Request::delete(format!("{CORE}/seeds/{}", seed.name)), [])
                 .await
                 .map(|_| "remove seed")?,
-            55..58 => garden.apply(seed_secret(seed.name, &json!("broken"))).await.map(|_| "break kubeconfig")?,
-            58..78 => garden.add_seed(seed.name, &seed.kubeconfig()?).await.map(|()| "add or rotate")?,
+            55..58 => garden
+                .apply(seed_secret(seed.name, &json!("broken")))
+                .await
+                .map(|_| "break kubeconfig")?,
+            58..78 => garden
+                .add_seed(seed.name, &seed.kubeconfig()?)
+                .await
+                .map(|()| "add or rotate")?,
             78..84 => {
                 relay.limit_rate(Some(self.random.u32(5_000..200_000)));
                 relay.set_round_trip(Duration::from_millis(self.random.u64(50..400)));
@@ -281,8 +330,14 @@ impl Soak {
         outcome.with_context(|| self.daemon.log())?;
         // A `False`, however brief, would have taken a second write.
         let writes = self.garden.cluster.writes("seedlet")?;
-        let pinned = writes.iter().filter(|write| write.code == 200 && write.uri.contains("/pinned-")).count();
-        ensure!(pinned == NAMES.len(), "{pinned} writes to installations that were required throughout");
+        let pinned = writes
+            .iter()
+            .filter(|write| write.code == 200 && write.uri.contains("/pinned-"))
+            .count();
+        ensure!(
+            pinned == NAMES.len(),
+            "{pinned} writes to installations that were required throughout"
+        );
         Ok(())
     }
 
@@ -291,31 +346,61 @@ impl Soak {
             let Seed { name, landscape, .. } = seed;
             let policies = landscape.list("/apis/networking.k8s.io/v1/networkpolicies").await?;
             let found = BTreeSet::from_iter(
-                policies.iter().map(|policy| format!("{} {}", policy["metadata"]["namespace"], cidrs(policy))),
+                policies
+                    .iter()
+                    .map(|policy| format!("{} {}", policy["metadata"]["namespace"], cidrs(policy))),
             );
             let own = format!("shoot--dev--{name}");
             let namespaces = seed.shoot_namespaces.iter().copied().chain(["garden", &own]);
             ensure!(
-                found == namespaces.map(|namespace| format!("{namespace:?} 10.0.0.{}/32", seed.address)).collect(),
+                found
+                    == namespaces
+                        .map(|namespace| format!("{namespace:?} 10.0.0.{}/32", seed.address))
+                        .collect(),
                 "{name} has {found:?}"
             );
             for (registration, wanted) in [("pinned", true), ("toggled", seed.has_network)] {
-                let found =
-                    required(&self.garden.get(&format!("{CORE}/controllerinstallations/{registration}-{name}")).await?);
-                ensure!(found["status"] == if wanted { "True" } else { "False" }, "{registration}-{name} has {found}");
+                let found = required(
+                    &self
+                        .garden
+                        .get(&format!("{CORE}/controllerinstallations/{registration}-{name}"))
+                        .await?,
+                );
+                ensure!(
+                    found["status"] == if wanted { "True" } else { "False" },
+                    "{registration}-{name} has {found}"
+                );
             }
             let state = self.garden.get(&shoot_state_path(name, Era::Old)).await?;
-            ensure!(state["spec"]["extensions"][0]["state"]["n"] == seed.state, "{name} has {}", state["spec"]);
-            let pods = self.daemon.fleet_api("fleet").await?.list(&format!("/seeds/{name}/api/v1/pods")).await?;
-            let text =
-                |pod: &Value, pointer| pod.pointer(pointer).and_then(Value::as_str).unwrap_or_default().to_owned();
+            ensure!(
+                state["spec"]["extensions"][0]["state"]["n"] == seed.state,
+                "{name} has {}",
+                state["spec"]
+            );
+            let pods = self
+                .daemon
+                .fleet_api("fleet")
+                .await?
+                .list(&format!("/seeds/{name}/api/v1/pods"))
+                .await?;
+            let text = |pod: &Value, pointer| {
+                pod.pointer(pointer)
+                    .and_then(Value::as_str)
+                    .unwrap_or_default()
+                    .to_owned()
+            };
             let pods = BTreeMap::from_iter(
-                pods.iter().map(|pod| (text(pod, "/metadata/name"), text(pod, "/metadata/labels/app"))),
+                pods.iter()
+                    .map(|pod| (text(pod, "/metadata/name"), text(pod, "/metadata/labels/app"))),
             );
             ensure!(pods == seed.pods, "the fleet API has {pods:?} for {name}");
             let status = self.daemon.seed(name).await?;
             // HTTP/1.1 takes a socket for each watch, and so can each GOAWAY.
-            let most_sockets = if matches!(seed.proxy, Proxy::Front(_)) { 1 } else { MOST_SOCKETS };
+            let most_sockets = if matches!(seed.proxy, Proxy::Front(_)) {
+                1
+            } else {
+                MOST_SOCKETS
+            };
             let sockets = seed.relay.open();
             ensure!(
                 status["phase"] == "Running" && (1..=most_sockets).contains(&sockets),

@@ -33,19 +33,29 @@ pub fn run(require_tools: bool, filter: Option<&str>) -> anyhow::Result<()> {
     if !Binaries::find()?.path(MANAGER).exists() {
         missing.push(MANAGER);
     }
-    let skips: Vec<_> = missing.iter().map(|tool| format!("--skip=with_{}_", tool.replace('-', "_"))).collect();
+    let skips: Vec<_> = missing
+        .iter()
+        .map(|tool| format!("--skip=with_{}_", tool.replace('-', "_")))
+        .collect();
     let can_list_api = api::has_the_right_compiler()?;
     if !can_list_api {
         missing.push(concat!("Rust ", env!("CARGO_PKG_RUST_VERSION")));
     }
-    ensure!(missing.is_empty() || !require_tools, "not on PATH: {}", missing.join(", "));
+    ensure!(
+        missing.is_empty() || !require_tools,
+        "not on PATH: {}",
+        missing.join(", ")
+    );
 
     let mut tests = cargo::command(&["test", "--locked", "--workspace", "--no-fail-fast", "--"]);
     // The tests mostly wait, but each holds an API server of some 300 MB.
     if std::env::var_os("RUST_TEST_THREADS").is_none() {
         tests.arg("--test-threads=4");
     }
-    ensure!(tests.args(filter).args(skips).env("PATH", path).status()?.success(), "a test failed");
+    ensure!(
+        tests.args(filter).args(skips).env("PATH", path).status()?.success(),
+        "a test failed"
+    );
 
     let example = cargo::root().join("examples/secret-copy");
     let mut tests = cargo::outside_the_workspace(&example, &["test", "--locked", "--"]);
@@ -58,7 +68,10 @@ pub fn run(require_tools: bool, filter: Option<&str>) -> anyhow::Result<()> {
         }
     }
     if !missing.is_empty() {
-        eprintln!("LEFT OUT: the tests that need {}. Put those on PATH to run them.", missing.join(", "));
+        eprintln!(
+            "LEFT OUT: the tests that need {}. Put those on PATH to run them.",
+            missing.join(", ")
+        );
     }
     Ok(())
 }

@@ -21,7 +21,9 @@ pub(crate) fn without_controls(text: &str) -> impl Iterator<Item = char> {
 
 /// A hash that is the same in every process and release (FNV-1a, then mixed), for names and shards.
 pub fn stable_hash(text: &str) -> u64 {
-    let hash = text.bytes().fold(0xcbf2_9ce4_8422_2325, |hash, b| (hash ^ u64::from(b)).wrapping_mul(0x100_0000_01b3));
+    let hash = text.bytes().fold(0xcbf2_9ce4_8422_2325, |hash, b| {
+        (hash ^ u64::from(b)).wrapping_mul(0x100_0000_01b3)
+    });
     // The low bits of FNV depend only on the low bits of the input.
     hash ^ (hash >> 32)
 }

@@ -43,8 +43,15 @@ const SETS: [&str; 17] = [
     "verbs",
 ];
 
-const SAME_WHEN_EMPTY: [&str; 7] =
-    ["annotations", "data", "labels", "metadata", "resources", "securityContext", "spec"];
+const SAME_WHEN_EMPTY: [&str; 7] = [
+    "annotations",
+    "data",
+    "labels",
+    "metadata",
+    "resources",
+    "securityContext",
+    "spec",
+];
 
 /// Each path with its value.
 pub type Fields = BTreeMap<String, Value>;
@@ -72,7 +79,12 @@ impl Filter {
     }
 
     fn takes(&self, path: &[Step], by_nature: &[String]) -> bool {
-        let deepest = |patterns: &[String]| patterns.iter().filter_map(|pattern| depth_of_match(pattern, path)).max();
+        let deepest = |patterns: &[String]| {
+            patterns
+                .iter()
+                .filter_map(|pattern| depth_of_match(pattern, path))
+                .max()
+        };
         let asked_for = deepest(&self.only);
         let is_chosen = self.only.is_empty() || asked_for.is_some();
         is_chosen && deepest(&self.ignore).is_none() && deepest(by_nature) <= asked_for
@@ -118,7 +130,10 @@ fn walk<'a>(value: &'a Value, path: &mut Vec<Step<'a>>, take: &mut impl FnMut(&[
 fn in_any_order(value: &Value) -> String {
     let parts: BTreeSet<_> = match value {
         Value::Array(items) => items.iter().map(in_any_order).collect(),
-        Value::Object(fields) => fields.iter().map(|(name, value)| format!("{name}:{}", in_any_order(value))).collect(),
+        Value::Object(fields) => fields
+            .iter()
+            .map(|(name, value)| format!("{name}:{}", in_any_order(value)))
+            .collect(),
         plain => return plain.to_string(),
     };
     format!("[{}]", Vec::from_iter(parts).join(","))
@@ -129,7 +144,9 @@ fn keys_of(items: &[&Value]) -> Vec<String> {
         let keys: Vec<_> = items.iter().map(|item| key_of(item, names)).collect::<Option<_>>()?;
         (BTreeSet::from_iter(&keys).len() == keys.len()).then_some(keys)
     };
-    KEYS.into_iter().find_map(by).unwrap_or_else(|| (0..items.len()).map(|index| index.to_string()).collect())
+    KEYS.into_iter()
+        .find_map(by)
+        .unwrap_or_else(|| (0..items.len()).map(|index| index.to_string()).collect())
 }
 
 fn key_of(item: &Value, names: &[&str]) -> Option<String> {

@@ -76,21 +76,36 @@ impl Compared {
 
 /// Compares `KIND/NAME`, or each object of `KIND`.
 pub async fn compare(fleet: &Fleet, target: &str, filter: &Filter) -> anyhow::Result<Comparison> {
-    let (kind, name) = target.split_once('/').map_or((target, None), |(kind, name)| (kind, Some(name)));
-    let Served::Yes(resource) = fleet.catalog().resolve(kind) else { bail!("the fleet serves no kind {kind:?}") };
+    let (kind, name) = target
+        .split_once('/')
+        .map_or((target, None), |(kind, name)| (kind, Some(name)));
+    let Served::Yes(resource) = fleet.catalog().resolve(kind) else {
+        bail!("the fleet serves no kind {kind:?}")
+    };
     let resource_name = resource.qualified_name();
     let list = match name {
-        Some(name) => List { is_one_off: true, ..List::of(resource).named(name) },
+        Some(name) => List {
+            is_one_off: true,
+            ..List::of(resource).named(name)
+        },
         None => List::of(resource),
     };
     let mut objects = BTreeMap::<_, Vec<(Fields, BTreeSet<String>)>>::new();
     let mut unmatched = filter.only.clone();
     let sort_in = |object: Value| {
         unmatched.retain(|path| {
-            Filter { only: vec![path.clone()], ..Filter::default() }.flatten(&object, &resource_name).is_empty()
+            Filter {
+                only: vec![path.clone()],
+                ..Filter::default()
+            }
+            .flatten(&object, &resource_name)
+            .is_empty()
         });
         let metadata = &object["metadata"];
-        let key = (metadata["namespace"].as_str().map(String::from), text(&metadata["name"]).to_owned());
+        let key = (
+            metadata["namespace"].as_str().map(String::from),
+            text(&metadata["name"]).to_owned(),
+        );
         let variants = objects.entry(key).or_default();
         let fields = filter.flatten(&object, &resource_name);
         let seed = seed_of(&object).to_owned();
@@ -102,28 +117,47 @@ pub async fn compare(fleet: &Fleet, target: &str, filter: &Filter) -> anyhow::Re
     fleet.objects(&list, sort_in).await?;
 
     let gaps = fleet.gaps();
-    ensure!(name.is_none() || !objects.is_empty() || !gaps.is_empty(), "no seed has {target}");
+    ensure!(
+        name.is_none() || !objects.is_empty() || !gaps.is_empty(),
+        "no seed has {target}"
+    );
     if let Some(path) = unmatched.first()
         && !objects.is_empty()
     {
         bail!("--only {path}: no object has such a field");
     }
-    let mut answered: Vec<_> = fleet.seeds().iter().filter(|seed| !seed.is_asleep()).map(|seed| &seed.name).collect();
+    let mut answered: Vec<_> = fleet
+        .seeds()
+        .iter()
+        .filter(|seed| !seed.is_asleep())
+        .map(|seed| &seed.name)
+        .collect();
     answered.retain(|name| !gaps.iter().any(|gap| gap.seed.as_ref() == Some(name)));
 
     let sum_up = |((namespace, name), variants)| {
         let variants = rank(variants);
         let lacks_it = |seed: &&&String| !variants.iter().any(|variant| variant.seeds.contains(**seed));
         let absent = answered.iter().filter(lacks_it).map(ToString::to_string).collect();
-        Compared { namespace, name, variants, absent }
+        Compared {
+            namespace,
+            name,
+            variants,
+            absent,
+        }
     };
     let notes = Vec::from_iter(natural::note_on_secrets(&resource_name).map(String::from));
-    Ok(Comparison { objects: objects.into_iter().map(sum_up).collect(), resource: resource_name, notes })
+    Ok(Comparison {
+        objects: objects.into_iter().map(sum_up).collect(),
+        resource: resource_name,
+        notes,
+    })
 }
 
 fn rank(mut variants: Vec<(Fields, BTreeSet<String>)>) -> Vec<Variant> {
     variants.sort_by_key(|(_, seeds)| (Reverse(seeds.len()), seeds.first().cloned()));
-    let Some((usual, _)) = variants.first() else { return Vec::new() };
+    let Some((usual, _)) = variants.first() else {
+        return Vec::new();
+    };
     let describe = |(fields, seeds): &(Fields, BTreeSet<String>)| Variant {
         seeds: seeds.clone(),
         differences: differences(fields, usual),
@@ -138,5 +172,9 @@ fn differences(fields: &Fields, usual: &Fields) -> Vec<Difference> {
         value: fields.get(path).cloned().unwrap_or_default(),
         usual: usual.get(path).cloned().unwrap_or_default(),
     };
-    paths.into_iter().map(compare).filter(|difference| difference.value != difference.usual).collect()
+    paths
+        .into_iter()
+        .map(compare)
+        .filter(|difference| difference.value != difference.usual)
+        .collect()
 }

@@ -45,11 +45,20 @@ const BOOKKEEPING: [&str; 18] = [
 
 fn of_kind(resource: &str) -> &'static [&'static str] {
     match resource {
-        "services" => &["spec.clusterIP", "spec.clusterIPs", "spec.healthCheckNodePort", "spec.ports.nodePort"],
+        "services" => &[
+            "spec.clusterIP",
+            "spec.clusterIPs",
+            "spec.healthCheckNodePort",
+            "spec.ports.nodePort",
+        ],
         "endpoints" => &["subsets.addresses", "subsets.notReadyAddresses"],
         "endpointslices.discovery.k8s.io" => &["endpoints"],
         "persistentvolumeclaims" => &["spec.volumeName"],
-        "persistentvolumes" => &["spec.claimRef.resourceVersion", "spec.claimRef.uid", "spec.csi.volumeHandle"],
+        "persistentvolumes" => &[
+            "spec.claimRef.resourceVersion",
+            "spec.claimRef.uid",
+            "spec.csi.volumeHandle",
+        ],
         "pods" => &[
             "spec.nodeName",
             "spec.containers.volumeMounts[/var/run/secrets/kubernetes.io/serviceaccount]",
@@ -62,9 +71,12 @@ fn of_kind(resource: &str) -> &'static [&'static str] {
             "spec.template.metadata.labels.batch.kubernetes.io/controller-uid",
             "spec.template.metadata.labels.controller-uid",
         ],
-        "leases.coordination.k8s.io" => {
-            &["spec.acquireTime", "spec.holderIdentity", "spec.leaseTransitions", "spec.renewTime"]
-        }
+        "leases.coordination.k8s.io" => &[
+            "spec.acquireTime",
+            "spec.holderIdentity",
+            "spec.leaseTransitions",
+            "spec.renewTime",
+        ],
         "apiservices.apiregistration.k8s.io" => &["spec.caBundle"],
         "customresourcedefinitions.apiextensions.k8s.io" => &["spec.conversion.webhook.clientConfig.caBundle"],
         _ if resource.ends_with("webhookconfigurations.admissionregistration.k8s.io") => {
@@ -76,21 +88,31 @@ fn of_kind(resource: &str) -> &'static [&'static str] {
 
 /// The patterns of what to leave out of this object.
 pub fn paths(resource: &str, object: &Value) -> Vec<String> {
-    let mut paths: Vec<_> = OF_ANY_KIND.iter().chain(of_kind(resource)).map(ToString::to_string).collect();
+    let mut paths: Vec<_> = OF_ANY_KIND
+        .iter()
+        .chain(of_kind(resource))
+        .map(ToString::to_string)
+        .collect();
     // A headless Service is one by choice.
     if object["spec"]["clusterIP"] == "None" {
         paths.retain(|path| path != "spec.clusterIP");
     }
-    for (place, metadata) in
-        [("metadata", &object["metadata"]), ("spec.template.metadata", &object["spec"]["template"]["metadata"])]
-    {
-        let keys = metadata["annotations"].as_object().into_iter().flat_map(|annotations| annotations.keys());
+    for (place, metadata) in [
+        ("metadata", &object["metadata"]),
+        ("spec.template.metadata", &object["spec"]["template"]["metadata"]),
+    ] {
+        let keys = metadata["annotations"]
+            .as_object()
+            .into_iter()
+            .flat_map(|annotations| annotations.keys());
         let of_books = keys.filter(|key| BOOKKEEPING.iter().any(|start| key.starts_with(start)));
         paths.extend(of_books.map(|key| format!("{place}.annotations.{key}")));
     }
     let volumes = items(&object["spec"]["volumes"]).map(|volume| text(&volume["name"]));
     paths.extend(
-        volumes.filter(|name| name.starts_with("kube-api-access-")).map(|name| format!("spec.volumes[{name}]")),
+        volumes
+            .filter(|name| name.starts_with("kube-api-access-"))
+            .map(|name| format!("spec.volumes[{name}]")),
     );
     paths
 }

@@ -43,11 +43,16 @@ pub fn depth_of_match(pattern: &str, path: &[Step]) -> Option<usize> {
 
 fn after_field<'a>(pattern: &'a str, name: &str) -> Option<&'a str> {
     let escaped = || pattern.contains('\\').then(|| name.replace('.', r"\."));
-    let rest = pattern.strip_prefix(name).or_else(|| pattern.strip_prefix(&escaped()?)).or(pattern.strip_prefix('*'))?;
+    let rest = pattern
+        .strip_prefix(name)
+        .or_else(|| pattern.strip_prefix(&escaped()?))
+        .or(pattern.strip_prefix('*'))?;
     (rest.is_empty() || rest.starts_with(['.', '['])).then_some(rest)
 }
 
 fn after_item<'a>(pattern: &'a str, key: &str) -> Option<&'a str> {
     let value = key.split_once('=').map_or(key, |(_, value)| value);
-    [key, value, "*", ""].into_iter().find_map(|spelling| pattern.strip_prefix(spelling)?.strip_prefix(']'))
+    [key, value, "*", ""]
+        .into_iter()
+        .find_map(|spelling| pattern.strip_prefix(spelling)?.strip_prefix(']'))
 }

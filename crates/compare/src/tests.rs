@@ -18,8 +18,14 @@ fn what_a_cluster_allocates_is_no_difference_and_what_people_choose_is() {
         json!({"metadata": metadata, "spec": {"clusterIP": ip, "ports": [{"port": 80, "nodePort": port}]}, "status": {"a": ip}})
     };
     assert!(plainly("services", &service("10.0.0.1", 1), &service("10.0.0.2", 2)).is_empty());
-    assert_eq!(plainly("services", &service("10.0.0.1", 1), &service("None", 1)), ["spec.clusterIP"]);
-    assert_eq!(plainly("x", &json!({"ingress": [{}]}), &json!({"spec": {}})), ["ingress[0]"]);
+    assert_eq!(
+        plainly("services", &service("10.0.0.1", 1), &service("None", 1)),
+        ["spec.clusterIP"]
+    );
+    assert_eq!(
+        plainly("x", &json!({"ingress": [{}]}), &json!({"spec": {}})),
+        ["ingress[0]"]
+    );
 }
 
 #[test]
@@ -29,7 +35,10 @@ fn items_are_matched_by_their_key_and_arguments_by_their_place() {
         json!({"containers": [{"name": "main", "image": "1", "args": ["a", "b"]}, side], "verbs": ["get", "list"]});
     let other =
         json!({"containers": [side, {"name": "main", "image": "2", "args": ["b", "a"]}], "verbs": ["list", "get"]});
-    assert_eq!(plainly("x", &one, &other), ["containers[name=main].args", "containers[name=main].image"]);
+    assert_eq!(
+        plainly("x", &one, &other),
+        ["containers[name=main].args", "containers[name=main].image"]
+    );
 }
 
 #[test]
@@ -37,10 +46,24 @@ fn paths_can_be_ignored_or_chosen_as_they_are_printed_or_more_loosely() {
     let object = |n: u32| json!({"metadata": {"uid": n, "labels": {"a.b/c": n}}, "spec": {"list": [{"name": "x", "n": n}]}, "status": {"n": n}});
     let with = |ignore: &[&str], only: &[&str]| {
         let own = |paths: &[&str]| paths.iter().map(ToString::to_string).collect();
-        differing(&Filter { ignore: own(ignore), only: own(only) }, "x", &object(1), &object(2))
+        differing(
+            &Filter {
+                ignore: own(ignore),
+                only: own(only),
+            },
+            "x",
+            &object(1),
+            &object(2),
+        )
     };
     let label = r"metadata.labels.a\.b/c";
-    for path in ["spec", ".spec.list.n", "spec.list[*].n", "spec.list[x]", "spec.list[name=x].n"] {
+    for path in [
+        "spec",
+        ".spec.list.n",
+        "spec.list[*].n",
+        "spec.list[x]",
+        "spec.list[name=x].n",
+    ] {
         assert_eq!(with(&[path], &[]), [label], "{path}");
     }
     assert_eq!(with(&["spe", "spec.list[y]", label], &[]), ["spec.list[name=x].n"]);
@@ -50,9 +73,18 @@ fn paths_can_be_ignored_or_chosen_as_they_are_printed_or_more_loosely() {
 
 #[test]
 fn a_secret_shows_its_keys_only() {
-    let found =
-        differences(&Filter::default().flatten(&json!({"data": {"a": "aHVudGVyMg=="}}), "secrets"), &Fields::new());
-    assert_eq!(found, [Difference { path: "data.a".into(), value: "(hidden)".into(), usual: Value::Null }]);
+    let found = differences(
+        &Filter::default().flatten(&json!({"data": {"a": "aHVudGVyMg=="}}), "secrets"),
+        &Fields::new(),
+    );
+    assert_eq!(
+        found,
+        [Difference {
+            path: "data.a".into(),
+            value: "(hidden)".into(),
+            usual: Value::Null
+        }]
+    );
     assert!(plainly("secrets", &json!({"data": {"a": "1"}}), &json!({"data": {"a": "2"}})).is_empty());
 }
 

@@ -7,8 +7,15 @@ use seedlet_client_map::stable_hash;
 use serde_json::{Value, json};
 
 /// Metadata that belongs to the server, or to the object that this one was copied from.
-const NOT_OURS_TO_SET: [&str; 7] =
-    ["creationTimestamp", "deletionTimestamp", "generation", "managedFields", "resourceVersion", "selfLink", "uid"];
+const NOT_OURS_TO_SET: [&str; 7] = [
+    "creationTimestamp",
+    "deletionTimestamp",
+    "generation",
+    "managedFields",
+    "resourceVersion",
+    "selfLink",
+    "uid",
+];
 
 /// Leaves what can be applied, in the form in which the server would store it.
 pub fn prepare(wanted: &mut Value) {
@@ -55,7 +62,12 @@ fn collect(wanted: &Value, live: &Value, path: &str, paths: &mut Vec<String>) {
         Value::Object(fields) if fields.is_empty() && live.is_null() => paths.push(path.into()),
         Value::Object(fields) => {
             for (name, value) in fields {
-                collect(value, &live[name], format!("{path}.{name}").trim_start_matches('.'), paths);
+                collect(
+                    value,
+                    &live[name],
+                    format!("{path}.{name}").trim_start_matches('.'),
+                    paths,
+                );
             }
         }
         Value::Array(items) if live.as_array().is_some_and(|live| live.len() != items.len()) => paths.push(path.into()),
@@ -89,8 +101,14 @@ mod tests {
         let wanted = json!({"spec": {"ports": [{"port": 80}], "type": "ClusterIP"}});
         let live = |ports: Value| json!({"spec": {"ports": ports, "type": "ClusterIP", "clusterIP": "10.0.0.1"}});
         assert!(differing_paths(&wanted, &live(json!([{"port": 80, "protocol": "TCP"}]))).is_empty());
-        assert_eq!(differing_paths(&wanted, &live(json!([{"port": 81}]))), ["spec.ports[0].port"]);
-        assert_eq!(differing_paths(&wanted, &live(json!([{"port": 80}, {"port": 81}]))), ["spec.ports"]);
+        assert_eq!(
+            differing_paths(&wanted, &live(json!([{"port": 81}]))),
+            ["spec.ports[0].port"]
+        );
+        assert_eq!(
+            differing_paths(&wanted, &live(json!([{"port": 80}, {"port": 81}]))),
+            ["spec.ports"]
+        );
     }
 
     #[test]
@@ -99,7 +117,10 @@ mod tests {
         let deny_all = json!({"spec": {}});
         assert_eq!(differing_paths(&allow_all, &deny_all), ["spec.ingress[0]"]);
         assert_ne!(outline_hash(&allow_all), outline_hash(&deny_all));
-        assert_eq!(differing_paths(&json!({"podSelector": {}}), &json!({"namespaceSelector": {}})), ["podSelector"]);
+        assert_eq!(
+            differing_paths(&json!({"podSelector": {}}), &json!({"namespaceSelector": {}})),
+            ["podSelector"]
+        );
     }
 
     #[test]

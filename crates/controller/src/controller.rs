@@ -82,7 +82,11 @@ impl Controller {
         K: Resource<DynamicType = (), Scope: 'static> + DeserializeOwned + Send + Sync + 'static,
     {
         let is_namespaced = TypeId::of::<K::Scope>() != TypeId::of::<ClusterResourceScope>();
-        self.parent = Some(Parent { group: K::group(&()).into(), kind: K::kind(&()).into(), is_namespaced });
+        self.parent = Some(Parent {
+            group: K::group(&()).into(),
+            kind: K::kind(&()).into(),
+            is_namespaced,
+        });
         self.on_seed(objects, |key, _, _| vec![key.clone()])
     }
 
@@ -123,19 +127,28 @@ impl Controller {
         self.triggers.push(Box::new(move |context, inbox, _| {
             let map = map.clone();
             let seed = context.seed().clone();
-            Subscription::new(watched.clone(), Place::Garden, inbox, move |_, object| map(object, &seed))
+            Subscription::new(watched.clone(), Place::Garden, inbox, move |_, object| {
+                map(object, &seed)
+            })
         }));
         self
     }
 
     /// Works only on the seeds that pass. That is asked again whenever a seed's description changes.
     pub fn seeds(self, is_wanted: impl Fn(&Seed) -> bool + Send + Sync + 'static) -> Self {
-        Self { is_wanted: Box::new(is_wanted), ..self }
+        Self {
+            is_wanted: Box::new(is_wanted),
+            ..self
+        }
     }
 
     /// How many keys it works on at once. Seeds take turns. By default 4 for each seed, and 256 in all.
     pub fn concurrency(self, per_seed: usize, in_all: usize) -> Self {
-        Self { per_seed: per_seed.max(1), in_all: in_all.max(1), ..self }
+        Self {
+            per_seed: per_seed.max(1),
+            in_all: in_all.max(1),
+            ..self
+        }
     }
 
     /// With [`Mode::Observe`], its [`Target`] reports what it would write. So it does in a read-only process.
@@ -150,7 +163,10 @@ impl Controller {
     where
         F: Future<Output = anyhow::Result<()>> + Send + 'static,
     {
-        Self { leave: Some(Box::new(move |target| leave(target).boxed())), ..self }
+        Self {
+            leave: Some(Box::new(move |target| leave(target).boxed())),
+            ..self
+        }
     }
 
     /// Finishes it. After an error or a panic, that key is tried again with backoff.
@@ -158,7 +174,10 @@ impl Controller {
     where
         F: Future<Output = anyhow::Result<Next>> + Send + 'static,
     {
-        Runner::new(self, Box::new(move |request, target| reconcile(request, target).boxed()))
+        Runner::new(
+            self,
+            Box::new(move |request, target| reconcile(request, target).boxed()),
+        )
     }
 
     fn on_seed<K: DeserializeOwned + Send + Sync + 'static>(
@@ -181,9 +200,17 @@ impl Controller {
 impl Parent {
     /// The key of a child's controlling owner, if that is of this kind.
     fn of(&self, child: &kube::api::ObjectMeta) -> Option<ObjectKey> {
-        let owner = child.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))?;
+        let owner = child
+            .owner_references
+            .iter()
+            .flatten()
+            .find(|owner| owner.controller == Some(true))?;
         let group = owner.api_version.split_once('/').map_or("", |(group, _)| group);
-        let namespace = if self.is_namespaced { child.namespace.as_deref()? } else { "" };
+        let namespace = if self.is_namespaced {
+            child.namespace.as_deref()?
+        } else {
+            ""
+        };
         (owner.kind == self.kind && group == self.group).then(|| ObjectKey::new(namespace, &owner.name))
     }
 }

@@ -65,7 +65,10 @@ struct BySeed<K> {
 impl<K: DeserializeOwned + Send + Sync + 'static> SeedObjects<K> {
     /// Says what to watch on each seed.
     pub fn watch(query: Query) -> Self {
-        Self(Arc::new(BySeed { query, watches: Mutex::default() }))
+        Self(Arc::new(BySeed {
+            query,
+            watches: Mutex::default(),
+        }))
     }
 
     /// One object of one seed.

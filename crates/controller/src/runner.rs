@@ -75,7 +75,11 @@ impl Subscription {
             inbox.has_news.notify_one();
         });
         watched.listen(&listener);
-        Self { watch: watched.clone(), place, replay: Box::new(move || watched.replay(&listener)) }
+        Self {
+            watch: watched.clone(),
+            place,
+            replay: Box::new(move || watched.replay(&listener)),
+        }
     }
 
     /// Whether keys should wait for it. A garden that is away stops nothing: lookups there are then unknown.
@@ -112,7 +116,11 @@ impl Worker for Runner {
                 }
             }
         };
-        context.token().run_until_cancelled(follow_the_selection).await.unwrap_or(Ok(()))
+        context
+            .token()
+            .run_until_cancelled(follow_the_selection)
+            .await
+            .unwrap_or(Ok(()))
     }
 
     async fn leave(&self, context: Context) -> anyhow::Result<()> {
@@ -127,13 +135,25 @@ impl Worker for Runner {
 
 impl Runner {
     pub fn new(controller: Controller, reconcile: Reconcile) -> Self {
-        Self { slots: Semaphore::new(controller.in_all.min(Semaphore::MAX_PERMITS)), controller, reconcile }
+        Self {
+            slots: Semaphore::new(controller.in_all.min(Semaphore::MAX_PERMITS)),
+            controller,
+            reconcile,
+        }
     }
 
     async fn work_on(&self, context: &Context) {
-        let Controller { triggers, parent, per_seed, .. } = &self.controller;
+        let Controller {
+            triggers,
+            parent,
+            per_seed,
+            ..
+        } = &self.controller;
         let inbox = Arc::<Inbox>::default();
-        let subscriptions: Vec<_> = triggers.iter().map(|start| start(context, &inbox, parent.as_ref())).collect();
+        let subscriptions: Vec<_> = triggers
+            .iter()
+            .map(|start| start(context, &inbox, parent.as_ref()))
+            .collect();
         let writer = Writer::new(&self.controller, context);
         let mut queue = Queue::new(*per_seed);
         let mut rotations = context.rotations();
@@ -183,17 +203,26 @@ impl Runner {
 
     fn run_key(&self, writer: &Arc<Writer>, key: &ObjectKey) -> BoxFuture<'_, anyhow::Result<Completed>> {
         let target = Target::new(writer.clone(), Some(key.clone()));
-        let request = Request { seed: target.seed().name().into(), key: key.clone() };
+        let request = Request {
+            seed: target.seed().name().into(),
+            key: key.clone(),
+        };
         Box::pin(async move {
             let _slot = self.slots.acquire().await?;
             let reconciled = AssertUnwindSafe(async { (self.reconcile)(request, target.clone()).await });
-            let next = reconciled.catch_unwind().await.map_err(|_| anyhow::anyhow!("the reconciler panicked"))??;
+            let next = reconciled
+                .catch_unwind()
+                .await
+                .map_err(|_| anyhow::anyhow!("the reconciler panicked"))??;
             let differences = target.take_differences();
             let again_after = match next {
                 Next::After(pause) => Some(pause),
                 Next::OnChange => (!differences.is_empty()).then_some(OBSERVE_AGAIN),
             };
-            Ok(Completed { differences, again_after })
+            Ok(Completed {
+                differences,
+                again_after,
+            })
         })
     }
 }
@@ -201,7 +230,11 @@ impl Runner {
 fn report(queue: &Queue, subscriptions: &[Subscription], writer: &Writer) -> Report {
     let mut report = queue.report();
     report.mode = Some(writer.mode());
-    report.settled &= subscriptions.iter().all(|one| one.watch.freshness() != Freshness::Listing);
-    report.problems.splice(..0, subscriptions.iter().filter_map(|one| one.watch.problem()));
+    report.settled &= subscriptions
+        .iter()
+        .all(|one| one.watch.freshness() != Freshness::Listing);
+    report
+        .problems
+        .splice(..0, subscriptions.iter().filter_map(|one| one.watch.problem()));
     report
 }

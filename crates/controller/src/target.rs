@@ -59,13 +59,21 @@ impl Writer {
     }
 
     pub fn mode(&self) -> Mode {
-        if self.context.may_write() { self.mode } else { Mode::Observe }
+        if self.context.may_write() {
+            self.mode
+        } else {
+            Mode::Observe
+        }
     }
 }
 
 impl Target {
     pub(crate) fn new(writer: Arc<Writer>, key: Option<ObjectKey>) -> Self {
-        Self { writer, key, differences: Arc::default() }
+        Self {
+            writer,
+            key,
+            differences: Arc::default(),
+        }
     }
 
     /// The seed.
@@ -88,13 +96,24 @@ impl Target {
     /// It reads the object first, and writes only if something differs. It fails if the object exists without the mark.
     /// If someone keeps undoing the write, it slows to one a minute. Its status and server-set metadata are ignored.
     pub async fn apply<C: Resource<DynamicType = ()> + Serialize>(&self, child: &C) -> anyhow::Result<()> {
-        let name = child.meta().name.as_deref().context("the object to apply has no name")?;
-        let place = Place::of::<C>(self, &ObjectKey::new(child.meta().namespace.as_deref().unwrap_or_default(), name));
+        let name = child
+            .meta()
+            .name
+            .as_deref()
+            .context("the object to apply has no name")?;
+        let place = Place::of::<C>(
+            self,
+            &ObjectKey::new(child.meta().namespace.as_deref().unwrap_or_default(), name),
+        );
         let mut wanted = self.marked(serde_json::to_value(child)?, &ApiResource::erase::<C>(&()))?;
         let content = stable_hash(&wanted.to_string());
 
         let live = place.read().await?;
-        ensure!(live.as_ref().is_none_or(|live| self.owns(live)), "the {} exists, and is not ours", place.object);
+        ensure!(
+            live.as_ref().is_none_or(|live| self.owns(live)),
+            "the {} exists, and is not ours",
+            place.object
+        );
         let version = live.as_ref().and_then(version_of);
         let paths = differing_paths(&wanted, live.as_ref().unwrap_or(&Value::Null));
         let is_as_stored = self.writer.rewritten.lock().get(&place.object) == Some(&(content, version.clone()));
@@ -114,9 +133,16 @@ impl Target {
             let mut params = PatchParams::apply(self.writer.name);
             // An object that someone has made since our read is not ours to overrule.
             params.force = version.is_some();
-            let stored: Value = place.api.patch(&place.name, &params, &Patch::Apply(&wanted)).await?.decode()?;
+            let stored: Value = place
+                .api
+                .patch(&place.name, &params, &Patch::Apply(&wanted))
+                .await?
+                .decode()?;
             if !differing_paths(&unversioned, &stored).is_empty() {
-                self.writer.rewritten.lock().insert(place.object.clone(), (content, version_of(&stored)));
+                self.writer
+                    .rewritten
+                    .lock()
+                    .insert(place.object.clone(), (content, version_of(&stored)));
             }
             Ok(version_of(&stored) != version)
         };
@@ -133,13 +159,27 @@ impl Target {
         }
         let write = async {
             let uid = live["metadata"]["uid"].as_str().map(String::from);
-            let preconditions = Some(Preconditions { resource_version: version_of(&live), uid });
-            match place.api.delete(&place.name, &DeleteParams { preconditions, ..DeleteParams::background() }).await {
+            let preconditions = Some(Preconditions {
+                resource_version: version_of(&live),
+                uid,
+            });
+            match place
+                .api
+                .delete(
+                    &place.name,
+                    &DeleteParams {
+                        preconditions,
+                        ..DeleteParams::background()
+                    },
+                )
+                .await
+            {
                 Err(kube::Error::Api(status)) if status.code == 404 => Ok(false),
                 deleted => deleted.map(|_| true).map_err(Into::into),
             }
         };
-        self.write(Difference::new(&place.object, &["exists".into()], &[]), None, write).await
+        self.write(Difference::new(&place.object, &["exists".into()], &[]), None, write)
+            .await
     }
 
     pub(crate) fn take_differences(&self) -> Vec<Difference> {
@@ -153,7 +193,12 @@ impl Target {
         write: impl Future<Output = anyhow::Result<bool>>,
     ) -> anyhow::Result<()> {
         let object = difference.object.clone();
-        let observed = self.writer.writes.write(self.mode(), difference, content, write).await.context(object)?;
+        let observed = self
+            .writer
+            .writes
+            .write(self.mode(), difference, content, write)
+            .await
+            .context(object)?;
         self.differences.lock().extend(observed);
         Ok(())
     }
@@ -183,7 +228,11 @@ impl Target {
 
 /// The key for which this controller applied an object.
 pub(crate) fn requester_of(child: &ObjectMeta, controller: &str) -> Option<ObjectKey> {
-    child.labels.as_ref()?.get(CONTROLLER_LABEL).filter(|name| *name == controller)?;
+    child
+        .labels
+        .as_ref()?
+        .get(CONTROLLER_LABEL)
+        .filter(|name| *name == controller)?;
     let key = child.annotations.as_ref()?.get(KEY_ANNOTATION)?;
     let (namespace, name) = key.split_once('/').unwrap_or(("", key));
     Some(ObjectKey::new(namespace, name))
@@ -207,11 +256,19 @@ impl Place {
             "" => Api::all_with(target.client(), &resource),
             namespace => Api::namespaced_with(target.client(), &encode(namespace), &resource),
         };
-        Self { api, name: encode(&key.name), object: format!("{} {key}", resource.kind) }
+        Self {
+            api,
+            name: encode(&key.name),
+            object: format!("{} {key}", resource.kind),
+        }
     }
 
     async fn read(&self) -> anyhow::Result<Option<Value>> {
-        let live = self.api.get_opt(&self.name).await.with_context(|| format!("reading the {}", self.object))?;
+        let live = self
+            .api
+            .get_opt(&self.name)
+            .await
+            .with_context(|| format!("reading the {}", self.object))?;
         Ok(live.map(|live| live.decode()).transpose()?)
     }
 }

@@ -47,10 +47,19 @@ pub trait Standing: Send + Sync {
 
 impl<K: DeserializeOwned + Send + Sync + 'static> Watched<K> {
     pub fn start(client: Client, query: Query) -> Self {
-        let state = RwLock::new(State { objects: BTreeMap::new(), freshness: Freshness::Listing });
-        let shared = Arc::new(Shared { state, listeners: Mutex::default() });
+        let state = RwLock::new(State {
+            objects: BTreeMap::new(),
+            freshness: Freshness::Listing,
+        });
+        let shared = Arc::new(Shared {
+            state,
+            listeners: Mutex::default(),
+        });
         let task = shared.clone().follow(ListWatch::new(client, query));
-        Self { shared, _task: AbortOnDropHandle::new(tokio::spawn(task.in_current_span())) }
+        Self {
+            shared,
+            _task: AbortOnDropHandle::new(tokio::spawn(task.in_current_span())),
+        }
     }
 
     /// It first hears of all objects that are there, and then of changes for as long as it is kept.
@@ -97,7 +106,10 @@ impl<K: Send + Sync> Standing for Watched<K> {
         let state = self.shared.state.read();
         match &state.freshness {
             Freshness::Stale(failure) => Some(failure.to_string()),
-            _ => state.objects.values().find_map(|entry| Some(entry.object.as_ref().err()?.to_string())),
+            _ => state
+                .objects
+                .values()
+                .find_map(|entry| Some(entry.object.as_ref().err()?.to_string())),
         }
     }
 }
@@ -144,7 +156,10 @@ impl<K: DeserializeOwned> Shared<K> {
         let mut state = self.state.write();
         let old = std::mem::replace(&mut state.objects, new);
         let is_same = |key: &ObjectKey| {
-            let versions = old.get(key).zip(state.objects.get(key)).map(|(old, new)| (&old.version, &new.version));
+            let versions = old
+                .get(key)
+                .zip(state.objects.get(key))
+                .map(|(old, new)| (&old.version, &new.version));
             versions.is_some_and(|(old, new)| old.is_some() && old == new)
         };
         let mut changed = [decoded(&old), decoded(&state.objects)].concat();
@@ -178,7 +193,10 @@ impl<K: DeserializeOwned> Shared<K> {
 
 impl<K: DeserializeOwned> Entry<K> {
     fn new(raw: &RawObject) -> Self {
-        Self { version: raw.meta().resource_version.clone(), object: raw.decode().map(Arc::new) }
+        Self {
+            version: raw.meta().resource_version.clone(),
+            object: raw.decode().map(Arc::new),
+        }
     }
 
     fn object(&self) -> Option<Arc<K>> {
@@ -187,5 +205,8 @@ impl<K: DeserializeOwned> Entry<K> {
 }
 
 fn decoded<K: DeserializeOwned>(objects: &BTreeMap<ObjectKey, Entry<K>>) -> Vec<(ObjectKey, Arc<K>)> {
-    objects.iter().filter_map(|(key, entry)| Some((key.clone(), entry.object()?))).collect()
+    objects
+        .iter()
+        .filter_map(|(key, entry)| Some((key.clone(), entry.object()?)))
+        .collect()
 }

@@ -26,11 +26,19 @@ pub struct Observed {
 }
 
 fn holder(lease: &Lease) -> Option<&str> {
-    lease.spec.as_ref()?.holder_identity.as_deref().filter(|holder| !holder.is_empty())
+    lease
+        .spec
+        .as_ref()?
+        .holder_identity
+        .as_deref()
+        .filter(|holder| !holder.is_empty())
 }
 
 fn is_held_by_another((lease, seen): &(Lease, Instant), settings: &LeaseSettings) -> bool {
-    let seconds = lease.spec.as_ref().and_then(|spec| u64::try_from(spec.lease_duration_seconds?).ok());
+    let seconds = lease
+        .spec
+        .as_ref()
+        .and_then(|spec| u64::try_from(spec.lease_duration_seconds?).ok());
     holder(lease).is_some_and(|holder| holder != settings.identity)
         && seen.elapsed() < seconds.map_or(settings.duration, Duration::from_secs)
 }
@@ -44,11 +52,18 @@ impl Observed {
         let mut before = std::mem::take(&mut self.leases);
         for lease in leases {
             let name = lease.name_any();
-            let unchanged = before.remove(&name).filter(|(old, _)| old.resource_version() == lease.resource_version());
+            let unchanged = before
+                .remove(&name)
+                .filter(|(old, _)| old.resource_version() == lease.resource_version());
             self.deleted.remove(&name);
-            self.leases.insert(name, (lease, unchanged.map_or_else(Instant::now, |(_, seen)| seen)));
+            self.leases
+                .insert(name, (lease, unchanged.map_or_else(Instant::now, |(_, seen)| seen)));
         }
-        self.deleted.extend(before.into_iter().map(|(name, (lease, _))| (name, (lease, Instant::now()))));
+        self.deleted.extend(
+            before
+                .into_iter()
+                .map(|(name, (lease, _))| (name, (lease, Instant::now()))),
+        );
     }
 
     pub fn holder(&self, name: &str) -> Option<String> {
@@ -57,7 +72,11 @@ impl Observed {
 
     /// Replicas that count shards differently would both take some seeds for theirs.
     pub fn disagreement(&self, settings: &LeaseSettings) -> Option<String> {
-        let held = self.leases.iter().chain(&self.deleted).filter(|(_, entry)| is_held_by_another(entry, settings));
+        let held = self
+            .leases
+            .iter()
+            .chain(&self.deleted)
+            .filter(|(_, entry)| is_held_by_another(entry, settings));
         held.into_iter().find_map(|(name, (lease, _))| {
             let theirs = lease.annotations().get(SHARDS_ANNOTATION)?;
             let ours = settings.shards.to_string();
@@ -95,7 +114,9 @@ impl Observed {
         let lease = settings.lease_name();
         if !settings.read_only {
             let holder = printable(holder);
-            return Some(format!("nothing is written: the read-only replica {holder} holds the Lease {lease}"));
+            return Some(format!(
+                "nothing is written: the read-only replica {holder} holds the Lease {lease}"
+            ));
         }
         (holder == settings.identity && self.has_waiting_writer(settings))
             .then(|| format!("nothing is written: this read-only replica keeps a writing one from the Lease {lease}"))
@@ -108,7 +129,9 @@ impl Observed {
     }
 
     fn has_waiting_writer(&self, settings: &LeaseSettings) -> bool {
-        let Some(entry) = self.leases.get(&settings.waiting_name()) else { return false };
+        let Some(entry) = self.leases.get(&settings.waiting_name()) else {
+            return false;
+        };
         let renewed = entry.0.spec.as_ref().and_then(|spec| spec.renew_time.as_ref());
         let is_recent = renewed.is_some_and(|at| Timestamp::now().duration_since(at.0) < OLD_NOTICE);
         is_recent && is_held_by_another(entry, settings)
@@ -116,7 +139,11 @@ impl Observed {
 
     /// The Lease of this name, held by us from now on.
     fn renewed(&self, name: String, settings: &LeaseSettings) -> Lease {
-        let mut lease = self.leases.get(&name).map(|(lease, _)| lease.clone()).unwrap_or_default();
+        let mut lease = self
+            .leases
+            .get(&name)
+            .map(|(lease, _)| lease.clone())
+            .unwrap_or_default();
         lease.metadata.name = Some(name);
         lease.labels_mut().insert(GROUP_LABEL.into(), settings.name.clone());
         let now = MicroTime(Timestamp::now());

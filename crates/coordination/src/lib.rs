@@ -51,11 +51,21 @@ pub struct LeaseSettings {
 impl LeaseSettings {
     /// One shard, with the Lease `namespace/name-0`.
     pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
-        let host = std::env::var("HOSTNAME").or_else(|_| std::fs::read_to_string("/etc/hostname")).unwrap_or_default();
+        let host = std::env::var("HOSTNAME")
+            .or_else(|_| std::fs::read_to_string("/etc/hostname"))
+            .unwrap_or_default();
         let identity = format!("{}_{:012x}", host.trim(), fastrand::u64(..1 << 48));
         let namespace = namespace.into();
         let name = name.into();
-        Self { namespace, name, shards: 1, shard: 0, duration: Duration::from_secs(15), identity, read_only: false }
+        Self {
+            namespace,
+            name,
+            shards: 1,
+            shard: 0,
+            duration: Duration::from_secs(15),
+            identity,
+            read_only: false,
+        }
     }
 
     /// Whether the seed of this name belongs to this replica's shard. That is the same in every release.
@@ -105,7 +115,13 @@ impl Elector {
         let ownership = watch::Sender::new(false);
         let standing = watch::Sender::default();
         let api = Api::namespaced(Pass::Leases.give_to(client), &settings.namespace);
-        Self { api, settings, gate, ownership, standing }
+        Self {
+            api,
+            settings,
+            gate,
+            ownership,
+            standing,
+        }
     }
 
     /// Whether this replica may write.
@@ -231,9 +247,15 @@ impl Elector {
 
     async fn release(&self) -> kube::Result<()> {
         let name = self.settings.lease_name();
-        let Some(mut lease) = self.api.get_opt(&name).await? else { return Ok(()) };
+        let Some(mut lease) = self.api.get_opt(&name).await? else {
+            return Ok(());
+        };
         let spec = lease.spec.get_or_insert_default();
-        if spec.holder_identity.take_if(|holder| *holder == self.settings.identity).is_some() {
+        if spec
+            .holder_identity
+            .take_if(|holder| *holder == self.settings.identity)
+            .is_some()
+        {
             self.api.replace(&name, &PostParams::default(), &lease).await?;
         }
         Ok(())
@@ -245,10 +267,21 @@ impl Elector {
     }
 
     fn set_ownership(&self, owned: bool) {
-        if self.ownership.send_if_modified(|current| std::mem::replace(current, owned) != owned) {
+        if self
+            .ownership
+            .send_if_modified(|current| std::mem::replace(current, owned) != owned)
+        {
             self.standing.send_modify(|standing| standing.holding = owned);
             let lease = self.settings.lease_name();
-            tracing::info!(lease, "{}", if owned { "holding the Lease" } else { "no longer holding the Lease" });
+            tracing::info!(
+                lease,
+                "{}",
+                if owned {
+                    "holding the Lease"
+                } else {
+                    "no longer holding the Lease"
+                }
+            );
         }
     }
 }

@@ -74,8 +74,12 @@ impl Access {
 
     pub async fn authenticate(&self, headers: &HeaderMap) -> Result<User, Failure> {
         let unauthorized = || Failure::new(StatusCode::UNAUTHORIZED, "Unauthorized");
-        let given = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        let (_, token) = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or_else(unauthorized)?;
+        let given = headers
+            .get(header::AUTHORIZATION)
+            .and_then(|value| value.to_str().ok()?.split_once(' '));
+        let (_, token) = given
+            .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
+            .ok_or_else(unauthorized)?;
         if verify_slices_are_equal(token.as_bytes(), self.identity.token().as_bytes()).is_ok() {
             return Ok(User::Owner);
         }
@@ -84,15 +88,29 @@ impl Access {
             let _turn = self.token_reviews.acquire().await;
             let spec: TokenReviewSpec =
                 serde_json::from_value(serde_json::json!({"token": token})).map_err(kube::Error::SerdeError)?;
-            let status =
-                reviews.create(&PostParams::default(), &TokenReview { spec, ..TokenReview::default() }).await?.status;
-            let user = status.filter(|status| status.authenticated == Some(true)).and_then(|status| status.user);
+            let status = reviews
+                .create(
+                    &PostParams::default(),
+                    &TokenReview {
+                        spec,
+                        ..TokenReview::default()
+                    },
+                )
+                .await?
+                .status;
+            let user = status
+                .filter(|status| status.authenticated == Some(true))
+                .and_then(|status| status.user);
             if user.is_none() {
                 tokio::time::sleep(REVIEW_PACE).await;
             }
             Ok(user.map(Arc::new))
         };
-        self.users.recall_or(token, review).await?.map(User::Reviewed).ok_or_else(unauthorized)
+        self.users
+            .recall_or(token, review)
+            .await?
+            .map(User::Reviewed)
+            .ok_or_else(unauthorized)
     }
 
     pub async fn allows(&self, user: &User, action: &Action) -> Result<bool, Failure> {
@@ -108,7 +126,12 @@ impl Access {
             name: action.seed.clone(),
             ..ResourceAttributes::default()
         };
-        let UserInfo { username: user, uid, groups, extra } = UserInfo::clone(info);
+        let UserInfo {
+            username: user,
+            uid,
+            groups,
+            extra,
+        } = UserInfo::clone(info);
         let spec = SubjectAccessReviewSpec {
             user,
             uid,
@@ -119,8 +142,13 @@ impl Access {
         };
         let question = serde_json::json!(spec).to_string();
         let review = async {
-            let review = SubjectAccessReview { spec, ..SubjectAccessReview::default() };
-            let answer = Api::all(reviewer.clone()).create(&PostParams::default(), &review).await?;
+            let review = SubjectAccessReview {
+                spec,
+                ..SubjectAccessReview::default()
+            };
+            let answer = Api::all(reviewer.clone())
+                .create(&PostParams::default(), &review)
+                .await?;
             Ok(answer.status.is_some_and(|status| status.allowed))
         };
         self.verdicts.recall_or(&question, review).await
@@ -130,10 +158,22 @@ impl Access {
         if self.allows(user, action).await? {
             return Ok(());
         }
-        let Action { verb, resource, subresource, namespace, seed } = action;
-        let resource = subresource.as_ref().map_or(resource.clone(), |sub| format!("{resource}/{sub}"));
-        let namespace = namespace.as_ref().map_or("all namespaces".into(), |name| format!("the namespace {name:?}"));
-        let seed = seed.as_ref().map_or("all seeds".into(), |name| format!("the seed {name:?}"));
+        let Action {
+            verb,
+            resource,
+            subresource,
+            namespace,
+            seed,
+        } = action;
+        let resource = subresource
+            .as_ref()
+            .map_or(resource.clone(), |sub| format!("{resource}/{sub}"));
+        let namespace = namespace
+            .as_ref()
+            .map_or("all namespaces".into(), |name| format!("the namespace {name:?}"));
+        let seed = seed
+            .as_ref()
+            .map_or("all seeds".into(), |name| format!("the seed {name:?}"));
         let message = format!(
             "User {:?} cannot {verb} resource {resource:?} in API group {GROUP:?} in {namespace} of {seed}",
             user.name()
@@ -151,11 +191,18 @@ impl<T: Clone> Memory<T> {
         if let Some((_, answer)) = self.0.lock().get(&key).filter(|(at, _)| at.elapsed() < REMEMBERED_FOR) {
             return Ok(answer.clone());
         }
-        let answer = tokio::time::timeout(REVIEW_TIMEOUT, review).await.map_err(|late| describe(&late));
-        let answer = answer.and_then(|answer| answer.map_err(|error| describe(&error))).map_err(|error| {
-            tracing::warn!(error, "cannot review a request");
-            Failure::new(StatusCode::SERVICE_UNAVAILABLE, "the garden, which decides about access, does not answer")
-        })?;
+        let answer = tokio::time::timeout(REVIEW_TIMEOUT, review)
+            .await
+            .map_err(|late| describe(&late));
+        let answer = answer
+            .and_then(|answer| answer.map_err(|error| describe(&error)))
+            .map_err(|error| {
+                tracing::warn!(error, "cannot review a request");
+                Failure::new(
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    "the garden, which decides about access, does not answer",
+                )
+            })?;
         let mut memory = self.0.lock();
         if memory.len() >= MOST_REMEMBERED {
             memory.clear();

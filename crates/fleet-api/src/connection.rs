@@ -31,14 +31,23 @@ pub fn hang_up_token() -> CancellationToken {
 
 pub async fn serve(stream: TcpStream, acceptor: TlsAcceptor, handler: Arc<Handler>) {
     tune(&stream, handler.settings.stall_timeout);
-    let Ok(Ok(stream)) = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await else { return };
+    let Ok(Ok(stream)) = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await else {
+        return;
+    };
     let closed = handler.stopped.child_token();
     let _ends_its_streams = closed.clone().drop_guard();
 
     // Choosing by ALPN spares waiting, without a deadline, for a first byte.
     let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-    let builder = auto::Builder::new(Streams { tasks: TaskTracker::new(), closed: closed.clone() });
-    let mut builder = if is_http2 { builder.http2_only() } else { builder.http1_only() };
+    let builder = auto::Builder::new(Streams {
+        tasks: TaskTracker::new(),
+        closed: closed.clone(),
+    });
+    let mut builder = if is_http2 {
+        builder.http2_only()
+    } else {
+        builder.http1_only()
+    };
     builder.http1().timer(TokioTimer::new());
     builder
         .http2()
@@ -73,7 +82,11 @@ fn tune(stream: &TcpStream, stall_timeout: Duration) {
     // The kernel would otherwise keep what it has buffered for a reader that has stopped, even after we close.
     #[cfg(target_os = "linux")]
     {
-        let milliseconds = stall_timeout.as_millis().clamp(1000, 3_600_000).try_into().unwrap_or_default();
+        let milliseconds = stall_timeout
+            .as_millis()
+            .clamp(1000, 3_600_000)
+            .try_into()
+            .unwrap_or_default();
         let _ = rustix::net::sockopt::set_tcp_user_timeout(stream, milliseconds);
     }
 }
@@ -91,7 +104,9 @@ impl<F: Future<Output: Send> + Send + 'static> hyper::rt::Executor<F> for Stream
         let running = tasks.token();
         tokio::spawn(async move {
             let hung_up = closed.child_token();
-            let outcome = HANG_UP.scope(hung_up.clone(), hung_up.run_until_cancelled(stream)).await;
+            let outcome = HANG_UP
+                .scope(hung_up.clone(), hung_up.run_until_cancelled(stream))
+                .await;
             drop(running);
             if outcome.is_none() && tasks.is_empty() {
                 closed.cancel();

@@ -38,21 +38,40 @@ pub fn groups(offers: &[Offer], settings: &ApiSettings) -> Vec<Group> {
     let ours = roster_resource();
     let is_of_one_seed = matches!(offers, [only] if only.seeds.len() == 1);
     let core = GroupVersion::new("v1", Vec::new());
-    let mut groups = vec![Group { name: String::new(), versions: vec![core] }];
+    let mut groups = vec![Group {
+        name: String::new(),
+        versions: vec![core],
+    }];
     for offer in offers {
         let mut place = 0;
-        for theirs in offer.catalog.group_versions().filter(|theirs| theirs.group != ours.group) {
-            let resources = theirs.resources.iter().filter_map(|resource| as_offered(resource, offer, settings));
+        for theirs in offer
+            .catalog
+            .group_versions()
+            .filter(|theirs| theirs.group != ours.group)
+        {
+            let resources = theirs
+                .resources
+                .iter()
+                .filter_map(|resource| as_offered(resource, offer, settings));
             let mut known = GroupVersion::new(&theirs.version, resources.collect());
             known.has_failed = is_of_one_seed && settings.on_demand && theirs.stale && known.resources.is_empty();
             if known.resources.is_empty() && !known.has_failed {
                 continue;
             }
             // A new group goes after the one that it follows on its seed.
-            place = groups.iter().position(|group| group.name == theirs.group).unwrap_or_else(|| {
-                groups.insert(place + 1, Group { name: theirs.group.clone(), versions: Vec::new() });
-                place + 1
-            });
+            place = groups
+                .iter()
+                .position(|group| group.name == theirs.group)
+                .unwrap_or_else(|| {
+                    groups.insert(
+                        place + 1,
+                        Group {
+                            name: theirs.group.clone(),
+                            versions: Vec::new(),
+                        },
+                    );
+                    place + 1
+                });
             groups[place].add(known);
         }
     }
@@ -60,18 +79,26 @@ pub fn groups(offers: &[Offer], settings: &ApiSettings) -> Vec<Group> {
         group.order_versions(offers);
     }
     let versions = vec![GroupVersion::new(&ours.version, vec![ours.clone()])];
-    groups.push(Group { name: ours.group, versions });
+    groups.push(Group {
+        name: ours.group,
+        versions,
+    });
     groups
 }
 
 /// Without its write verbs, and without the subresources that are not served. None if no rule names its kind.
 fn as_offered(resource: &Resource, offer: &Offer, settings: &ApiSettings) -> Option<Resource> {
-    let is_named = offer.named.iter().any(|named| named.group == resource.group && named.plural == resource.plural);
+    let is_named = offer
+        .named
+        .iter()
+        .any(|named| named.group == resource.group && named.plural == resource.plural);
     if !is_named && !settings.on_demand {
         return None;
     }
     let mut resource = resource.clone();
-    resource.verbs.retain(|verb| ["get", "list", "watch"].contains(&verb.as_str()));
+    resource
+        .verbs
+        .retain(|verb| ["get", "list", "watch"].contains(&verb.as_str()));
     resource.subresources.retain(|below| match below.name.as_str() {
         "scale" => true,
         "status" => settings.on_demand,
@@ -83,7 +110,11 @@ fn as_offered(resource: &Resource, offer: &Offer, settings: &ApiSettings) -> Opt
 
 impl GroupVersion {
     fn new(version: &str, resources: Vec<Resource>) -> Self {
-        Self { version: version.into(), resources, has_failed: false }
+        Self {
+            version: version.into(),
+            resources,
+            has_failed: false,
+        }
     }
 }
 
@@ -102,24 +133,42 @@ impl Group {
     /// A version that a rule caches comes first. Else one seed's order stands, and several get Kubernetes' own.
     fn order_versions(&mut self, offers: &[Offer]) {
         if offers.len() > 1 {
-            self.versions.sort_by_key(|known| Reverse(Version::parse(&known.version).priority()));
+            self.versions
+                .sort_by_key(|known| Reverse(Version::parse(&known.version).priority()));
         }
-        let named: Vec<_> =
-            offers.iter().flat_map(|offer| &offer.named).filter(|named| named.group == self.name).collect();
-        self.versions.sort_by_key(|known| !named.iter().any(|named| named.version == known.version));
+        let named: Vec<_> = offers
+            .iter()
+            .flat_map(|offer| &offer.named)
+            .filter(|named| named.group == self.name)
+            .collect();
+        self.versions
+            .sort_by_key(|known| !named.iter().any(|named| named.version == known.version));
     }
 
     pub fn path_of(&self, version: &str) -> String {
-        if self.name.is_empty() { format!("api/{version}") } else { format!("apis/{}/{version}", self.name) }
+        if self.name.is_empty() {
+            format!("api/{version}")
+        } else {
+            format!("apis/{}/{version}", self.name)
+        }
     }
 
     fn api_version(&self, version: &str) -> String {
-        if self.name.is_empty() { version.into() } else { format!("{}/{version}", self.name) }
+        if self.name.is_empty() {
+            version.into()
+        } else {
+            format!("{}/{version}", self.name)
+        }
     }
 }
 
 pub fn answer(route: &Route, headers: &HeaderMap, groups: &[Group]) -> Result<Response, Failure> {
-    let named = |name: &str| groups.iter().find(|group| group.name == name).ok_or_else(Failure::no_such_path);
+    let named = |name: &str| {
+        groups
+            .iter()
+            .find(|group| group.name == name)
+            .ok_or_else(Failure::no_such_path)
+    };
     let (core, others) = groups.split_at(1);
     let wants_aggregated = offers(headers, header::ACCEPT).any(|(media_type, parameters)| {
         media_type == response::JSON && AGGREGATED.split(';').skip(1).all(|part| parameters.contains(&part))
@@ -135,10 +184,16 @@ pub fn answer(route: &Route, headers: &HeaderMap, groups: &[Group]) -> Result<Re
         Route::Group(name) => legacy_group(named(name)?),
         Route::Resources { group, version } => {
             let group = named(group)?;
-            let known =
-                group.versions.iter().find(|known| known.version == *version).ok_or_else(Failure::no_such_path)?;
+            let known = group
+                .versions
+                .iter()
+                .find(|known| known.version == *version)
+                .ok_or_else(Failure::no_such_path)?;
             if known.has_failed {
-                return Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, "the seed cannot reach this API"));
+                return Err(Failure::new(
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    "the seed cannot reach this API",
+                ));
             }
             let resources: Vec<_> = known.resources.iter().flat_map(legacy_resources).collect();
             let name = group.api_version(version);
@@ -206,7 +261,10 @@ fn aggregated_resource(resource: &Resource) -> Value {
 /// That of the oldest seed, since clients take it for what they may rely on.
 pub fn version(store: &Store) -> Value {
     let minor = |version: String| version.split('.').nth(1)?.parse::<u32>().ok();
-    let minors = store.ready_seeds().into_iter().filter_map(|seed| minor(seed.connection()?.version()));
+    let minors = store
+        .ready_seeds()
+        .into_iter()
+        .filter_map(|seed| minor(seed.connection()?.version()));
     let minor = minors.min().unwrap_or(34);
     json!({
         "major": "1", "minor": minor.to_string(), "gitVersion": format!("v1.{minor}.0+seedlet.{}", env!("CARGO_PKG_VERSION")),

@@ -77,7 +77,12 @@ impl Encoder {
             Shape::Metadata => ("PartialObjectMetadata".into(), "meta.k8s.io/v1".into()),
             Shape::Table => ("Table".into(), "meta.k8s.io/v1".into()),
         };
-        Self { form, kind, api_version, rows }
+        Self {
+            form,
+            kind,
+            api_version,
+            rows,
+        }
     }
 
     /// Puts a page into the order of the seeds' own Tables. That differs from a list's only for FlowSchemas.
@@ -91,10 +96,20 @@ impl Encoder {
 
     /// A list is this, its items with commas between them, and `]}`.
     pub fn open_list(&mut self, metadata: &Value, out: &mut Vec<u8>) {
-        let kind = json!(if self.rows.is_some() { self.kind.clone() } else { format!("{}List", self.kind) });
+        let kind = json!(if self.rows.is_some() {
+            self.kind.clone()
+        } else {
+            format!("{}List", self.kind)
+        });
         // Writing to a vector cannot fail.
-        let _ = write!(out, r#"{{"kind":{kind},"apiVersion":{},"metadata":{metadata},"#, json!(self.api_version));
-        let Some(rows) = &mut self.rows else { return out.extend(br#""items":["#) };
+        let _ = write!(
+            out,
+            r#"{{"kind":{kind},"apiVersion":{},"metadata":{metadata},"#,
+            json!(self.api_version)
+        );
+        let Some(rows) = &mut self.rows else {
+            return out.extend(br#""items":["#);
+        };
         out.extend(br#""columnDefinitions":"#);
         if rows.columns_sent {
             out.extend(b"null");
@@ -108,7 +123,9 @@ impl Encoder {
     pub fn item(&mut self, object: &Object, version: Option<Version>, out: &mut Vec<u8>) {
         let mut form = self.form;
         form.version = version;
-        let Some(rows) = &mut self.rows else { return object.write_json(form, out) };
+        let Some(rows) = &mut self.rows else {
+            return object.write_json(form, out);
+        };
         out.extend(br#"{"object":"#);
         let start = out.len();
         object.write_json_and_row(form, out, &mut rows.buffer);
@@ -126,7 +143,10 @@ impl Encoder {
         if self.rows.is_none() {
             return self.item(object, version, out);
         }
-        self.open_list(&json!({"resourceVersion": version.unwrap_or(object.version()).to_string()}), out);
+        self.open_list(
+            &json!({"resourceVersion": version.unwrap_or(object.version()).to_string()}),
+            out,
+        );
         self.item(object, version, out);
         out.extend(b"]}");
     }

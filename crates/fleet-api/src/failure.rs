@@ -36,22 +36,32 @@ impl Failure {
 
     /// A seed's own refusal.
     pub fn passed_on(code: u16, message: &str) -> Self {
-        let code = StatusCode::from_u16(code).ok().filter(|code| code.is_client_error() || code.is_server_error());
+        let code = StatusCode::from_u16(code)
+            .ok()
+            .filter(|code| code.is_client_error() || code.is_server_error());
         // A 401 would tell the client that its own token is bad.
         Self::new(
-            code.filter(|code| *code != StatusCode::UNAUTHORIZED).unwrap_or(StatusCode::SERVICE_UNAVAILABLE),
+            code.filter(|code| *code != StatusCode::UNAUTHORIZED)
+                .unwrap_or(StatusCode::SERVICE_UNAVAILABLE),
             message,
         )
     }
 
     /// For an answer that would lack every seed, and so would look like an empty one.
     pub fn unanswered(gaps: &[Gap]) -> Self {
-        let causes: Vec<_> = gaps.iter().take(3).map(|gap| format!("seed {}: {}", gap.seed, gap.reason)).collect();
+        let causes: Vec<_> = gaps
+            .iter()
+            .take(3)
+            .map(|gap| format!("seed {}: {}", gap.seed, gap.reason))
+            .collect();
         let message = match gaps.len() {
             1 => causes.concat(),
             all => format!("none of the {all} seeds has answered; {}", causes.join("; ")),
         };
-        Self { is_passing: gaps.iter().any(|gap| gap.loading), ..Self::new(StatusCode::SERVICE_UNAVAILABLE, message) }
+        Self {
+            is_passing: gaps.iter().any(|gap| gap.loading),
+            ..Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
+        }
     }
 
     pub fn no_such_seed(seed: &str) -> Self {
@@ -59,21 +69,29 @@ impl Failure {
     }
 
     pub fn no_such_path() -> Self {
-        Self::new(StatusCode::NOT_FOUND, "the server could not find the requested resource")
+        Self::new(
+            StatusCode::NOT_FOUND,
+            "the server could not find the requested resource",
+        )
     }
 
     pub fn no_such_object(resource: &Resource, name: &str) -> Self {
         let details = json!({"name": name, "group": resource.group, "kind": resource.plural});
         Self {
             details,
-            ..Self::new(StatusCode::NOT_FOUND, format!("{} {name:?} not found", resource.qualified_name()))
+            ..Self::new(
+                StatusCode::NOT_FOUND,
+                format!("{} {name:?} not found", resource.qualified_name()),
+            )
         }
     }
 
     pub fn response(&self) -> Response {
         let mut response = response::json(self.code, &self.status());
         if self.is_passing {
-            response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
+            response
+                .headers_mut()
+                .insert(header::RETRY_AFTER, HeaderValue::from_static("1"));
         }
         response
     }
@@ -108,7 +126,10 @@ impl From<VersionError> for Failure {
             return Self::new(StatusCode::GONE, format!("{error}; list again"));
         }
         let details = json!({"causes": [{"reason": "ResourceVersionTooLarge", "message": error.to_string()}]});
-        Self { details, ..Self::new(StatusCode::GATEWAY_TIMEOUT, error.to_string()) }
+        Self {
+            details,
+            ..Self::new(StatusCode::GATEWAY_TIMEOUT, error.to_string())
+        }
     }
 }
 

@@ -98,9 +98,16 @@ impl Fields {
     ) -> Result<Self, Failure> {
         let built_in = supported(&resource.qualified_name());
         let qualifies_names = view.qualifies_names_of(resource);
-        let mut fields = Self { local: Vec::new(), foreign: Vec::new(), qualifies_names, view: view.clone() };
+        let mut fields = Self {
+            local: Vec::new(),
+            foreign: Vec::new(),
+            qualifies_names,
+            view: view.clone(),
+        };
         for term in parse(selector)? {
-            let entry = built_in.iter().find(|entry| entry.split(['=', ':']).next() == Some(&term.field));
+            let entry = built_in
+                .iter()
+                .find(|entry| entry.split(['=', ':']).next() == Some(&term.field));
             let (names, default) = match entry {
                 Some(entry) => entry.split_once(':').unwrap_or((entry, "")),
                 None if [NAME, NAMESPACE].contains(&&*term.field) || is_selectable(&term.field) => (&*term.field, ""),
@@ -117,13 +124,18 @@ impl Fields {
 
     /// The one name that it selects, as the reader spells it.
     pub fn name(&self) -> Option<&str> {
-        let by_name = self.local.iter().find(|test| test.term.field == NAME && !test.term.is_negated);
+        let by_name = self
+            .local
+            .iter()
+            .find(|test| test.term.field == NAME && !test.term.is_negated);
         by_name.map(|test| test.term.value.as_str())
     }
 
     /// Whether objects have to be unpacked to be tested.
     pub fn is_slow(&self) -> bool {
-        self.local.iter().any(|test| ![NAME, NAMESPACE, STATUS, RESTARTED].contains(&&*test.term.field))
+        self.local
+            .iter()
+            .any(|test| ![NAME, NAMESPACE, STATUS, RESTARTED].contains(&&*test.term.field))
     }
 
     /// The fields of the objects that the terms answered here depend on.
@@ -138,7 +150,9 @@ impl Fields {
 
     /// Whether it tests a cell of the seeds' Tables.
     pub fn needs_cells(&self) -> bool {
-        self.local.iter().any(|test| [STATUS, RESTARTED].contains(&&*test.term.field))
+        self.local
+            .iter()
+            .any(|test| [STATUS, RESTARTED].contains(&&*test.term.field))
     }
 
     /// Applies the terms that are answered here.
@@ -148,18 +162,26 @@ impl Fields {
             Some(name) if let Some((name, seed)) = name.rsplit_once('.') => selection.name(name).seed(seed),
             _ => selection,
         };
-        if self.local.is_empty() { selection } else { selection.filter(move |object| self.matches(object)) }
+        if self.local.is_empty() {
+            selection
+        } else {
+            selection.filter(move |object| self.matches(object))
+        }
     }
 
     fn matches(&self, object: &Object) -> bool {
         let mut json = Vec::new();
-        self.local.iter().all(|test| self.is_equal(test, object, &mut json) != test.term.is_negated)
+        self.local
+            .iter()
+            .all(|test| self.is_equal(test, object, &mut json) != test.term.is_negated)
     }
 
     /// `json` is filled with the object once some test needs it.
     fn is_equal(&self, test: &Test, object: &Object, json: &mut Vec<u8>) -> bool {
         let wanted = test.term.value.as_str();
-        let without_seed = wanted.strip_suffix(object.seed()).and_then(|rest| rest.strip_suffix('.'));
+        let without_seed = wanted
+            .strip_suffix(object.seed())
+            .and_then(|rest| rest.strip_suffix('.'));
         match test.paths.as_str() {
             NAME if self.qualifies_names => without_seed == Some(object.name()),
             NAME => wanted == object.name(),
@@ -172,7 +194,9 @@ impl Fields {
                     object.write_json(Form::default(), json);
                 }
                 // kubectl describe asks for what refers to an object by the name that it knows.
-                let is_reference = [".name", ".namespace", ".uid", ".nodeName"].iter().any(|end| paths.ends_with(end));
+                let is_reference = [".name", ".namespace", ".uid", ".nodeName"]
+                    .iter()
+                    .any(|end| paths.ends_with(end));
                 let is_renamed = is_reference && matches!(self.view, View::Qualified | View::Unique);
                 let json = str::from_utf8(json).unwrap_or_default();
                 has_value(json, test, wanted)
@@ -184,17 +208,30 @@ impl Fields {
 
 fn has_value(object: &str, test: &Test, wanted: &str) -> bool {
     // Looking for the text is far cheaper than finding the field, and rules most objects out.
-    let is_plain = wanted.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-._:".contains(&byte));
+    let is_plain = wanted
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"-._:".contains(&byte));
     if is_plain && wanted != test.default && !object.contains(wanted) {
         return false;
     }
     if test.paths == IMAGE {
         let spec = values_at(object, "spec").pop().unwrap_or_default();
         let lists = ["containers.image", "initContainers.image", "ephemeralContainers.image"];
-        return lists.into_iter().flat_map(|path| values_at(spec, path)).any(|image| is_image(&text(image), wanted));
+        return lists
+            .into_iter()
+            .flat_map(|path| values_at(spec, path))
+            .any(|image| is_image(&text(image), wanted));
     }
-    let mut values = test.paths.split('|').filter_map(|path| values_at(object, path).pop()).map(text);
-    values.find(|value| !value.is_empty()).as_deref().unwrap_or(test.default) == wanted
+    let mut values = test
+        .paths
+        .split('|')
+        .filter_map(|path| values_at(object, path).pop())
+        .map(text);
+    values
+        .find(|value| !value.is_empty())
+        .as_deref()
+        .unwrap_or(test.default)
+        == wanted
 }
 
 fn parse(selector: &str) -> Result<Vec<Term>, Failure> {
@@ -220,7 +257,11 @@ fn parse_term(text: &str) -> Option<Term> {
         Some(field) => (field, right),
         None => (left, right.strip_prefix('=').unwrap_or(right)),
     };
-    Some(Term { field: field.trim().into(), is_negated: left.ends_with('!'), value: unescape(value)? })
+    Some(Term {
+        field: field.trim().into(),
+        is_negated: left.ends_with('!'),
+        value: unescape(value)?,
+    })
 }
 
 /// In a value, a backslash must come before each backslash, comma and equals sign, and before nothing else.
@@ -247,9 +288,17 @@ impl std::fmt::Display for Term {
 /// `nginx` finds `docker.io/library/nginx:1.27`: the registry, the tag and the digest may each be left out.
 fn is_image(image: &str, wanted: &str) -> bool {
     let (tagged, digest) = image.split_once('@').unwrap_or((image, ""));
-    let bare = tagged.rsplit_once(':').filter(|(_, tag)| !tag.contains('/')).map_or(tagged, |(bare, _)| bare);
-    let ends_with = |form: &str| form.strip_suffix(wanted).is_some_and(|rest| rest.is_empty() || rest.ends_with('/'));
-    [image, tagged, bare, &format!("{bare}@{digest}")].into_iter().any(ends_with)
+    let bare = tagged
+        .rsplit_once(':')
+        .filter(|(_, tag)| !tag.contains('/'))
+        .map_or(tagged, |(bare, _)| bare);
+    let ends_with = |form: &str| {
+        form.strip_suffix(wanted)
+            .is_some_and(|rest| rest.is_empty() || rest.ends_with('/'))
+    };
+    [image, tagged, bare, &format!("{bare}@{digest}")]
+        .into_iter()
+        .any(ends_with)
 }
 
 #[cfg(test)]
@@ -259,9 +308,14 @@ mod tests {
     #[test]
     fn images_match_by_whole_parts() {
         let image = "registry.example:5000/team/nginx:1.27@sha256:ab";
-        for wanted in
-            ["nginx", "nginx:1.27", "team/nginx", "registry.example:5000/team/nginx", "nginx@sha256:ab", image]
-        {
+        for wanted in [
+            "nginx",
+            "nginx:1.27",
+            "team/nginx",
+            "registry.example:5000/team/nginx",
+            "nginx@sha256:ab",
+            image,
+        ] {
             assert!(is_image(image, wanted), "{wanted}");
         }
         for other in ["ginx", "nginx:1.2", "team", "registry.example"] {
@@ -272,8 +326,18 @@ mod tests {
     #[test]
     fn operators_and_escapes_parse_and_print() {
         let terms = parse(r"a==1,b!=2\,3,c=").unwrap();
-        assert_eq!(terms[1], Term { field: "b".into(), is_negated: true, value: "2,3".into() });
-        assert_eq!(Vec::from_iter(terms.iter().map(Term::to_string)), ["a=1", r"b!=2\,3", "c="]);
+        assert_eq!(
+            terms[1],
+            Term {
+                field: "b".into(),
+                is_negated: true,
+                value: "2,3".into()
+            }
+        );
+        assert_eq!(
+            Vec::from_iter(terms.iter().map(Term::to_string)),
+            ["a=1", r"b!=2\,3", "c="]
+        );
         assert!(parse("a").is_err());
     }
 }

@@ -31,9 +31,15 @@ impl Files {
             let is_warm = timeout(INTERVAL, handler.warm_up.wait_for(&self.store)).await.is_ok();
             let files = self.clone();
             let refreshed = tokio::task::spawn_blocking(move || files.refresh(is_warm)).await;
-            let problem = refreshed.ok().and_then(Result::err).map(|error| describe(error.as_ref()));
+            let problem = refreshed
+                .ok()
+                .and_then(Result::err)
+                .map(|error| describe(error.as_ref()));
             if problem.is_some() && problem != last_problem {
-                tracing::warn!(problem, "the fleet API keeps its last certificate, token and kubeconfig");
+                tracing::warn!(
+                    problem,
+                    "the fleet API keeps its last certificate, token and kubeconfig"
+                );
             }
             last_problem = problem;
             if is_warm {

@@ -73,7 +73,10 @@ impl Handler {
         }
         if !rest.is_empty() {
             let names = printable(&Vec::from_iter(rest.iter().map(|gap| gap.seed.as_str())).join(", "));
-            response::warn(&mut response, &format!("{} more seeds are missing or stale: {names}", rest.len()));
+            response::warn(
+                &mut response,
+                &format!("{} more seeds are missing or stale: {names}", rest.len()),
+            );
         }
         if record.verb.is_some()
             && let Some(gap) = self.warm_up.unknown_source()
@@ -92,15 +95,25 @@ impl Handler {
     }
 
     async fn answer(&self, head: &Parts, body: Incoming, user: User, record: &mut Record) -> Result<Response, Failure> {
-        if head.headers.keys().any(|name| name.as_str().starts_with("impersonate-")) {
-            return Err(Failure::new(StatusCode::FORBIDDEN, "the fleet API does not impersonate"));
+        if head
+            .headers
+            .keys()
+            .any(|name| name.as_str().starts_with("impersonate-"))
+        {
+            return Err(Failure::new(
+                StatusCode::FORBIDDEN,
+                "the fleet API does not impersonate",
+            ));
         }
         let parsed = route::parse(head.uri.path());
         if let (Some((view, Route::SelfReview)), &Method::POST) = (&parsed, &head.method) {
             return self.review(&user, view, body).await;
         }
         if head.method != Method::GET {
-            return Err(Failure::new(StatusCode::METHOD_NOT_ALLOWED, "the fleet API is read-only"));
+            return Err(Failure::new(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "the fleet API is read-only",
+            ));
         }
         self.warm_up.admit(self.settings.strict).await?;
         match parsed.ok_or_else(Failure::no_such_path)? {
@@ -137,7 +150,17 @@ impl Handler {
         };
         self.offers(&action)?;
         self.access.authorize(user, &action).await?;
-        self.read_objects(objects::Request { head, view, place, target, options }, record).await
+        self.read_objects(
+            objects::Request {
+                head,
+                view,
+                place,
+                target,
+                options,
+            },
+            record,
+        )
+        .await
     }
 
     async fn version_of(&self, seed: &str, record: &mut Record) -> Result<Response, Failure> {
@@ -164,11 +187,16 @@ impl Handler {
         match route {
             Route::OpenApi(Document::Index) => Ok(openapi::index(&groups[..groups.len() - 1])),
             Route::OpenApi(Document::Of { group, version }) => {
-                let group = groups.iter().find(|known| known.name == *group).ok_or_else(Failure::no_such_path)?;
-                self.send_schema(openapi::document(&self.store, &offers, group, version, &head.headers)).await
+                let group = groups
+                    .iter()
+                    .find(|known| known.name == *group)
+                    .ok_or_else(Failure::no_such_path)?;
+                self.send_schema(openapi::document(&self.store, &offers, group, version, &head.headers))
+                    .await
             }
             Route::OpenApi(Document::Version2) if self.settings.on_demand => {
-                self.send_schema(openapi::version_2(&self.store, &offers, &head.headers)).await
+                self.send_schema(openapi::version_2(&self.store, &offers, &head.headers))
+                    .await
             }
             _ => discovery::answer(route, &head.headers, &groups),
         }
@@ -203,7 +231,9 @@ impl Handler {
 
     /// kubectl does not show why discovery failed, but it shows warnings.
     async fn await_catalogs_or_warn(&self, seed: Option<&str>, record: &mut Record) -> Result<(), Failure> {
-        self.await_catalogs(seed).await.inspect_err(|_| record.gaps = self.store.absences(seed))
+        self.await_catalogs(seed)
+            .await
+            .inspect_err(|_| record.gaps = self.store.absences(seed))
     }
 
     /// Whether anyone at all may do this.
@@ -219,17 +249,25 @@ impl Handler {
     }
 
     async fn review(&self, user: &User, view: &View, body: Incoming) -> Result<Response, Failure> {
-        let body =
-            tokio::time::timeout(self.settings.stall_timeout, Limited::new(body, LARGEST_REVIEW).collect().boxed())
-                .await;
+        let body = tokio::time::timeout(
+            self.settings.stall_timeout,
+            Limited::new(body, LARGEST_REVIEW).collect().boxed(),
+        )
+        .await;
         let spec = body.ok().and_then(|body| self_review::decode(&body.ok()?.to_bytes()));
         let spec = spec.ok_or_else(|| Failure::bad_request("the body is not a SelfSubjectAccessReview"))?;
-        let attribute =
-            |name: &str| spec["resourceAttributes"][name].as_str().filter(|text| !text.is_empty()).map(String::from);
+        let attribute = |name: &str| {
+            spec["resourceAttributes"][name]
+                .as_str()
+                .filter(|text| !text.is_empty())
+                .map(String::from)
+        };
         let allowed = if spec["resourceAttributes"].is_null() {
             spec["nonResourceAttributes"]["verb"] == "get"
         } else {
-            let place = view.place(attribute("namespace").as_deref()).or_else(|_| view.place(None))?;
+            let place = view
+                .place(attribute("namespace").as_deref())
+                .or_else(|_| view.place(None))?;
             let action = Action {
                 verb: attribute("verb").unwrap_or_default(),
                 resource: route::qualified(

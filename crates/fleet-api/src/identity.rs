@@ -40,7 +40,10 @@ impl Identity {
             Some(path) => read_token(path)?,
             None => read_token(&keep(&settings.state_dir, "token", random_token)?)?,
         };
-        Ok(Self { certificate: certificate.into(), token: token.into() })
+        Ok(Self {
+            certificate: certificate.into(),
+            token: token.into(),
+        })
     }
 
     /// Reads the given files again. What fails stays as it was. Blocks.
@@ -95,13 +98,17 @@ fn read_token(path: &Path) -> anyhow::Result<String> {
 
 fn random_token() -> anyhow::Result<String> {
     let mut bytes = [0; 32];
-    aws_lc_rs::rand::fill(&mut bytes).ok().context("the system gives no random numbers")?;
+    aws_lc_rs::rand::fill(&mut bytes)
+        .ok()
+        .context("the system gives no random numbers")?;
     Ok(BASE64_URL_SAFE_NO_PAD.encode(bytes))
 }
 
 /// Only the certificates of a PEM file, which may hold a key too.
 fn certificates_in(pem: &str) -> String {
-    let blocks = pem.split_inclusive("-----END CERTIFICATE-----").filter(|block| block.ends_with("CERTIFICATE-----"));
+    let blocks = pem
+        .split_inclusive("-----END CERTIFICATE-----")
+        .filter(|block| block.ends_with("CERTIFICATE-----"));
     blocks
         .filter_map(|block| block.get(block.find("-----BEGIN CERTIFICATE-----")?..))
         .flat_map(|block| [block, "\n"])
@@ -113,7 +120,10 @@ fn read_certificate(files: &CertificateFiles) -> anyhow::Result<Certificate> {
     let key = read(&files.key)?;
     let key =
         certified(&chain, &key).with_context(|| format!("{} with {}", files.chain.display(), files.key.display()))?;
-    Ok(Certificate { key, authority_pem: certificates_in(&files.authority.as_deref().map_or(Ok(chain), read)?) })
+    Ok(Certificate {
+        key,
+        authority_pem: certificates_in(&files.authority.as_deref().map_or(Ok(chain), read)?),
+    })
 }
 
 fn certified(chain: &str, key: &str) -> anyhow::Result<Arc<CertifiedKey>> {
@@ -121,15 +131,23 @@ fn certified(chain: &str, key: &str) -> anyhow::Result<Arc<CertifiedKey>> {
         .collect::<Result<Vec<_>, _>>()
         .ok()
         .filter(|all| !all.is_empty());
-    let key = PrivateKeyDer::from_pem_slice(key.as_bytes()).ok().context("there is no private key in PEM")?;
+    let key = PrivateKeyDer::from_pem_slice(key.as_bytes())
+        .ok()
+        .context("there is no private key in PEM")?;
     let provider = rustls::crypto::aws_lc_rs::default_provider();
-    Ok(Arc::new(CertifiedKey::from_der(chain.context("there is no certificate in PEM")?, key, &provider)?))
+    Ok(Arc::new(CertifiedKey::from_der(
+        chain.context("there is no certificate in PEM")?,
+        key,
+        &provider,
+    )?))
 }
 
 /// Clients trust the authority, which is kept. The certificate is new at each start, so it fits today's addresses.
 fn issue_certificate(folder: &Path, hosts: Vec<String>) -> anyhow::Result<Certificate> {
     let mut authority = CertificateParams::default();
-    authority.distinguished_name.push(DnType::CommonName, "seedlet fleet authority");
+    authority
+        .distinguished_name
+        .push(DnType::CommonName, "seedlet fleet authority");
     authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
     let path = keep(folder, "authority.pem", || {
@@ -139,14 +157,19 @@ fn issue_certificate(folder: &Path, hosts: Vec<String>) -> anyhow::Result<Certif
     let stored = read(&path)?;
     let damaged = || format!("{} is damaged; remove it to get a new one", path.display());
     let issuer = Issuer::new(authority, KeyPair::from_pem(&stored).ok().with_context(damaged)?);
-    let authority_pem = Some(certificates_in(&stored)).filter(|pem| !pem.is_empty()).with_context(damaged)?;
+    let authority_pem = Some(certificates_in(&stored))
+        .filter(|pem| !pem.is_empty())
+        .with_context(damaged)?;
 
     let mut leaf = CertificateParams::new(hosts)?;
     let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
     leaf.distinguished_name.push(DnType::CommonName, "seedlet fleet");
     leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
     leaf.use_authority_key_identifier_extension = true;
-    Ok(Certificate { key: certified(&leaf.signed_by(&key, &issuer)?.pem(), &key.serialize_pem())?, authority_pem })
+    Ok(Certificate {
+        key: certified(&leaf.signed_by(&key, &issuer)?.pem(), &key.serialize_pem())?,
+        authority_pem,
+    })
 }
 
 /// The path of a file in `folder`, which is made first if it does not exist.
@@ -169,12 +192,17 @@ fn keep(
 /// Writes a file whole or not at all, for its owner alone.
 pub fn write_private(path: &Path, text: &str) -> anyhow::Result<()> {
     let written = draft(path, text).and_then(|file| Ok(file.persist(path)?));
-    written.map(drop).with_context(|| format!("cannot write {}", path.display()))
+    written
+        .map(drop)
+        .with_context(|| format!("cannot write {}", path.display()))
 }
 
 /// A temporary file beside `path`.
 fn draft(path: &Path, text: &str) -> std::io::Result<NamedTempFile> {
-    let folder = std::path::absolute(path)?.parent().map(Path::to_owned).unwrap_or_default();
+    let folder = std::path::absolute(path)?
+        .parent()
+        .map(Path::to_owned)
+        .unwrap_or_default();
     std::fs::create_dir_all(&folder)?;
     let mut file = NamedTempFile::new_in(folder)?;
     file.write_all(text.as_bytes())?;

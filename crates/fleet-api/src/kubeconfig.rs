@@ -44,7 +44,9 @@ impl Kubeconfig {
         let fixed = [("fleet", ""), ("qualified", "/qualified"), ("unique", "/unique")];
         let fixed = fixed.map(|(name, path)| (name.to_owned(), path.to_owned()));
         let views = Vec::from_iter(
-            fixed.into_iter().chain(seeds.iter().map(|s| (format!("seeds/{s}"), format!("/seeds/{s}")))),
+            fixed
+                .into_iter()
+                .chain(seeds.iter().map(|s| (format!("seeds/{s}"), format!("/seeds/{s}")))),
         );
         let authority = BASE64_STANDARD.encode(&self.authority_pem);
         let cluster = |(name, path): &(String, String)| {
@@ -56,12 +58,18 @@ impl Kubeconfig {
             json!({"name": name, "cluster": cluster})
         };
         let context = |(name, _): &(String, String)| {
-            let earlier =
-                before["contexts"].as_array().and_then(|all| all.iter().find(|context| context["name"] == *name));
-            let namespace = earlier.and_then(|context| context["context"]["namespace"].as_str()).unwrap_or("default");
+            let earlier = before["contexts"]
+                .as_array()
+                .and_then(|all| all.iter().find(|context| context["name"] == *name));
+            let namespace = earlier
+                .and_then(|context| context["context"]["namespace"].as_str())
+                .unwrap_or("default");
             json!({"name": name, "context": {"cluster": name, "user": USER, "namespace": namespace}})
         };
-        let current = views.iter().map(|(name, _)| name.as_str()).find(|name| before["current-context"] == *name);
+        let current = views
+            .iter()
+            .map(|(name, _)| name.as_str())
+            .find(|name| before["current-context"] == *name);
         let document = json!({
             "apiVersion": "v1",
             "kind": "Config",

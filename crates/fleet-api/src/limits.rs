@@ -43,7 +43,10 @@ pub struct Queue {
 
 impl Queue {
     fn new(at_once: usize, waiting: Limit) -> Self {
-        Self { waiting, running: Arc::new(Semaphore::new(at_once)) }
+        Self {
+            waiting,
+            running: Arc::new(Semaphore::new(at_once)),
+        }
     }
 
     pub async fn turn(&self) -> Result<Option<OwnedSemaphorePermit>, Failure> {
@@ -55,12 +58,20 @@ impl Queue {
 impl Limit {
     fn new(most: usize, what: &'static str) -> Self {
         let most = most.min(Semaphore::MAX_PERMITS);
-        Self { free: Arc::new(Semaphore::new(most)), most, what }
+        Self {
+            free: Arc::new(Semaphore::new(most)),
+            most,
+            what,
+        }
     }
 
     pub fn take(&self) -> Result<OwnedSemaphorePermit, Failure> {
-        let full =
-            |_| Failure::new(StatusCode::TOO_MANY_REQUESTS, format!("there are {} {} already", self.most, self.what));
+        let full = |_| {
+            Failure::new(
+                StatusCode::TOO_MANY_REQUESTS,
+                format!("there are {} {} already", self.most, self.what),
+            )
+        };
         self.free.clone().try_acquire_owned().map_err(full)
     }
 
@@ -77,7 +88,10 @@ impl Limits {
             lists: Limit::new(STREAMED_LISTS, "large lists under way"),
             forwarded_watches: Limit::new(FORWARDED_WATCHES, "forwarded watches"),
             documents: Limit::new(DOCUMENTS, "schemas being sent"),
-            forwards: Queue::new(FORWARDED_AT_ONCE, Limit::new(QUEUED_FORWARDS, "requests waiting to be forwarded")),
+            forwards: Queue::new(
+                FORWARDED_AT_ONCE,
+                Limit::new(QUEUED_FORWARDS, "requests waiting to be forwarded"),
+            ),
             scans: Queue::new(cores.div_ceil(2), Limit::new(QUEUED_SCANS, "heavy requests waiting")),
         }
     }
@@ -94,7 +108,9 @@ impl Limits {
             let _turn = turn;
             work(abandoned)
         });
-        running.await.map_err(|_| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, "the list failed"))
+        running
+            .await
+            .map_err(|_| Failure::new(StatusCode::INTERNAL_SERVER_ERROR, "the list failed"))
     }
 }
 

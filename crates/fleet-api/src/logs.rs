@@ -35,7 +35,9 @@ pub async fn forward(
     permit: OwnedSemaphorePermit,
     stall: Duration,
 ) -> Result<Response, Failure> {
-    let client = store.client_for_readers(pod.seed()).ok_or_else(|| Failure::of_seed(pod.seed(), "not connected"))?;
+    let client = store
+        .client_for_readers(pod.seed())
+        .ok_or_else(|| Failure::of_seed(pod.seed(), "not connected"))?;
 
     let asked = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
     let query = form_urlencoded::Serializer::new(String::new())
@@ -49,21 +51,31 @@ pub async fn forward(
         .body(kube::client::Body::empty())
         .map_err(|error| Failure::bad_request(error.to_string()))?;
 
-    let (head, mut body) =
-        client.send(request).await.map_err(|error| Failure::of_seed(pod.seed(), &describe(&error)))?.into_parts();
+    let (head, mut body) = client
+        .send(request)
+        .await
+        .map_err(|error| Failure::of_seed(pod.seed(), &describe(&error)))?
+        .into_parts();
     if head.status != StatusCode::OK {
         let status = Limited::new(body, LARGEST_REFUSAL)
             .collect()
             .await
             .ok()
             .and_then(|body| serde_json::from_slice::<serde_json::Value>(&body.to_bytes()).ok());
-        let message = status.as_ref().and_then(|status| status["message"].as_str()).unwrap_or("refused");
-        return Err(Failure::passed_on(head.status.as_u16(), &format!("seed {}: {message}", pod.seed())));
+        let message = status
+            .as_ref()
+            .and_then(|status| status["message"].as_str())
+            .unwrap_or("refused");
+        return Err(Failure::passed_on(
+            head.status.as_u16(),
+            &format!("seed {}: {message}", pod.seed()),
+        ));
     }
     Ok(response::streamed("text/plain", false, stall, async move |mut sink| {
         let _permit = permit;
         while let Some(frame) = body.frame().await {
-            sink.send(frame.map_err(|_| Gone)?.into_data().unwrap_or_default().into()).await?;
+            sink.send(frame.map_err(|_| Gone)?.into_data().unwrap_or_default().into())
+                .await?;
         }
         Ok(())
     }))

@@ -56,7 +56,10 @@ impl Request<'_> {
 
     /// Whether the reader says that it is not worth caching a kind for this.
     fn is_one_off(&self) -> bool {
-        self.head.headers.get(header::CACHE_CONTROL).is_some_and(|value| value == "no-store")
+        self.head
+            .headers
+            .get(header::CACHE_CONTROL)
+            .is_some_and(|value| value == "no-store")
     }
 
     fn is_for(&self, subresource: &str) -> bool {
@@ -87,7 +90,13 @@ impl Handler {
     }
 
     async fn read_roster(&self, mut request: Request<'_>, roster: Resource) -> Result<Response, Failure> {
-        let Target { version, plural, namespace, subresource, .. } = &request.target;
+        let Target {
+            version,
+            plural,
+            namespace,
+            subresource,
+            ..
+        } = &request.target;
         if (version, plural) != (&roster.version, &roster.plural) || namespace.is_some() || subresource.is_some() {
             return Err(Failure::no_such_path());
         }
@@ -98,7 +107,11 @@ impl Handler {
             return Err(Failure::bad_request(format!("field label not supported: {field}")));
         }
         let (collection, columns) = self.store.roster();
-        let source = Source { collection, columns: vec![columns], excerpt: None };
+        let source = Source {
+            collection,
+            columns: vec![columns],
+            excerpt: None,
+        };
         let mut response = self.answer_from(request, subject, source).await?;
         for problem in self.warm_up.source_problems() {
             crate::response::warn(&mut response, &problem);
@@ -108,7 +121,14 @@ impl Handler {
 
     /// The resource that a path means in its view.
     async fn resource(&self, request: &Request<'_>) -> Result<Resource, Failure> {
-        let Target { group, version, plural, namespace, name, .. } = &request.target;
+        let Target {
+            group,
+            version,
+            plural,
+            namespace,
+            name,
+            ..
+        } = &request.target;
         let seed = request.place.seed.as_deref();
         let fits = |resource: &Resource| match (namespace, name) {
             (Some(_), _) => resource.namespaced,
@@ -124,7 +144,11 @@ impl Handler {
         // A collection outlives its last seed, so that an informer sees the deletions.
         if found.is_none() && seed.is_none() {
             let is_it = |known: &Resource| (&known.group, &known.version, &known.plural) == (group, version, plural);
-            let cached = self.store.collections().into_iter().map(|collection| collection.resource().clone());
+            let cached = self
+                .store
+                .collections()
+                .into_iter()
+                .map(|collection| collection.resource().clone());
             found = cached.filter(is_it).find(fits);
         }
         let found = found.filter(|resource| {
@@ -137,14 +161,22 @@ impl Handler {
         if let ("", "namespaces", Some(name)) = (group.as_str(), plural.as_str(), name) {
             let lacks_its_seed = matches!(request.view, View::Qualified | View::Unique) && !name.contains('.');
             if found.is_none() || lacks_its_seed {
-                return Err(Failure::bad_request("namespaces are not cached, or are named NAME.SEED in this view"));
+                return Err(Failure::bad_request(
+                    "namespaces are not cached, or are named NAME.SEED in this view",
+                ));
             }
         }
         found.ok_or_else(Failure::no_such_path)
     }
 
     fn subject(&self, request: &Request, resource: Resource) -> Result<Subject, Failure> {
-        let Request { view, place, target, options, head } = request;
+        let Request {
+            view,
+            place,
+            target,
+            options,
+            head,
+        } = request;
         let mut selection = Selection::default().labels(options.labels.clone());
         if let Some(seed) = &place.seed {
             selection = selection.seed(seed);
@@ -155,7 +187,9 @@ impl Handler {
         let is_selectable = |field: &str| self.store.is_selectable(&resource, &selection, field);
         let mut fields = Fields::parse(&options.fields, &resource, view, is_selectable)?;
         if let Some(pruned) = fields.paths().find(|path| self.store.cache().cuts(&resource, path)) {
-            return Err(Failure::bad_request(format!("cannot select by {pruned}, since it is pruned or hidden")));
+            return Err(Failure::bad_request(format!(
+                "cannot select by {pruned}, since it is pruned or hidden"
+            )));
         }
         let twins = match view {
             View::Merged if twins::would_mislead(&head.headers, options, fields.name().is_some()) => Twins::Refuse,
@@ -175,12 +209,24 @@ impl Handler {
                 None => return Err(Failure::no_such_object(&resource, name)),
             };
         }
-        Ok(Subject { resource, selection, foreign, is_slow, needs_cells, twins })
+        Ok(Subject {
+            resource,
+            selection,
+            foreign,
+            is_slow,
+            needs_cells,
+            twins,
+        })
     }
 
     async fn source(&self, request: &Request<'_>, subject: &Subject, record: &mut Record) -> Result<Source, Failure> {
-        let Subject { resource, selection, .. } = subject;
-        let listed = request.options.version.map(|version| (request.options.question, version));
+        let Subject {
+            resource, selection, ..
+        } = subject;
+        let listed = request
+            .options
+            .version
+            .map(|version| (request.options.question, version));
         if request.is_watch()
             && let Some(excerpt) = listed.and_then(|listed| self.parking.take(listed))
         {
@@ -195,19 +241,28 @@ impl Handler {
         }
         let collection = if is_on_demand {
             Some(self.store.cache().demand(resource, selection).await.map_err(|error| {
-                Failure::new(StatusCode::INSUFFICIENT_STORAGE, format!("{error}; raise it, or choose fewer seeds"))
+                Failure::new(
+                    StatusCode::INSUFFICIENT_STORAGE,
+                    format!("{error}; raise it, or choose fewer seeds"),
+                )
             })?)
         } else {
             self.store.collection_of(resource)
         };
         let mut coverage = self.store.coverage(resource, selection);
-        let Some(collection) = collection else { return self.forward(request, subject, record).await };
+        let Some(collection) = collection else {
+            return self.forward(request, subject, record).await;
+        };
         if coverage.lacks_the_version || is_forbidden(&coverage, request) {
             return self.forward(request, subject, record).await;
         }
         let is_covered = self.store.cache().covers(resource, selection);
         self.judge(&mut coverage, is_covered, subject, record)?;
-        Ok(Source { collection, columns: coverage.columns, excerpt: None })
+        Ok(Source {
+            collection,
+            columns: coverage.columns,
+            excerpt: None,
+        })
     }
 
     async fn forward(&self, request: &Request<'_>, subject: &Subject, record: &mut Record) -> Result<Source, Failure> {
@@ -241,7 +296,10 @@ impl Handler {
             [only] => only.clone(),
             several => return Err(twins::conflict(several)),
         };
-        subject.selection = Selection::default().seed(object.seed()).namespace(object.namespace()).name(object.name());
+        subject.selection = Selection::default()
+            .seed(object.seed())
+            .namespace(object.namespace())
+            .name(object.name());
         self.fetch(subject, true, true, record).await
     }
 
@@ -271,15 +329,28 @@ impl Handler {
 
     fn source_of(&self, mut excerpt: Excerpt, subject: &Subject, record: &mut Record) -> Result<Source, Failure> {
         if !excerpt.has_current_rules() {
-            return Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, "fleet.resources has just changed; ask again"));
+            return Err(Failure::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "fleet.resources has just changed; ask again",
+            ));
         }
         if let Some((code, said)) = &excerpt.refusal {
-            record.gaps = excerpt.coverage.gaps.iter().filter(|gap| gap.code.is_none()).cloned().collect();
+            record.gaps = excerpt
+                .coverage
+                .gaps
+                .iter()
+                .filter(|gap| gap.code.is_none())
+                .cloned()
+                .collect();
             return Err(Failure::passed_on(*code, said));
         }
         self.judge(&mut excerpt.coverage, !excerpt.is_uncovered, subject, record)?;
         let columns = excerpt.coverage.columns.clone();
-        Ok(Source { collection: excerpt.collection.clone(), columns, excerpt: Some(excerpt) })
+        Ok(Source {
+            collection: excerpt.collection.clone(),
+            columns,
+            excerpt: Some(excerpt),
+        })
     }
 
     /// Fails if an answer would lack every seed or, with `strict`, any. Else it notes what to warn of.
@@ -303,20 +374,38 @@ impl Handler {
             return Ok(());
         }
         require_all(&record.gaps)?;
-        if is_covered { Ok(()) } else { Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, UNCACHED)) }
+        if is_covered {
+            Ok(())
+        } else {
+            Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, UNCACHED))
+        }
     }
 
     async fn answer_from(&self, request: Request<'_>, subject: Subject, source: Source) -> Result<Response, Failure> {
         let is_watch = request.is_watch();
         let is_log = request.is_for("log");
-        let Request { head, view, target, options, .. } = request;
-        let Source { collection, mut columns, excerpt } = source;
+        let Request {
+            head,
+            view,
+            target,
+            options,
+            ..
+        } = request;
+        let Source {
+            collection,
+            mut columns,
+            excerpt,
+        } = source;
         if target.name.is_some()
             && let [only] = &collection.list(&subject.selection)[..]
         {
             columns = vec![only.columns().clone()];
         }
-        let shape = if is_log { Shape::Whole } else { Shape::negotiate(&head.headers)? };
+        let shape = if is_log {
+            Shape::Whole
+        } else {
+            Shape::negotiate(&head.headers)?
+        };
         let question = Question {
             encoder: Encoder::new(shape, &options, &view, collection.resource(), &columns),
             collection,
@@ -359,7 +448,13 @@ impl Handler {
         let collection = question.collection.clone();
         let selection = question.selection.clone();
         let is_strict = self.settings.strict;
-        let check = move || if is_strict { require_all(&store.gaps(&collection, &selection)) } else { Ok(()) };
+        let check = move || {
+            if is_strict {
+                require_all(&store.gaps(&collection, &selection))
+            } else {
+                Ok(())
+            }
+        };
         watch::start(question, permit, check).await
     }
 }

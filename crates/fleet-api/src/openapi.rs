@@ -31,14 +31,23 @@ impl Document {
             }
             Ok(())
         });
-        response.headers_mut().extend(content_type.map(|value| (header::CONTENT_TYPE, value)));
+        response
+            .headers_mut()
+            .extend(content_type.map(|value| (header::CONTENT_TYPE, value)));
         response
     }
 }
 
 pub fn index(groups: &[Group]) -> Response {
-    let paths = groups.iter().flat_map(|group| group.versions.iter().map(|known| group.path_of(&known.version)));
-    let entry = |path: String| (path.clone(), json!({"serverRelativeURL": format!("/openapi/v3/{path}")}));
+    let paths = groups
+        .iter()
+        .flat_map(|group| group.versions.iter().map(|known| group.path_of(&known.version)));
+    let entry = |path: String| {
+        (
+            path.clone(),
+            json!({"serverRelativeURL": format!("/openapi/v3/{path}")}),
+        )
+    };
     response::json(StatusCode::OK, &json!({"paths": Map::from_iter(paths.map(entry))}))
 }
 
@@ -50,7 +59,11 @@ pub async fn document(
     version: &str,
     headers: &HeaderMap,
 ) -> Result<Document, Failure> {
-    let known = group.versions.iter().find(|known| known.version == version).ok_or_else(Failure::no_such_path)?;
+    let known = group
+        .versions
+        .iter()
+        .find(|known| known.version == version)
+        .ok_or_else(Failure::no_such_path)?;
     let mut lacking: Vec<_> = known.resources.iter().collect();
     let mut seeds = Vec::new();
     for offer in offers {
@@ -68,7 +81,10 @@ pub async fn document(
     }
     let path = format!("/openapi/v3/{}", group.path_of(version));
     match seeds[..] {
-        [] => Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, "no seed that has this schema can be reached")),
+        [] => Err(Failure::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "no seed that has this schema can be reached",
+        )),
         [only] => pass_on(store, only, &path, headers).await,
         _ => merged(store, &seeds, &path).await,
     }
@@ -82,21 +98,33 @@ pub async fn version_2(store: &Store, offers: &[Offer], headers: &HeaderMap) -> 
 }
 
 fn reachable<'a>(store: &Store, offer: &'a Offer) -> Option<&'a str> {
-    let is_up = |name: &&String| store.seed(name).is_some_and(|seed| seed.phase().0 != Phase::Unreachable);
+    let is_up = |name: &&String| {
+        store
+            .seed(name)
+            .is_some_and(|seed| seed.phase().0 != Phase::Unreachable)
+    };
     offer.seeds.iter().find(is_up).map(String::as_str)
 }
 
 async fn pass_on(store: &Store, seed: &str, path: &str, headers: &HeaderMap) -> Result<Document, Failure> {
-    let accept = headers.get(header::ACCEPT).cloned().unwrap_or(HeaderValue::from_static(JSON));
+    let accept = headers
+        .get(header::ACCEPT)
+        .cloned()
+        .unwrap_or(HeaderValue::from_static(JSON));
     let (head, body) = fetch(store, seed, path, accept).await?.into_parts();
-    Ok(Document { content_type: head.headers.get(header::CONTENT_TYPE).cloned(), body })
+    Ok(Document {
+        content_type: head.headers.get(header::CONTENT_TYPE).cloned(),
+        body,
+    })
 }
 
 /// Where seeds describe one thing differently, the first holds.
 async fn merged(store: &Store, seeds: &[&str], path: &str) -> Result<Document, Failure> {
     let mut merged = Value::Null;
     for seed in seeds.iter().rev() {
-        let body = fetch(store, seed, path, HeaderValue::from_static(JSON)).await?.into_body();
+        let body = fetch(store, seed, path, HeaderValue::from_static(JSON))
+            .await?
+            .into_body();
         let mut document: Value =
             serde_json::from_slice(&body).map_err(|_| Failure::of_seed(seed, "its schema does not decode"))?;
         for pointer in ["/paths", "/components/schemas"] {
@@ -109,18 +137,34 @@ async fn merged(store: &Store, seeds: &[&str], path: &str) -> Result<Document, F
         }
         merged = document;
     }
-    Ok(Document { content_type: None, body: merged.to_string().into() })
+    Ok(Document {
+        content_type: None,
+        body: merged.to_string().into(),
+    })
 }
 
 async fn fetch(store: &Store, seed: &str, path: &str, accept: HeaderValue) -> Result<http::Response<Bytes>, Failure> {
-    let client = store.client_for_readers(seed).ok_or_else(|| Failure::of_seed(seed, "not connected"))?;
-    let request = Request::get(path).header(header::ACCEPT, accept).body(kube::client::Body::empty());
+    let client = store
+        .client_for_readers(seed)
+        .ok_or_else(|| Failure::of_seed(seed, "not connected"))?;
+    let request = Request::get(path)
+        .header(header::ACCEPT, accept)
+        .body(kube::client::Body::empty());
     let request = request.map_err(|error| Failure::bad_request(error.to_string()))?;
-    let (head, body) =
-        client.send(request).await.map_err(|error| Failure::of_seed(seed, &describe(&error)))?.into_parts();
-    let body = body.collect_bytes().await.map_err(|error| Failure::of_seed(seed, &describe(&error)))?;
+    let (head, body) = client
+        .send(request)
+        .await
+        .map_err(|error| Failure::of_seed(seed, &describe(&error)))?
+        .into_parts();
+    let body = body
+        .collect_bytes()
+        .await
+        .map_err(|error| Failure::of_seed(seed, &describe(&error)))?;
     if head.status != StatusCode::OK {
-        return Err(Failure::passed_on(head.status.as_u16(), &format!("seed {seed} does not serve {path}")));
+        return Err(Failure::passed_on(
+            head.status.as_u16(),
+            &format!("seed {seed} does not serve {path}"),
+        ));
     }
     Ok(http::Response::from_parts(head, body))
 }

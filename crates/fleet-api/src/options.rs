@@ -85,14 +85,23 @@ impl Options {
                 has_match && !["Exact", "NotOlderThan"].contains(&&*self.version_match),
                 "resourceVersionMatch is Exact or NotOlderThan",
             ),
-            (has_match && !self.token.is_empty(), "resourceVersionMatch is forbidden with continue"),
+            (
+                has_match && !self.token.is_empty(),
+                "resourceVersionMatch is forbidden with continue",
+            ),
             (initial && !self.watch, "sendInitialEvents is forbidden on a list"),
             (
                 initial && self.version_match != "NotOlderThan",
                 "sendInitialEvents needs resourceVersionMatch=NotOlderThan",
             ),
-            (has_match && self.watch && !initial, "resourceVersionMatch on a watch needs sendInitialEvents"),
-            (has_match && !self.watch && !self.version_given, "resourceVersionMatch needs a resourceVersion"),
+            (
+                has_match && self.watch && !initial,
+                "resourceVersionMatch on a watch needs sendInitialEvents",
+            ),
+            (
+                has_match && !self.watch && !self.version_given,
+                "resourceVersionMatch needs a resourceVersion",
+            ),
             (
                 self.version_match == "Exact" && self.version.is_none(),
                 "resourceVersionMatch=Exact is forbidden for version 0",
@@ -114,8 +123,10 @@ impl Options {
                 _ => self.latest(),
             });
         }
-        let token: Option<(u64, Cursor)> =
-            BASE64_URL_SAFE_NO_PAD.decode(&self.token).ok().and_then(|json| serde_json::from_slice(&json).ok());
+        let token: Option<(u64, Cursor)> = BASE64_URL_SAFE_NO_PAD
+            .decode(&self.token)
+            .ok()
+            .and_then(|json| serde_json::from_slice(&json).ok());
         match token.ok_or_else(|| Failure::bad_request("the continue token is not valid"))? {
             _ if self.version.is_some() => Err(Failure::bad_request("resourceVersion is forbidden with continue")),
             (question, cursor) if self.question == question => Ok(Read::Continue(cursor)),
@@ -135,19 +146,27 @@ mod tests {
     #[test]
     fn versions_mean_what_they_mean_to_kubernetes() {
         let read = |query: &str| {
-            Options::parse(&format!("/?{query}").parse().unwrap()).and_then(|o| o.read()).map_err(|f| f.code.as_u16())
+            Options::parse(&format!("/?{query}").parse().unwrap())
+                .and_then(|o| o.read())
+                .map_err(|f| f.code.as_u16())
         };
         assert_eq!(read("resourceVersion=0&limit=500"), Ok(Read::Latest));
         assert_eq!(read("resourceVersion=7"), Ok(Read::NotOlderThan(7)));
         assert_eq!(read("resourceVersion=7&limit=1"), Ok(Read::Exactly(7)));
-        assert_eq!(read("resourceVersion=7&limit=1&resourceVersionMatch=NotOlderThan"), Ok(Read::NotOlderThan(7)));
+        assert_eq!(
+            read("resourceVersion=7&limit=1&resourceVersionMatch=NotOlderThan"),
+            Ok(Read::NotOlderThan(7))
+        );
         for bad in ["resourceVersion=x", "continue=x", "limit=many", "labelSelector=a%20b"] {
             assert_eq!(read(bad), Err(400), "{bad}");
         }
         let exact = "resourceVersionMatch=Exact";
-        for bad in
-            [exact, &format!("{exact}&resourceVersion=0"), "watch=1&sendInitialEvents=true", "sendInitialEvents=true"]
-        {
+        for bad in [
+            exact,
+            &format!("{exact}&resourceVersion=0"),
+            "watch=1&sendInitialEvents=true",
+            "sendInitialEvents=true",
+        ] {
             assert_eq!(read(bad), Err(422), "{bad}");
         }
     }

@@ -44,7 +44,9 @@ impl Question {
     pub async fn page(&self, read: Read, limit: Option<usize>) -> Result<Page, Failure> {
         let page = self.select(read, limit).await?;
         if self.twins == Twins::Refuse {
-            page.objects.iter().try_for_each(|object| twins::refuse(&self.collection, object))?;
+            page.objects
+                .iter()
+                .try_for_each(|object| twins::refuse(&self.collection, object))?;
         }
         Ok(page)
     }
@@ -63,7 +65,10 @@ impl Question {
 
     /// The one object that the selection names.
     pub fn find(&self, name: &str) -> Result<Object, Failure> {
-        let found = self.collection.page(&self.selection, &self.options.latest(), None)?.objects;
+        let found = self
+            .collection
+            .page(&self.selection, &self.options.latest(), None)?
+            .objects;
         match &found[..] {
             [] => Err(Failure::no_such_object(self.collection.resource(), name)),
             [only] => Ok(only.clone()),
@@ -81,7 +86,12 @@ impl Question {
 
     /// Also returns the list's version.
     pub async fn list(self, headers: &HeaderMap) -> Result<(Response, Version), Failure> {
-        let Page { mut objects, version, next, .. } = self.page(self.options.read()?, self.options.limit).await?;
+        let Page {
+            mut objects,
+            version,
+            next,
+            ..
+        } = self.page(self.options.read()?, self.options.limit).await?;
         let mut metadata = json!({"resourceVersion": version.to_string()});
         if let Some(next) = &next {
             metadata["continue"] = self.options.token_for(next).into();
@@ -89,13 +99,20 @@ impl Question {
         let is_twin = |pair: &[Object]| (pair[0].name(), pair[0].namespace()) == (pair[1].name(), pair[1].namespace());
         let has_twins = self.twins == Twins::Warn
             && (objects.windows(2).any(is_twin)
-                || next.zip(objects.last()).is_some_and(|(next, last)| next.is_at_a_twin_of(last)));
+                || next
+                    .zip(objects.last())
+                    .is_some_and(|(next, last)| next.is_at_a_twin_of(last)));
 
         let mut encoder = self.encoder;
         let mut opening = Vec::new();
         encoder.arrange(&mut objects);
         encoder.open_list(&metadata, &mut opening);
-        let mut chunks = Chunks { encoder, objects: objects.into_iter(), opening: Some(opening), is_done: false };
+        let mut chunks = Chunks {
+            encoder,
+            objects: objects.into_iter(),
+            opening: Some(opening),
+            is_done: false,
+        };
         let first = chunks.next().unwrap_or_default();
         let mut response = if chunks.is_done {
             response::whole(StatusCode::OK, JSON, first)
@@ -134,7 +151,10 @@ impl Iterator for Chunks {
         if self.is_done {
             return None;
         }
-        let mut chunk = self.opening.take().unwrap_or_else(|| Vec::with_capacity(CHUNK + CHUNK / 4));
+        let mut chunk = self
+            .opening
+            .take()
+            .unwrap_or_else(|| Vec::with_capacity(CHUNK + CHUNK / 4));
         while chunk.len() < CHUNK {
             let Some(object) = self.objects.next() else {
                 self.is_done = true;

@@ -83,7 +83,12 @@ where
 {
     let (sender, mut receiver) = mpsc::channel(1);
     let encoder = gzip.then(|| GzEncoder::new(Vec::new(), Compression::fast()));
-    let sink = Sink { sender, stall_timeout, hang_up: hang_up_token(), gzip: encoder };
+    let sink = Sink {
+        sender,
+        stall_timeout,
+        hang_up: hang_up_token(),
+        gzip: encoder,
+    };
     let mut task = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(write(sink)));
     let chunks = futures::stream::poll_fn(move |cx| {
         Poll::Ready(match ready!(receiver.poll_recv(cx)) {
@@ -95,20 +100,27 @@ where
     let mut response = whole(StatusCode::OK, content_type, "")
         .map(|_| StreamBody::new(futures::StreamExt::fuse(chunks)).boxed_unsync());
     if gzip {
-        response.headers_mut().insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));
+        response
+            .headers_mut()
+            .insert(header::CONTENT_ENCODING, HeaderValue::from_static("gzip"));
     }
     response
 }
 
 /// The entries of a list header, each as its value and its parameters.
 pub fn offers(headers: &HeaderMap, name: header::HeaderName) -> impl Iterator<Item = (&str, Vec<&str>)> {
-    let entries =
-        headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok()).flat_map(|list| list.split(','));
+    let entries = headers
+        .get_all(name)
+        .into_iter()
+        .filter_map(|value| value.to_str().ok())
+        .flat_map(|list| list.split(','));
     entries.filter_map(|entry| {
         let mut parts = entry.split(';').map(str::trim);
         let value = parts.next()?;
         let parameters = parts.collect::<Vec<_>>();
-        let is_refused = parameters.iter().any(|p| p.strip_prefix("q=").is_some_and(|q| q.parse() == Ok(0.0)));
+        let is_refused = parameters
+            .iter()
+            .any(|p| p.strip_prefix("q=").is_some_and(|q| q.parse() == Ok(0.0)));
         (!value.is_empty() && !is_refused).then_some((value, parameters))
     })
 }

@@ -64,24 +64,37 @@ impl View {
 
     pub fn place(&self, namespace: Option<&str>) -> Result<Place, Failure> {
         let (Self::Unique, Some(qualified)) = (self, namespace) else {
-            return Ok(Place { seed: self.seed().map(String::from), namespace: namespace.map(String::from) });
+            return Ok(Place {
+                seed: self.seed().map(String::from),
+                namespace: namespace.map(String::from),
+            });
         };
         let (namespace, seed) = qualified.split_once('.').ok_or_else(|| {
             Failure::bad_request(format!(
                 "in this view, namespaces are named like {qualified}.SEED; give one, or use -A"
             ))
         })?;
-        Ok(Place { seed: Some(seed.into()), namespace: Some(namespace.into()) })
+        Ok(Place {
+            seed: Some(seed.into()),
+            namespace: Some(namespace.into()),
+        })
     }
 }
 
 /// `pods`, or `deployments.apps`.
 pub fn qualified(plural: &str, group: &str) -> String {
-    if group.is_empty() { plural.into() } else { format!("{plural}.{group}") }
+    if group.is_empty() {
+        plural.into()
+    } else {
+        format!("{plural}.{group}")
+    }
 }
 
 pub fn parse(path: &str) -> Option<(View, Route)> {
-    let decoded = path.trim_matches('/').split('/').map(|part| percent_decode_str(part).decode_utf8().ok());
+    let decoded = path
+        .trim_matches('/')
+        .split('/')
+        .map(|part| percent_decode_str(part).decode_utf8().ok());
     let decoded: Vec<_> = decoded.collect::<Option<_>>()?;
     let parts: Vec<&str> = decoded.iter().map(AsRef::as_ref).collect();
     // A slash would let a name pass for a namespace and a name.
@@ -99,12 +112,14 @@ pub fn parse(path: &str) -> Option<(View, Route)> {
         ["healthz" | "readyz" | "livez"] => Route::Health,
         ["openapi", "v2"] => Route::OpenApi(Document::Version2),
         ["openapi", "v3"] => Route::OpenApi(Document::Index),
-        ["openapi", "v3", "api", version] => {
-            Route::OpenApi(Document::Of { group: String::new(), version: (*version).into() })
-        }
-        ["openapi", "v3", "apis", group, version] => {
-            Route::OpenApi(Document::Of { group: (*group).into(), version: (*version).into() })
-        }
+        ["openapi", "v3", "api", version] => Route::OpenApi(Document::Of {
+            group: String::new(),
+            version: (*version).into(),
+        }),
+        ["openapi", "v3", "apis", group, version] => Route::OpenApi(Document::Of {
+            group: (*group).into(),
+            version: (*version).into(),
+        }),
         ["api"] => Route::CoreVersions,
         ["apis"] => Route::Groups,
         ["apis", group] => Route::Group((*group).into()),
@@ -126,8 +141,18 @@ fn within(group: &str, version: &str, parts: &[&str]) -> Option<Route> {
         all => (None, all),
     };
     let part = |index: usize| parts.get(index).map(ToString::to_string);
-    let subresource = parts.get(2..).filter(|rest| !rest.is_empty()).map(|rest| rest.join("/"));
-    Some(Route::Objects(Target { group, version, plural: part(0)?, namespace, name: part(1), subresource }))
+    let subresource = parts
+        .get(2..)
+        .filter(|rest| !rest.is_empty())
+        .map(|rest| rest.join("/"));
+    Some(Route::Objects(Target {
+        group,
+        version,
+        plural: part(0)?,
+        namespace,
+        name: part(1),
+        subresource,
+    }))
 }
 
 #[cfg(test)]
@@ -136,13 +161,23 @@ mod tests {
 
     #[test]
     fn a_namespace_is_an_object_or_a_scope_and_no_part_hides_a_slash() {
-        let namespace =
-            Target { version: "v1".into(), plural: "namespaces".into(), name: Some("a:b".into()), ..Target::default() };
-        assert_eq!(parse("/qualified/api/v1/namespaces/a%3Ab"), Some((View::Qualified, Route::Objects(namespace))));
+        let namespace = Target {
+            version: "v1".into(),
+            plural: "namespaces".into(),
+            name: Some("a:b".into()),
+            ..Target::default()
+        };
+        assert_eq!(
+            parse("/qualified/api/v1/namespaces/a%3Ab"),
+            Some((View::Qualified, Route::Objects(namespace)))
+        );
         let Some((View::Seed(seed), Route::Objects(log))) = parse("/seeds/s/api/v1/namespaces/n/pods/p/log") else {
             panic!()
         };
-        assert_eq!((&*seed, log.namespace.as_deref(), log.subresource.as_deref()), ("s", Some("n"), Some("log")));
+        assert_eq!(
+            (&*seed, log.namespace.as_deref(), log.subresource.as_deref()),
+            ("s", Some("n"), Some("log"))
+        );
         assert_eq!(parse("/api/v1/namespaces/n/pods/a%2Fb"), None);
         assert_eq!(parse("/api/v1/namespaces//pods"), None);
     }

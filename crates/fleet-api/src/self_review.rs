@@ -77,7 +77,10 @@ mod tests {
     fn reads_protobuf_and_survives_any_truncation() {
         let body = b"k8s\0\x0a\x00\x12\x12\x0a\x00\x12\x0e\x0a\x0c\x12\x04list\x2a\x04pods";
         let attributes = &decode(body).unwrap()["resourceAttributes"];
-        assert_eq!((&attributes["verb"], &attributes["resource"]), (&json!("list"), &json!("pods")));
+        assert_eq!(
+            (&attributes["verb"], &attributes["resource"]),
+            (&json!("list"), &json!("pods"))
+        );
         assert!((0..body.len()).all(|length| decode(&body[..length]).is_none()));
     }
 }

@@ -70,7 +70,9 @@ impl FleetApi {
     /// `status` is that of the supervisor which fills the store. It tells an empty fleet from one not yet known.
     pub async fn bind(store: Store, status: Status, settings: ApiSettings) -> anyhow::Result<Self> {
         let address = settings.listen;
-        let listener = TcpListener::bind(address).await.with_context(|| format!("cannot listen on {address}"))?;
+        let listener = TcpListener::bind(address)
+            .await
+            .with_context(|| format!("cannot listen on {address}"))?;
         Self::with_listener(listener.into_std()?, store, status, settings)
     }
 
@@ -102,7 +104,10 @@ impl FleetApi {
         let reviewer = settings.reviewer.as_ref().map(|client| sending_from(&home, client));
         let handler = Arc::new(Handler {
             warm_up: WarmUp::new(status, !settings.on_demand),
-            statistics: Statistics { requests: Arc::default(), watches: limits.watches.clone() },
+            statistics: Statistics {
+                requests: Arc::default(),
+                watches: limits.watches.clone(),
+            },
             access: Access::new(identity.clone(), reviewer),
             limits: limits.into(),
             store,
@@ -117,7 +122,13 @@ impl FleetApi {
             let _on_our_threads = threads.handle.enter();
             TcpListener::from_std(listener)?
         };
-        Ok(Self { listener, acceptor: acceptor(identity)?, handler, files, threads })
+        Ok(Self {
+            listener,
+            acceptor: acceptor(identity)?,
+            handler,
+            files,
+            threads,
+        })
     }
 
     /// The address that it listens on.
@@ -151,14 +162,24 @@ impl FleetApi {
 
     /// Serves, on threads of its own, until the future is dropped. That closes every connection.
     pub async fn serve(self) -> Infallible {
-        let Self { listener, acceptor, handler, files, threads } = self;
+        let Self {
+            listener,
+            acceptor,
+            handler,
+            files,
+            threads,
+        } = self;
         // Readers must hear nothing of the seeds' stop, which may begin before the threads have ended.
         let _silences_readers = handler.stopped.clone().drop_guard();
         threads.handle.spawn(files.keep_current(handler.clone()));
         threads.handle.spawn(keep_the_roster_current(handler.store.clone()));
         let most_connections = handler.settings.max_connections;
         let serve = move |stream| connection::serve(stream, acceptor.clone(), handler.clone());
-        match threads.handle.spawn(accept_each(listener, most_connections, serve)).await {
+        match threads
+            .handle
+            .spawn(accept_each(listener, most_connections, serve))
+            .await
+        {
             Ok(never) => never,
             Err(failure) => std::panic::resume_unwind(failure.into_panic()),
         }

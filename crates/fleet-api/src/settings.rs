@@ -51,7 +51,11 @@ pub struct CertificateFiles {
 impl CertificateFiles {
     /// A certificate and its key.
     pub fn new(chain: impl Into<PathBuf>, key: impl Into<PathBuf>) -> Self {
-        Self { chain: chain.into(), key: key.into(), authority: None }
+        Self {
+            chain: chain.into(),
+            key: key.into(),
+            authority: None,
+        }
     }
 }
 

@@ -32,7 +32,10 @@ enum Content {
 impl Table {
     /// Has the union of the seeds' columns, by name.
     pub fn new(resource: &Resource, of_seeds: &[Columns]) -> Self {
-        let mut table = Self { columns: Vec::new(), layouts: Vec::new() };
+        let mut table = Self {
+            columns: Vec::new(),
+            layouts: Vec::new(),
+        };
         let is_pod = resource.qualified_name() == "pods";
         for columns in of_seeds {
             table.add(columns, is_pod);
@@ -42,7 +45,13 @@ impl Table {
         }
         if resource.group != roster_resource().group {
             let place = usize::from(table.columns[0].definition.format == "name");
-            table.columns.insert(place, Column { definition: seed_column(), content: Content::Seed });
+            table.columns.insert(
+                place,
+                Column {
+                    definition: seed_column(),
+                    content: Content::Seed,
+                },
+            );
         }
         table
     }
@@ -51,15 +60,28 @@ impl Table {
     fn add(&mut self, theirs: &[TableColumn], is_pod: bool) {
         let mut place = 0;
         for (index, definition) in theirs.iter().enumerate() {
-            let earlier = theirs[..index].iter().filter(|other| is_named_alike(other, definition)).count();
-            let content = if is_pod && definition.name == "Node" { Content::Node } else { Content::Theirs(earlier) };
+            let earlier = theirs[..index]
+                .iter()
+                .filter(|other| is_named_alike(other, definition))
+                .count();
+            let content = if is_pod && definition.name == "Node" {
+                Content::Node
+            } else {
+                Content::Theirs(earlier)
+            };
             let is_it = |ours: &Column| ours.content == content && is_named_alike(&ours.definition, definition);
             if let Some(known) = self.columns.iter().position(is_it) {
                 let ours = &mut self.columns[known].definition;
                 ours.priority = ours.priority.min(definition.priority);
                 place = known + 1;
             } else {
-                self.columns.insert(place, Column { definition: definition.clone(), content });
+                self.columns.insert(
+                    place,
+                    Column {
+                        definition: definition.clone(),
+                        content,
+                    },
+                );
                 place += 1;
             }
         }
@@ -107,7 +129,11 @@ impl Table {
 
     /// Returns its place among the layouts.
     fn layout_of(&mut self, theirs: &Columns) -> usize {
-        if let Some(known) = self.layouts.iter().position(|(columns, _)| Arc::ptr_eq(columns, theirs)) {
+        if let Some(known) = self
+            .layouts
+            .iter()
+            .position(|(columns, _)| Arc::ptr_eq(columns, theirs))
+        {
             return known;
         }
         let place = |ours: &Column| {
@@ -118,7 +144,8 @@ impl Table {
                 Content::Theirs(earlier) => alike.nth(earlier),
             }
         };
-        self.layouts.push((theirs.clone(), self.columns.iter().map(place).collect()));
+        self.layouts
+            .push((theirs.clone(), self.columns.iter().map(place).collect()));
         self.layouts.len() - 1
     }
 }
@@ -151,11 +178,21 @@ mod tests {
     fn the_union_keeps_each_seeds_order_and_a_seeds_own_seed_column() {
         let columns = |names: &[&str]| -> Columns {
             let column = |name: &&str| serde_json::json!({"name": name, "format": name.to_lowercase()});
-            names.iter().map(|name| serde_json::from_value(column(name)).unwrap()).collect()
+            names
+                .iter()
+                .map(|name| serde_json::from_value(column(name)).unwrap())
+                .collect()
         };
-        let of_seeds = [columns(&["Name", "Size", "Age"]), columns(&["Name", "Seed", "SIZE", "X", "X", "Age"])];
+        let of_seeds = [
+            columns(&["Name", "Size", "Age"]),
+            columns(&["Name", "Seed", "SIZE", "X", "X", "Age"]),
+        ];
         let table = Table::new(&Resource::default(), &of_seeds);
-        let names: Vec<_> = table.columns.iter().map(|column| column.definition.name.as_str()).collect();
+        let names: Vec<_> = table
+            .columns
+            .iter()
+            .map(|column| column.definition.name.as_str())
+            .collect();
         assert_eq!(names, ["Name", "Seed", "Seed", "Size", "X", "X", "Age"]);
     }
 }

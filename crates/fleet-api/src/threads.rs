@@ -21,7 +21,10 @@ impl Threads {
         #[cfg(target_os = "linux")]
         builder.on_thread_start(give_way());
         let runtime = builder.build()?;
-        Ok(Self { handle: runtime.handle().clone(), runtime: Some(runtime) })
+        Ok(Self {
+            handle: runtime.handle().clone(),
+            runtime: Some(runtime),
+        })
     }
 }
 

@@ -9,8 +9,15 @@ use crate::{failure::Failure, options::Options};
 ///
 /// kubectl names its command. Other informers that follow one name are known by their parameters.
 pub fn would_mislead(headers: &HeaderMap, options: &Options, selects_a_name: bool) -> bool {
-    let command = headers.get("kubectl-command").and_then(|value| value.to_str().ok()).unwrap_or_default();
-    let is_an_informer = if options.watch { options.bookmarks } else { options.version_given };
+    let command = headers
+        .get("kubectl-command")
+        .and_then(|value| value.to_str().ok())
+        .unwrap_or_default();
+    let is_an_informer = if options.watch {
+        options.bookmarks
+    } else {
+        options.version_given
+    };
     command.ends_with(" wait") || command.ends_with(" rollout status") || (selects_a_name && is_an_informer)
 }
 

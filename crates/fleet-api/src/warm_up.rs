@@ -28,7 +28,12 @@ pub struct WarmUp {
 
 impl WarmUp {
     pub fn new(status: Status, waits_for_connections: bool) -> Self {
-        Self { status, waits_for_connections, began: Mutex::default(), is_over: watch::Sender::new(false) }
+        Self {
+            status,
+            waits_for_connections,
+            began: Mutex::default(),
+            is_over: watch::Sender::new(false),
+        }
     }
 
     pub fn subscribe(&self) -> watch::Receiver<bool> {
@@ -47,10 +52,15 @@ impl WarmUp {
 
     /// Holds a request back for a while, and then refuses it.
     pub async fn admit(&self, strict: bool) -> Result<(), Failure> {
-        let is_over = timeout(PATIENCE_OF_A_REQUEST, self.subscribe().wait_for(|is_over| *is_over)).await.is_ok();
+        let is_over = timeout(PATIENCE_OF_A_REQUEST, self.subscribe().wait_for(|is_over| *is_over))
+            .await
+            .is_ok();
         match self.unknown_source() {
             Some(gap) if strict || !is_over => Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, gap)),
-            None if !is_over => Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, "the caches are still filling")),
+            None if !is_over => Err(Failure::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "the caches are still filling",
+            )),
             _ => Ok(()),
         }
     }
@@ -58,7 +68,10 @@ impl WarmUp {
     pub fn unknown_source(&self) -> Option<String> {
         let source = self.status.sources().into_iter().find(|source| !source.synced)?;
         let why = source.problems.first().map_or("still connecting", String::as_str);
-        Some(format!("the seeds of the source {} are not known yet: {why}", source.name))
+        Some(format!(
+            "the seeds of the source {} are not known yet: {why}",
+            source.name
+        ))
     }
 
     /// What is wrong with the inventories that have listed. Each of these may hide a seed.
@@ -77,8 +90,12 @@ impl WarmUp {
             return false;
         }
         let waited = self.began.lock().get_or_insert_with(Instant::now).elapsed();
-        let is_connecting =
-            self.waits_for_connections && self.status.seeds().iter().any(|seed| seed.phase().0 == Phase::Connecting);
+        let is_connecting = self.waits_for_connections
+            && self
+                .status
+                .seeds()
+                .iter()
+                .any(|seed| seed.phase().0 == Phase::Connecting);
         ((all_listed && !is_connecting) || waited >= FOR_STRAGGLERS) && (!store.is_loading() || waited >= FOR_LISTS)
     }
 }

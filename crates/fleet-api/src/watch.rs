@@ -32,26 +32,55 @@ pub async fn start(
         Err(failure) if failure.code != StatusCode::GONE => return Err(failure),
         opened => opened,
     };
-    Ok(response::streamed(JSON, false, question.stall_timeout, async move |sink| {
-        let _held = held;
-        let Question { options, encoder, collection, twins, .. } = question;
-        let mut stream = Stream { sink, encoder, buffer: Vec::new(), collection, twins };
-        let (initial, watch) = match opened {
-            Ok(opened) => opened,
-            Err(failure) => return stream.send("ERROR", &failure.status()).await,
-        };
-        if let Some((objects, version)) = initial {
-            stream.send_events(objects.into_iter().map(Event::Added)).await?;
-            if options.send_initial_events == Some(true) {
-                stream.send("BOOKMARK", &stream.encoder.bookmark(version, true)).await?;
+    Ok(response::streamed(
+        JSON,
+        false,
+        question.stall_timeout,
+        async move |sink| {
+            let _held = held;
+            let Question {
+                options,
+                encoder,
+                collection,
+                twins,
+                ..
+            } = question;
+            let mut stream = Stream {
+                sink,
+                encoder,
+                buffer: Vec::new(),
+                collection,
+                twins,
+            };
+            let (initial, watch) = match opened {
+                Ok(opened) => opened,
+                Err(failure) => return stream.send("ERROR", &failure.status()).await,
+            };
+            if let Some((objects, version)) = initial {
+                stream.send_events(objects.into_iter().map(Event::Added)).await?;
+                if options.send_initial_events == Some(true) {
+                    stream.send("BOOKMARK", &stream.encoder.bookmark(version, true)).await?;
+                }
             }
-        }
-        stream.follow(watch, options.timeout.unwrap_or(LONGEST).min(LONGEST), options.bookmarks, check).await
-    }))
+            stream
+                .follow(
+                    watch,
+                    options.timeout.unwrap_or(LONGEST).min(LONGEST),
+                    options.bookmarks,
+                    check,
+                )
+                .await
+        },
+    ))
 }
 
 async fn open(question: &Question) -> Result<(Option<(Vec<Object>, Version)>, Watch), Failure> {
-    let Question { collection, selection, options, .. } = question;
+    let Question {
+        collection,
+        selection,
+        options,
+        ..
+    } = question;
     let (initial, after) = match (options.send_initial_events, options.version) {
         (Some(true), _) | (None, None) => {
             let mut page = question.page(options.latest(), None).await?;
@@ -111,7 +140,8 @@ impl Stream {
             }
             if bookmarks && (is_over || last_bookmark.elapsed() >= BOOKMARK_INTERVAL) {
                 last_bookmark = Instant::now();
-                self.send("BOOKMARK", &self.encoder.bookmark(watch.position(), false)).await?;
+                self.send("BOOKMARK", &self.encoder.bookmark(watch.position(), false))
+                    .await?;
             }
             if is_over {
                 return Ok(());
@@ -155,6 +185,10 @@ impl Stream {
     }
 
     async fn flush(&mut self) -> Result<(), Gone> {
-        if self.buffer.is_empty() { Ok(()) } else { self.sink.send(std::mem::take(&mut self.buffer)).await }
+        if self.buffer.is_empty() {
+            Ok(())
+        } else {
+            self.sink.send(std::mem::take(&mut self.buffer)).await
+        }
     }
 }

@@ -47,7 +47,10 @@ impl Seed {
             return None;
         }
         let reason = format!("seed {} is {}: {}", self.name, self.phase, self.reason);
-        Some(Gap { seed: Some(self.name.clone()), reason: printable(reason.trim_end_matches([':', ' '])) })
+        Some(Gap {
+            seed: Some(self.name.clone()),
+            reason: printable(reason.trim_end_matches([':', ' '])),
+        })
     }
 }
 
@@ -73,13 +76,20 @@ impl Fleet {
     /// Returns whether there were more seeds than Warnings.
     pub(crate) fn note_warnings(&self, headers: &HeaderMap, resource: &str) -> bool {
         let mut is_abridged = false;
-        for warning in headers.get_all(header::WARNING).iter().filter_map(|value| value.to_str().ok()) {
+        for warning in headers
+            .get_all(header::WARNING)
+            .iter()
+            .filter_map(|value| value.to_str().ok())
+        {
             let warning = warning.trim_start_matches("299 - ").trim_matches('"');
             let seed = warning.strip_prefix("seed ").and_then(|rest| rest.split(' ').next());
             if seed.is_none() && warning.contains(" more seeds are missing") {
                 is_abridged = true;
             } else if !warning.starts_with(ABOUT_TWINS) {
-                self.note(Gap { seed: seed.map(String::from), reason: printable(&format!("{resource}: {warning}")) });
+                self.note(Gap {
+                    seed: seed.map(String::from),
+                    reason: printable(&format!("{resource}: {warning}")),
+                });
             }
         }
         is_abridged
@@ -114,8 +124,17 @@ fn about_seeds(selector: &Selector) -> String {
         character == ',' && depth == 0
     };
     let is_about_seeds = |term: &&str| {
-        let key = term.trim_start_matches([' ', '!']).split(['=', '!', ' ']).next().unwrap_or_default();
+        let key = term
+            .trim_start_matches([' ', '!'])
+            .split(['=', '!', ' '])
+            .next()
+            .unwrap_or_default();
         key == SEED_LABEL || key.starts_with("seed.seedlet.dev/")
     };
-    selector.to_string().split(ends_a_term).filter(is_about_seeds).collect::<Vec<_>>().join(",")
+    selector
+        .to_string()
+        .split(ends_a_term)
+        .filter(is_about_seeds)
+        .collect::<Vec<_>>()
+        .join(",")
 }

@@ -73,7 +73,10 @@ impl Fleet {
         self.connection.discovery().invalidate();
         self.catalog = self.connection.discovery().catalog().await;
         if let Some(problem) = self.catalog.problem() {
-            self.note(Gap { seed: None, reason: problem });
+            self.note(Gap {
+                seed: None,
+                reason: problem,
+            });
         }
         Ok(())
     }

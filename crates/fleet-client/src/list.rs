@@ -78,12 +78,21 @@ struct Metadata {
 impl<'a> List<'a> {
     /// All objects of a kind, whole.
     pub fn of(resource: &'a Resource) -> Self {
-        Self { resource, fields: String::new(), detail: Detail::Object, is_one_off: false, is_aside: false }
+        Self {
+            resource,
+            fields: String::new(),
+            detail: Detail::Object,
+            is_one_off: false,
+            is_aside: false,
+        }
     }
 
     /// Only those that match a field selector.
     pub fn fields(self, fields: impl Into<String>) -> Self {
-        Self { fields: fields.into(), ..self }
+        Self {
+            fields: fields.into(),
+            ..self
+        }
     }
 
     /// Only those of one name.
@@ -112,7 +121,11 @@ impl Fleet {
         mut take: impl FnMut(&Page) -> anyhow::Result<()>,
     ) -> anyhow::Result<()> {
         let name = list.resource.qualified_name();
-        let labels = if list.is_aside { String::new() } else { self.scope.selector.to_string() };
+        let labels = if list.is_aside {
+            String::new()
+        } else {
+            self.scope.selector.to_string()
+        };
         let mut token = String::new();
         let mut limit = FIRST_PAGE_ROWS;
         loop {
@@ -135,8 +148,14 @@ impl Fleet {
     /// The scope's namespace, if every seed says that it does not have it.
     pub async fn unknown_namespace(&self) -> Option<&str> {
         let namespace = self.scope.namespace.as_deref()?;
-        let Served::Yes(namespaces) = self.catalog.find("", None, "namespaces") else { return None };
-        let list = List { detail: Detail::None, is_one_off: true, ..List::of(namespaces).named(namespace) };
+        let Served::Yes(namespaces) = self.catalog.find("", None, "namespaces") else {
+            return None;
+        };
+        let list = List {
+            detail: Detail::None,
+            is_one_off: true,
+            ..List::of(namespaces).named(namespace)
+        };
         let (headers, body) = self.send(self.request(&list, "", 1, "")).await.ok()?;
         let page: Page = serde_json::from_slice(&body).ok()?;
         (page.rows.is_empty() && !headers.contains_key(header::WARNING)).then_some(namespace)
@@ -146,7 +165,12 @@ impl Fleet {
     async fn name_all_gaps(&self, list: &List<'_>, labels: &str) {
         let resource = list.resource.qualified_name();
         let known = self.gaps();
-        let mut names: Vec<_> = self.seeds.iter().filter(|seed| !seed.is_asleep()).map(|seed| &*seed.name).collect();
+        let mut names: Vec<_> = self
+            .seeds
+            .iter()
+            .filter(|seed| !seed.is_asleep())
+            .map(|seed| &*seed.name)
+            .collect();
         names.retain(|name| !known.iter().any(|gap| gap.seed.as_deref() == Some(name)));
         for names in names.chunks(SEEDS_IN_WARNINGS) {
             let labels = format!("{SEED_LABEL} in ({}),{labels}", names.join(","));
@@ -156,7 +180,10 @@ impl Fleet {
                 Err(error) => {
                     for name in names {
                         let reason = format!("{resource}: seed {name} is missing: {}", describe(error.as_ref()));
-                        self.note(Gap { seed: Some((*name).into()), reason });
+                        self.note(Gap {
+                            seed: Some((*name).into()),
+                            reason,
+                        });
                     }
                 }
             }
@@ -164,8 +191,18 @@ impl Fleet {
     }
 
     fn request(&self, list: &List, labels: &str, limit: usize, token: &str) -> Builder {
-        let Resource { group, version, plural, namespaced, .. } = list.resource;
-        let root = if group.is_empty() { "/api".into() } else { format!("/apis/{group}") };
+        let Resource {
+            group,
+            version,
+            plural,
+            namespaced,
+            ..
+        } = list.resource;
+        let root = if group.is_empty() {
+            "/api".into()
+        } else {
+            format!("/apis/{group}")
+        };
         let place = match &self.scope.namespace {
             Some(namespace) if *namespaced => format!("/namespaces/{namespace}"),
             _ => String::new(),
@@ -179,11 +216,20 @@ impl Fleet {
         ]);
         let request =
             http::Request::get(format!("{root}/{version}{place}/{plural}?{query}")).header(header::ACCEPT, TABLE);
-        if list.is_one_off { request.header(header::CACHE_CONTROL, "no-store") } else { request }
+        if list.is_one_off {
+            request.header(header::CACHE_CONTROL, "no-store")
+        } else {
+            request
+        }
     }
 
     pub(crate) async fn send(&self, request: Builder) -> anyhow::Result<(HeaderMap, Vec<u8>)> {
-        let (head, body) = self.connection.client().send(request.body(Vec::new().into())?).await?.into_parts();
+        let (head, body) = self
+            .connection
+            .client()
+            .send(request.body(Vec::new().into())?)
+            .await?
+            .into_parts();
         let body = body.collect_bytes().await?;
         if head.status.is_success() {
             return Ok((head.headers, body.into()));
@@ -196,5 +242,7 @@ impl Fleet {
 /// Leaves out what is empty.
 pub fn query_string(parameters: &[(&str, &str)]) -> String {
     let given = parameters.iter().filter(|(_, value)| !value.is_empty());
-    form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish()
+    form_urlencoded::Serializer::new(String::new())
+        .extend_pairs(given)
+        .finish()
 }

@@ -58,8 +58,10 @@ impl Store {
     /// Shares out the room evenly, so that one busy kind cannot take the history of the quiet ones.
     fn shed_history(&self, free: usize, least: usize) {
         let desired = self.0.desired.borrow();
-        let (mut on_demand, by_rule): (Vec<_>, Vec<_>) =
-            self.collections().into_iter().partition(|collection| desired.is_on_demand(collection.resource()));
+        let (mut on_demand, by_rule): (Vec<_>, Vec<_>) = self
+            .collections()
+            .into_iter()
+            .partition(|collection| desired.is_on_demand(collection.resource()));
         drop(desired);
         let kept_by_rule = by_rule.iter().map(|collection| collection.usage().history).sum();
         let mut room = free.saturating_sub(kept_by_rule).max(least);
@@ -87,7 +89,10 @@ enum Turn {
 impl ListTurns {
     pub fn within(budget: usize) -> Self {
         let all = (budget / BYTES_IN_FLIGHT).max(FEWEST_LISTS);
-        Self { free: Arc::new(Semaphore::new(all)), all }
+        Self {
+            free: Arc::new(Semaphore::new(all)),
+            all,
+        }
     }
 
     fn bytes_in_flight(&self) -> usize {
@@ -108,7 +113,9 @@ impl ListTurns {
 impl Turn {
     async fn next_of(&mut self, steps: &mut BoxStream<'static, Step>) -> Option<Step> {
         if let Self::Awaited(free) = self {
-            *self = Self::Held { _permit: free.clone().acquire_owned().await.ok()? };
+            *self = Self::Held {
+                _permit: free.clone().acquire_owned().await.ok()?,
+            };
         }
         if let Self::Held { .. } = self
             && let Ok(step) = timeout(LONGEST_SILENCE, steps.next()).await
@@ -137,7 +144,13 @@ mod tests {
         }
         tokio::task::yield_now().await;
         let started = Instant::now();
-        assert_eq!(turns.pace(stream::iter([Step::ListBegan, Step::ListEnded]).boxed()).count().await, 2);
+        assert_eq!(
+            turns
+                .pace(stream::iter([Step::ListBegan, Step::ListEnded]).boxed())
+                .count()
+                .await,
+            2
+        );
         assert_eq!(started.elapsed(), LONGEST_SILENCE);
     }
 }

@@ -31,7 +31,11 @@ pub struct OnDemand {
 
 impl Default for OnDemand {
     fn default() -> Self {
-        Self { wait: Duration::from_secs(10), idle: Duration::from_secs(1800), budget: 1 << 30 }
+        Self {
+            wait: Duration::from_secs(10),
+            idle: Duration::from_secs(1800),
+            budget: 1 << 30,
+        }
     }
 }
 
@@ -68,8 +72,11 @@ pub(crate) struct Demand {
 impl DesiredCaches {
     /// In order of precedence.
     pub fn all(&self) -> impl Iterator<Item = (&Arc<Rule>, Option<&Demand>)> {
-        let demanded =
-            self.demands.values().filter(|demand| !demand.refused).map(|demand| (&demand.rule, Some(demand)));
+        let demanded = self
+            .demands
+            .values()
+            .filter(|demand| !demand.refused)
+            .map(|demand| (&demand.rule, Some(demand)));
         self.rules.iter().map(|rule| (rule, None)).chain(demanded)
     }
 
@@ -84,20 +91,31 @@ impl DesiredCaches {
 }
 
 fn full_name(resource: &Resource) -> String {
-    format!("{}.{}.{}", resource.plural, resource.version, resource.group).trim_end_matches('.').into()
+    format!("{}.{}.{}", resource.plural, resource.version, resource.group)
+        .trim_end_matches('.')
+        .into()
 }
 
 impl Cache {
     /// Replaces the rules. Where one now hides more of a resource, all that is held of that resource is dropped.
     pub fn set(&self, rules: impl IntoIterator<Item = Rule>) {
         let rules = Vec::from_iter(rules.into_iter().map(Arc::new));
-        let mut taken_over: Vec<_> =
-            self.0.0.desired.borrow().demands.values().map(|one| one.resource.clone()).collect();
+        let mut taken_over: Vec<_> = self
+            .0
+            .0
+            .desired
+            .borrow()
+            .demands
+            .values()
+            .map(|one| one.resource.clone())
+            .collect();
         taken_over.retain(|resource| self.is_meant_by(&rules, resource));
         self.change(|desired| {
             let before = desired.in_order();
             let is_change = desired.rules != rules || !taken_over.is_empty();
-            desired.demands.retain(|_, demand| !taken_over.contains(&demand.resource));
+            desired
+                .demands
+                .retain(|_, demand| !taken_over.contains(&demand.resource));
             desired.rules = rules;
             self.drop_what_is_now_hidden(&before, &desired.in_order());
             is_change
@@ -115,14 +133,24 @@ impl Cache {
     /// Old objects would live on in the history, and for as long as their seed is down. Returns whether any go.
     fn drop_what_is_now_hidden(&self, old: &[Arc<Rule>], new: &[Arc<Rule>]) -> bool {
         fn about<'a>(resource: &Resource, rules: &'a [Arc<Rule>]) -> Vec<&'a Rule> {
-            rules.iter().map(AsRef::as_ref).filter(|rule| resource.answers_to(&rule.name)).collect()
+            rules
+                .iter()
+                .map(AsRef::as_ref)
+                .filter(|rule| resource.answers_to(&rule.name))
+                .collect()
         }
-        self.0.close_if(|resource| hide_more(&about(resource, old), &about(resource, new))) > 0
+        self.0
+            .close_if(|resource| hide_more(&about(resource, old), &about(resource, new)))
+            > 0
     }
 
     /// Whether the namespace and the seed that a selection names are cached at all. If not, it finds nothing.
     pub fn covers(&self, resource: &Resource, selection: &Selection) -> bool {
-        let seed = selection.seed.as_ref().and_then(|name| self.0.seed(name)).map(|seed| seed.description());
+        let seed = selection
+            .seed
+            .as_ref()
+            .and_then(|name| self.0.seed(name))
+            .map(|seed| seed.description());
         let namespace = selection.namespace.as_ref().filter(|name| !name.is_empty());
         self.0.0.desired.borrow().all().any(|(rule, _)| {
             resource.answers_to(&rule.name)
@@ -171,7 +199,10 @@ impl Cache {
         if self.has_rule_for(resource) {
             return Ok(store.collection_for(resource));
         }
-        let over_budget = || OverBudget { resource: resource.qualified_name(), budget: limits.budget };
+        let over_budget = || OverBudget {
+            resource: resource.qualified_name(),
+            budget: limits.budget,
+        };
         let mut progress = store.0.progress.subscribe();
         let mut deadline = None;
         let is_full = store.usage().present >= limits.budget;
@@ -204,20 +235,33 @@ impl Cache {
         let deadline = deadline.ok_or_else(over_budget)?;
         let collection = store.collection_for(resource);
         loop {
-            if store.0.desired.borrow().demands.get(&name).is_some_and(|demand| demand.refused) {
+            if store
+                .0
+                .desired
+                .borrow()
+                .demands
+                .get(&name)
+                .is_some_and(|demand| demand.refused)
+            {
                 return Err(over_budget());
             }
             if Instant::now() >= deadline || !store.gaps(&collection, selection).iter().any(|gap| gap.loading) {
                 return Ok(collection);
             }
             // A seed that fails to connect says nothing here, so look again now and then.
-            let _ = timeout_at(deadline.min(Instant::now() + Duration::from_millis(100)), progress.changed()).await;
+            let _ = timeout_at(
+                deadline.min(Instant::now() + Duration::from_millis(100)),
+                progress.changed(),
+            )
+            .await;
         }
     }
 
     pub(crate) fn refuse(&self, resource: &Resource) {
         self.change(|desired| {
-            let Some(demand) = desired.demands.get_mut(&full_name(resource)) else { return false };
+            let Some(demand) = desired.demands.get_mut(&full_name(resource)) else {
+                return false;
+            };
             demand.used = Instant::now();
             !std::mem::replace(&mut demand.refused, true)
         });
@@ -225,7 +269,11 @@ impl Cache {
 
     pub(crate) fn drop_unused(&self) {
         let collections = self.0.collections();
-        let watched: Vec<_> = collections.iter().filter(|c| c.is_watched()).map(|c| full_name(c.resource())).collect();
+        let watched: Vec<_> = collections
+            .iter()
+            .filter(|c| c.is_watched())
+            .map(|c| full_name(c.resource()))
+            .collect();
         let idle = self.0.settings().on_demand.idle;
         self.change(|desired| {
             let before = desired.demands.len();

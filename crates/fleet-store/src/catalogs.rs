@@ -35,15 +35,27 @@ impl Store {
         let mut offers = Vec::<Offer>::new();
         let mut seen = Vec::new();
         for member in self.members_of(seed) {
-            let Some(catalog) = member.state.lock().catalog.clone() else { continue };
+            let Some(catalog) = member.state.lock().catalog.clone() else {
+                continue;
+            };
             let description = member.handle.description();
             let applying: Vec<_> = rules.iter().filter(|rule| rule.applies_to(&description)).collect();
-            if let Some(equal) = seen.iter().position(|(known, rules)| *known == catalog && *rules == applying) {
+            if let Some(equal) = seen
+                .iter()
+                .position(|(known, rules)| *known == catalog && *rules == applying)
+            {
                 offers[equal].seeds.push(description.name().into());
                 continue;
             }
-            let named = applying.iter().filter_map(|rule| resolve(&catalog, rule).cloned()).collect();
-            offers.push(Offer { seeds: vec![description.name().into()], catalog: catalog.clone(), named });
+            let named = applying
+                .iter()
+                .filter_map(|rule| resolve(&catalog, rule).cloned())
+                .collect();
+            offers.push(Offer {
+                seeds: vec![description.name().into()],
+                catalog: catalog.clone(),
+                named,
+            });
             seen.push((catalog, applying));
         }
         offers
@@ -68,14 +80,21 @@ impl Store {
     /// The collection of exactly this resource.
     #[doc(hidden)]
     pub fn collection_of(&self, resource: &Resource) -> Option<crate::Collection> {
-        self.0.collections.read().iter().find(|collection| is_same(collection.resource(), resource)).cloned()
+        self.0
+            .collections
+            .read()
+            .iter()
+            .find(|collection| is_same(collection.resource(), resource))
+            .cloned()
     }
 
     /// Brings the catalogs up to date where nothing tells us of new kinds.
     #[doc(hidden)]
     pub async fn refresh_catalogs(&self, seed: Option<&str>) {
         let refresh = async |member: Arc<Member>| {
-            let Some(connection) = member.handle.connection() else { return };
+            let Some(connection) = member.handle.connection() else {
+                return;
+            };
             if !connection.discovery().invalidate_unless_followed() {
                 return;
             }
@@ -86,7 +105,11 @@ impl Store {
             }
         };
         // A seed that is slow keeps its last catalog.
-        let _ = timeout(REFRESH_PATIENCE, join_all(self.members_of(seed).into_iter().map(refresh))).await;
+        let _ = timeout(
+            REFRESH_PATIENCE,
+            join_all(self.members_of(seed).into_iter().map(refresh)),
+        )
+        .await;
     }
 
     /// A client for a seed that can be used from any runtime, and that follows its rotations.
@@ -97,7 +120,10 @@ impl Store {
     }
 
     fn members_of(&self, seed: Option<&str>) -> Vec<Arc<Member>> {
-        self.members_for(&Selection { seed: seed.map(String::from), ..Selection::default() })
+        self.members_for(&Selection {
+            seed: seed.map(String::from),
+            ..Selection::default()
+        })
     }
 }
 

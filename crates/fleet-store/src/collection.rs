@@ -109,7 +109,11 @@ pub struct Column {
 impl Collection {
     pub(crate) fn new(resource: Resource, clock: Arc<Clock>, log_capacity: usize) -> Self {
         let now = clock.tick();
-        let state = Mutex::new(State { history: History::starting_at(now), last_change: now, ..State::default() });
+        let state = Mutex::new(State {
+            history: History::starting_at(now),
+            last_change: now,
+            ..State::default()
+        });
         Self(Arc::new(Shared {
             resource: resource.into(),
             columns: Mutex::default(),
@@ -159,7 +163,11 @@ impl Collection {
     pub(crate) fn share_columns(&self, columns: Vec<TableColumn>) -> Columns {
         let mut known = self.0.columns.lock();
         known.retain(|other| other.strong_count() > 0);
-        if let Some(equal) = known.iter().filter_map(Weak::upgrade).find(|other| **other == columns[..]) {
+        if let Some(equal) = known
+            .iter()
+            .filter_map(Weak::upgrade)
+            .find(|other| **other == columns[..])
+        {
             return equal;
         }
         let columns = Columns::from(columns);
@@ -170,7 +178,10 @@ impl Collection {
     pub(crate) fn usage(&self) -> Usage {
         let state = self.0.state.lock();
         let present = state.bytes + self.0.packer.template_bytes() + self.0.pending_bytes.load(Relaxed);
-        Usage { present, history: state.history.bytes() }
+        Usage {
+            present,
+            history: state.history.bytes(),
+        }
     }
 
     /// Returns what the history takes now.
@@ -187,7 +198,9 @@ impl Collection {
     ///
     /// Returns whether it took the place of another object of its name, which had not been deleted.
     pub(crate) fn apply(&self, origin: &Arc<Origin>, key: String, shaped: &Shaped) -> bool {
-        let Some(prepared) = self.prepare(origin, &key, shaped) else { return false };
+        let Some(prepared) = self.prepare(origin, &key, shaped) else {
+            return false;
+        };
         let old = self.store(&mut self.0.state.lock(), origin, key.into(), prepared);
         self.0.changed.send_replace(());
         old.is_some_and(|old| old.0.identity != shaped.identity)
@@ -207,7 +220,11 @@ impl Collection {
         Some(Prepared {
             labels: shaped.labels.as_str().into(),
             digest,
-            body: self.0.packer.pack(&shaped.body, shaped.family, former.as_ref().map(|former| &former.0.body)),
+            body: self.0.packer.pack(
+                &shaped.body,
+                shaped.family,
+                former.as_ref().map(|former| &former.0.body),
+            ),
             metadata_len: short(shaped.metadata_len),
             object_len: short(shaped.object_len),
             identity,
@@ -216,12 +233,29 @@ impl Collection {
 
     /// Returns the object that it replaces.
     fn store(&self, state: &mut State, origin: &Arc<Origin>, key: Box<str>, prepared: Prepared) -> Option<Object> {
-        let Prepared { labels, digest, body, metadata_len, object_len, identity } = prepared;
+        let Prepared {
+            labels,
+            digest,
+            body,
+            metadata_len,
+            object_len,
+            identity,
+        } = prepared;
         let old = state.contents.get(&origin.seed, &key).cloned();
         let version = self.0.clock.tick();
         let labels = state.labels.intern(&labels);
         let origin = origin.clone();
-        let new = Stored { origin, key, version, labels, digest, body, metadata_len, object_len, identity };
+        let new = Stored {
+            origin,
+            key,
+            version,
+            labels,
+            digest,
+            body,
+            metadata_len,
+            object_len,
+            identity,
+        };
         state.record(version, old.clone(), Some(Object(Arc::new(new))), self.0.log_capacity);
         old
     }
@@ -234,7 +268,11 @@ impl Collection {
     /// Removes the objects of a seed that fail `keep`, and returns them.
     pub(crate) fn retain(&self, seed: &str, keep: impl Fn(&Object) -> bool) -> Vec<Object> {
         let contents = self.0.state.lock().contents.clone();
-        let gone: Vec<_> = contents.scan(Some(seed), ("", "")).filter(|object| !keep(object)).cloned().collect();
+        let gone: Vec<_> = contents
+            .scan(Some(seed), ("", ""))
+            .filter(|object| !keep(object))
+            .cloned()
+            .collect();
         drop(contents);
         self.remove(&gone);
         gone
@@ -261,7 +299,10 @@ impl Collection {
 
     /// Ends every watch as expired.
     pub(crate) fn close(&self) {
-        *self.0.state.lock() = State { history: History::closed(), ..State::default() };
+        *self.0.state.lock() = State {
+            history: History::closed(),
+            ..State::default()
+        };
         self.0.changed.send_replace(());
     }
 
@@ -281,7 +322,12 @@ impl Collection {
 
 impl PendingList {
     pub fn new(collection: &Collection) -> Self {
-        Self { collection: collection.clone(), items: BTreeMap::new(), bytes: 0, repeats_a_name: false }
+        Self {
+            collection: collection.clone(),
+            items: BTreeMap::new(),
+            bytes: 0,
+            repeats_a_name: false,
+        }
     }
 
     pub fn add(&mut self, origin: &Origin, key: String, shaped: &Shaped) {

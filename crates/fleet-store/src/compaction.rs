@@ -37,14 +37,22 @@ impl Collection {
     /// Holds the lock only for a moment.
     pub(crate) fn copy(&self) -> Copies {
         let state = self.0.state.lock();
-        let mut copies = Copies { version: self.0.clock.now(), originals: state.contents.clone(), ..Copies::default() };
+        let mut copies = Copies {
+            version: self.0.clock.now(),
+            originals: state.contents.clone(),
+            ..Copies::default()
+        };
         drop(state);
 
         let mut copier = Copier::default();
         for Object(original) in copies.originals.scan(None, ("", "")) {
             let body = copier.copy(&original.body);
             let labels = copies.labels.intern(&original.labels);
-            let copy = Object(Arc::new(Stored { labels, body, ..Stored::clone(original) }));
+            let copy = Object(Arc::new(Stored {
+                labels,
+                body,
+                ..Stored::clone(original)
+            }));
             copies.contents.replace(None, Some(&copy));
             copies.labels.replace(None, Some(&copy));
         }

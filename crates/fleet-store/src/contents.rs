@@ -13,7 +13,10 @@ macro_rules! ordered {
 
         impl Ord for $name {
             fn cmp(&self, other: &Self) -> Ordering {
-                self.0.$first().cmp(other.0.$first()).then_with(|| self.0.$second().cmp(other.0.$second()))
+                self.0
+                    .$first()
+                    .cmp(other.0.$first())
+                    .then_with(|| self.0.$second().cmp(other.0.$second()))
             }
         }
         impl PartialOrd for $name {
@@ -56,15 +59,24 @@ impl Contents {
     }
 
     pub fn get(&self, seed: &str, key: &str) -> Option<&Object> {
-        self.by_seed.get(&BySeed(Object::probe(key, seed))).map(|entry| &entry.0)
+        self.by_seed
+            .get(&BySeed(Object::probe(key, seed)))
+            .map(|entry| &entry.0)
     }
 
     /// The objects of one seed or of all, by key and then by seed, starting at that `(key, seed)`.
     pub fn scan<'a>(&'a self, seed: Option<&'a str>, from: (&str, &str)) -> Box<dyn Iterator<Item = &'a Object> + 'a> {
         let Some(seed) = seed else {
-            return Box::new(self.by_key.range(ByKey(Object::probe(from.0, from.1))..).map(|entry| &entry.0));
+            return Box::new(
+                self.by_key
+                    .range(ByKey(Object::probe(from.0, from.1))..)
+                    .map(|entry| &entry.0),
+            );
         };
-        let rest = self.by_seed.range(BySeed(Object::probe(from.0, seed))..).map(|entry| &entry.0);
+        let rest = self
+            .by_seed
+            .range(BySeed(Object::probe(from.0, seed))..)
+            .map(|entry| &entry.0);
         Box::new(rest.take_while(move |object| object.seed() == seed))
     }
 }

@@ -33,7 +33,14 @@ pub struct Gap {
 
 impl Gap {
     pub(crate) fn missing(seed: &str, reason: impl Into<String>) -> Self {
-        Self { seed: seed.into(), age: None, reason: reason.into(), loading: false, code: None, is_partial: false }
+        Self {
+            seed: seed.into(),
+            age: None,
+            reason: reason.into(),
+            loading: false,
+            code: None,
+            is_partial: false,
+        }
     }
 
     pub(crate) fn refused(self, code: Option<u16>) -> Self {
@@ -43,11 +50,17 @@ impl Gap {
     /// A seed that has answered, but not with all that the reader wants.
     #[doc(hidden)]
     pub fn partial(seed: &str, reason: &str) -> Self {
-        Self { is_partial: true, ..Self::missing(seed, reason) }
+        Self {
+            is_partial: true,
+            ..Self::missing(seed, reason)
+        }
     }
 
     fn loading(seed: &str) -> Self {
-        Self { loading: true, ..Self::missing(seed, "still loading") }
+        Self {
+            loading: true,
+            ..Self::missing(seed, "still loading")
+        }
     }
 }
 
@@ -88,7 +101,10 @@ impl Coverage {
             self.without_table.push(seed.into());
         }
         if part.repeats_a_name && self.gaps.last().is_none_or(|last| last.seed != seed) {
-            self.gaps.push(Gap::partial(seed, "it has several objects of one name, and one of each is shown"));
+            self.gaps.push(Gap::partial(
+                seed,
+                "it has several objects of one name, and one of each is shown",
+            ));
         }
     }
 }
@@ -102,7 +118,10 @@ impl Store {
     #[doc(hidden)]
     pub fn coverage(&self, resource: &Resource, selection: &Selection) -> Coverage {
         let desired = self.0.desired.borrow();
-        let rules = desired.all().map(|(rule, _)| rule).filter(|rule| resource.answers_to(&rule.name));
+        let rules = desired
+            .all()
+            .map(|(rule, _)| rule)
+            .filter(|rule| resource.answers_to(&rule.name));
         let rules: Vec<_> = rules.cloned().collect();
         let generation = desired.generation;
         drop(desired);
@@ -113,7 +132,9 @@ impl Store {
             let is_current = state.generation == Some(generation);
             if let Some(holding) = state.holding_of(resource) {
                 let parts = holding.parts_for(selection.namespace.as_deref());
-                coverage.gaps.extend(staleness(member.handle.name(), &parts, is_current));
+                coverage
+                    .gaps
+                    .extend(staleness(member.handle.name(), &parts, is_current));
                 for part in parts {
                     coverage.add(member.handle.name(), part);
                 }
@@ -151,8 +172,14 @@ impl Store {
     /// Why a seed has not said what it serves.
     #[doc(hidden)]
     pub fn absences(&self, seed: Option<&str>) -> Vec<Gap> {
-        let selection = Selection { seed: seed.map(String::from), ..Selection::default() };
-        let silent = self.members_for(&selection).into_iter().filter(|member| member.state.lock().catalog.is_none());
+        let selection = Selection {
+            seed: seed.map(String::from),
+            ..Selection::default()
+        };
+        let silent = self
+            .members_for(&selection)
+            .into_iter()
+            .filter(|member| member.state.lock().catalog.is_none());
         silent.filter_map(|member| member.absence(&selection)).collect()
     }
 
@@ -209,7 +236,14 @@ pub(crate) fn unserved(seed: &str, catalog: &Catalog, resource: &Resource) -> Op
         Served::No => return None,
         Served::Unknown => catalog.problem()?,
         Served::Yes(theirs) if theirs.namespaced != resource.namespaced => {
-            format!("its {name} are {}", if theirs.namespaced { "namespaced" } else { "cluster-scoped" })
+            format!(
+                "its {name} are {}",
+                if theirs.namespaced {
+                    "namespaced"
+                } else {
+                    "cluster-scoped"
+                }
+            )
         }
         Served::Yes(theirs) if theirs.version != resource.version => {
             format!("it has {name} at version {}, not {}", theirs.version, resource.version)
@@ -220,8 +254,13 @@ pub(crate) fn unserved(seed: &str, catalog: &Catalog, resource: &Resource) -> Op
 }
 
 fn staleness(seed: &str, parts: &[&Part], is_current: bool) -> Option<Gap> {
-    let worst = parts.iter().filter(|part| !part.is_live()).min_by_key(|part| part.failure.is_some())?;
-    let Some(failure) = &worst.failure else { return Some(Gap::loading(seed)) };
+    let worst = parts
+        .iter()
+        .filter(|part| !part.is_live())
+        .min_by_key(|part| part.failure.is_some())?;
+    let Some(failure) = &worst.failure else {
+        return Some(Gap::loading(seed));
+    };
     Some(Gap {
         age: worst.is_listed().then(|| failure.since.instant.elapsed()),
         // A worker that has yet to see the latest desired caches may be about to try this namespace on its own.

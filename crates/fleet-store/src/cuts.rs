@@ -63,14 +63,21 @@ impl Cuts {
             cuts.always_drops_copies = secrets::is_a_secret(resource);
         }
         for path in &rule.prune {
-            let cut = if path.0 == ["metadata", "managedFields"] { Cut::Discard } else { Cut::Remove };
+            let cut = if path.0 == ["metadata", "managedFields"] {
+                Cut::Discard
+            } else {
+                Cut::Remove
+            };
             cuts.pruned.add(path.0.iter().map(String::as_str), cut);
         }
         cuts
     }
 
     pub fn apply<'a>(&self, json: &'a str) -> serde_json::Result<Remainder<'a>> {
-        let mut remainder = Remainder { json: json.into(), withheld: Vec::new() };
+        let mut remainder = Remainder {
+            json: json.into(),
+            withheld: Vec::new(),
+        };
         if !self.key_material.is_empty() {
             let had_key_material = remainder.cut(&self.key_material)?;
             let copies = self.copies_in(&remainder, had_key_material)?;
@@ -98,7 +105,9 @@ impl Cuts {
                 annotations.extend(members(map)?.into_iter().map(|(name, value)| (place, name, value)));
             }
         }
-        let Some(longest) = annotations.iter().map(|(.., value)| value.len()).max() else { return Ok(copies) };
+        let Some(longest) = annotations.iter().map(|(.., value)| value.len()).max() else {
+            return Ok(copies);
+        };
 
         let finder = Finder::new(&object.withheld, longest);
         let drops_known_copies = self.always_drops_copies || had_key_material;
@@ -114,7 +123,9 @@ impl Cuts {
 
     /// Whether a text is itself such an object, with key material. Its values may be short, or former ones.
     fn is_a_copy(&self, text: &str) -> bool {
-        self.key_material.cut(text.trim()).is_ok_and(|(_, taken)| !taken.is_empty())
+        self.key_material
+            .cut(text.trim())
+            .is_ok_and(|(_, taken)| !taken.is_empty())
     }
 }
 
@@ -132,7 +143,11 @@ impl Remainder<'_> {
     pub fn is_betrayed_by(&self, text: &str) -> bool {
         self.withheld.iter().map(|value| value.trim()).any(|value| {
             let is_escaped = value.contains(|c: char| c == '"' || c == '\\' || c.is_control());
-            let in_json = if is_escaped { serde_json::Value::from(value).to_string() } else { String::new() };
+            let in_json = if is_escaped {
+                serde_json::Value::from(value).to_string()
+            } else {
+                String::new()
+            };
             let in_json = in_json.get(1..in_json.len().saturating_sub(1)).unwrap_or(value);
             (text.contains(value) || text.contains(in_json)) && !self.json.contains(in_json)
         })
@@ -156,7 +171,9 @@ impl Tree {
     }
 
     fn add<'a>(&mut self, path: impl IntoIterator<Item = &'a str>, cut: Cut) {
-        let leaf = path.into_iter().fold(self, |node, name| node.below.entry(name.into()).or_default());
+        let leaf = path
+            .into_iter()
+            .fold(self, |node, name| node.below.entry(name.into()).or_default());
         leaf.here = Some(cut);
     }
 
@@ -164,7 +181,10 @@ impl Tree {
     fn cut<'a>(&self, json: &'a str) -> serde_json::Result<(String, Vec<&'a str>)> {
         let mut output = Output::default();
         self.write(json, &mut output)?;
-        Ok((String::from_utf8(output.json).map_err(serde_json::Error::custom)?, output.taken))
+        Ok((
+            String::from_utf8(output.json).map_err(serde_json::Error::custom)?,
+            output.taken,
+        ))
     }
 
     fn write<'a>(&self, json: &'a str, out: &mut Output<'a>) -> serde_json::Result<()> {
@@ -237,7 +257,12 @@ mod tests {
 
     #[test]
     fn pruning_passes_through_lists_and_names_may_hold_dots() {
-        let prune = ["spec.containers.env", r"metadata.annotations.a\.b", "status", "spec.missing.x"];
+        let prune = [
+            "spec.containers.env",
+            r"metadata.annotations.a\.b",
+            "status",
+            "spec.missing.x",
+        ];
         let rule: Rule = serde_json::from_value(json!({"name": "", "prune": prune})).unwrap();
         let object = json!({"metadata": {"annotations": {"a.b": "x"}}, "status": 1,
             "spec": {"containers": [{"env": 1}, {"env": 2, "image": "i"}], "missing": []}});
@@ -272,7 +297,17 @@ mod tests {
         for name in ["secrets", "internalsecrets.core.gardener.cloud"] {
             let expected = json!({"metadata": {"annotations": kept}, "data": {"u": "", "p": "", "k": ""}});
             assert_eq!(served(&secret, name, &Rule::default()), expected);
-            assert_eq!(served(&secret, name, &Rule { secret_values: true, ..Rule::default() }), secret);
+            assert_eq!(
+                served(
+                    &secret,
+                    name,
+                    &Rule {
+                        secret_values: true,
+                        ..Rule::default()
+                    }
+                ),
+                secret
+            );
         }
         assert_eq!(served(&secret, "secrets.example.com", &Rule::default()), secret);
     }
@@ -291,8 +326,14 @@ mod tests {
         });
         for (name, mut object) in [
             ("shootstates.core", json!({"spec": state})),
-            ("operatingsystemconfigs.extensions", json!({"spec": {"files": file}, "status": {"extensionFiles": file}})),
-            ("workers.extensions", json!({"spec": {"pools": [{"name": "stays", "userData": "hunter2"}]}})),
+            (
+                "operatingsystemconfigs.extensions",
+                json!({"spec": {"files": file}, "status": {"extensionFiles": file}}),
+            ),
+            (
+                "workers.extensions",
+                json!({"spec": {"pools": [{"name": "stays", "userData": "hunter2"}]}}),
+            ),
             ("clusters.extensions", json!({"spec": {"shoot": applied}})),
             ("shoots.core", shoot.clone()),
         ] {
@@ -301,6 +342,9 @@ mod tests {
             assert!(served.contains("stays") && !served.contains("hunter2"), "{served}");
         }
         let harmless = json!({"metadata": {"annotations": {COPY_ANNOTATIONS[3]: r#"{"spec":{}}"#}}, "spec": {}});
-        assert_eq!(served(&harmless, "shoots.core.gardener.cloud", &Rule::default()), harmless);
+        assert_eq!(
+            served(&harmless, "shoots.core.gardener.cloud", &Rule::default()),
+            harmless
+        );
     }
 }

@@ -28,7 +28,10 @@ impl Encoded {
 
     fn find(&self, version: Version, form: Form) -> Option<Arc<[u8]>> {
         let entries = self.0.read();
-        let found = entries.iter().rev().find(|entry| entry.version == version && entry.form == form)?;
+        let found = entries
+            .iter()
+            .rev()
+            .find(|entry| entry.version == version && entry.form == form)?;
         Some(found.json.clone())
     }
 
@@ -54,7 +57,11 @@ impl Collection {
         object.write_json(form, out);
         let has_other_watchers = self.0.changed.receiver_count() > 1;
         if has_other_watchers && out.len() - start <= LARGEST_OBJECT {
-            self.0.encoded.keep(Entry { version, form, json: out[start..].into() });
+            self.0.encoded.keep(Entry {
+                version,
+                form,
+                json: out[start..].into(),
+            });
         }
     }
 }
@@ -71,11 +78,22 @@ mod tests {
         let collection = Collection::new(Resource::default(), Arc::default(), 10);
         for seed in ["a", "b"] {
             let origin = Origin::new(seed, Arc::default(), &Arc::default(), Arc::default());
-            collection.apply(&origin, "n/x".into(), &Shaper::default().shape("{}", None, seed).unwrap());
+            collection.apply(
+                &origin,
+                "n/x".into(),
+                &Shaper::default().shape("{}", None, seed).unwrap(),
+            );
         }
         let now = collection.0.clock.now();
         let _watches = [(); 2].map(|()| collection.watch(Selection::default(), now).unwrap());
-        let forms = [Form::default(), Form { qualified: true, ..Form::default() }, Form::default()];
+        let forms = [
+            Form::default(),
+            Form {
+                qualified: true,
+                ..Form::default()
+            },
+            Form::default(),
+        ];
         for object in collection.list(&Selection::default()) {
             for form in forms {
                 let mut shared = Vec::new();

@@ -57,11 +57,17 @@ pub struct Forgotten {
 
 impl History {
     pub fn starting_at(version: Version) -> Self {
-        Self { reach: Reach::After(version), ..Self::default() }
+        Self {
+            reach: Reach::After(version),
+            ..Self::default()
+        }
     }
 
     pub fn closed() -> Self {
-        Self { reach: Reach::Closed, ..Self::default() }
+        Self {
+            reach: Reach::Closed,
+            ..Self::default()
+        }
     }
 
     pub fn is_closed(&self) -> bool {
@@ -75,7 +81,8 @@ impl History {
 
     /// Oldest first.
     pub fn changes_after(&self, version: Version) -> impl DoubleEndedIterator<Item = &Entry> {
-        self.log.range(self.log.partition_point(|entry| entry.version <= version)..)
+        self.log
+            .range(self.log.partition_point(|entry| entry.version <= version)..)
     }
 
     /// What it takes beyond the present objects. An object in several snapshots counts for each.
@@ -88,21 +95,36 @@ impl History {
             self.forget_oldest_change();
         }
         self.log_bytes += old.as_ref().map_or(0, Object::size);
-        self.log.push_back(Entry { version, old, new, at: Instant::now() });
+        self.log.push_back(Entry {
+            version,
+            old,
+            new,
+            at: Instant::now(),
+        });
     }
 
     pub fn snapshot(&self, version: Version) -> Option<&Contents> {
-        self.snapshots.iter().find(|snapshot| snapshot.version == version).map(|snapshot| &snapshot.contents)
+        self.snapshots
+            .iter()
+            .find(|snapshot| snapshot.version == version)
+            .map(|snapshot| &snapshot.contents)
     }
 
     /// Keeps `contents`, which held at `version`, for the next page.
     pub fn keep(&mut self, version: Version, contents: Contents) {
         let place = self.snapshots.iter().position(|snapshot| snapshot.version == version);
-        let own_bytes = place.and_then(|place| self.snapshots.remove(place)).map_or(0, |earlier| earlier.own_bytes);
+        let own_bytes = place
+            .and_then(|place| self.snapshots.remove(place))
+            .map_or(0, |earlier| earlier.own_bytes);
         if self.snapshots.len() >= MOST_SNAPSHOTS {
             self.snapshots.pop_front();
         }
-        self.snapshots.push_back(Snapshot { version, contents, used: Instant::now(), own_bytes });
+        self.snapshots.push_back(Snapshot {
+            version,
+            contents,
+            used: Instant::now(),
+            own_bytes,
+        });
     }
 
     pub fn forget_what_is_old(&mut self) -> Forgotten {
@@ -110,7 +132,11 @@ impl History {
         while self.log.front().is_some_and(|entry| entry.at.elapsed() > LOG_AGE) {
             forgotten.entries.extend(self.forget_oldest_change());
         }
-        while self.snapshots.front().is_some_and(|snapshot| snapshot.used.elapsed() >= SNAPSHOT_AGE) {
+        while self
+            .snapshots
+            .front()
+            .is_some_and(|snapshot| snapshot.used.elapsed() >= SNAPSHOT_AGE)
+        {
             forgotten.snapshots.extend(self.snapshots.pop_front());
         }
         self.log.shrink_to(self.log.len() * 2);
@@ -138,7 +164,11 @@ impl History {
         if let Some(old) = &entry.old {
             self.log_bytes -= old.size();
             let held_during = old.version()..entry.version;
-            for snapshot in self.snapshots.iter_mut().filter(|snapshot| held_during.contains(&snapshot.version)) {
+            for snapshot in self
+                .snapshots
+                .iter_mut()
+                .filter(|snapshot| held_during.contains(&snapshot.version))
+            {
                 snapshot.own_bytes += old.size();
             }
         }

@@ -29,12 +29,20 @@ pub struct Intake {
 
 impl Intake {
     pub fn new(collection: &Collection, member: &Member, namespace: Option<&str>, rule: &Rule) -> Self {
-        let origin = Origin::new(member.handle.name(), member.labels.clone(), &collection.0.resource, Arc::default());
+        let origin = Origin::new(
+            member.handle.name(),
+            member.labels.clone(),
+            &collection.0.resource,
+            Arc::default(),
+        );
         let mut intake = Self {
             collection: collection.clone(),
             namespace: namespace.map(String::from),
             origin,
-            shaper: Shaper { cuts: Cuts::new(rule, collection.resource()), rows: RowWriter::default() },
+            shaper: Shaper {
+                cuts: Cuts::new(rule, collection.resource()),
+                rows: RowWriter::default(),
+            },
             list: None,
             has_table: false,
             repeats_a_name: false,
@@ -87,14 +95,18 @@ impl Intake {
         if serde_json::from_str::<serde::de::IgnoredAny>(json).is_err() {
             return false;
         }
-        let Ok(shaped) = self.shaper.shape(json, cells, &self.origin.seed) else { return false };
+        let Ok(shaped) = self.shaper.shape(json, cells, &self.origin.seed) else {
+            return false;
+        };
         self.collection.apply(&self.origin, stored_key(key), &shaped);
         true
     }
 
     pub fn set_columns(&mut self, columns: Vec<TableColumn>) {
         self.has_table = !columns.is_empty();
-        let columns = self.collection.share_columns(if self.has_table { columns } else { plain_columns() });
+        let columns = self
+            .collection
+            .share_columns(if self.has_table { columns } else { plain_columns() });
         let resource = &self.collection.0.resource;
         self.shaper.rows = RowWriter::new(&columns, resource, &self.shaper.cuts);
         self.origin = Origin::new(&self.origin.seed, self.origin.seed_labels.clone(), resource, columns);
@@ -106,7 +118,9 @@ impl Intake {
 
     fn shape(&self, object: &RawObject) -> Option<Shaped> {
         let shaped = self.shaper.shape(object.json(), object.cells(), &self.origin.seed);
-        shaped.inspect_err(|_| tracing::warn!(?object, "left out, since its metadata is malformed")).ok()
+        shaped
+            .inspect_err(|_| tracing::warn!(?object, "left out, since its metadata is malformed"))
+            .ok()
     }
 }
 

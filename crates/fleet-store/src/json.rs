@@ -56,12 +56,19 @@ fn decode_members(json: &str) -> serde_json::Result<Vec<Member<'_>>> {
             Ok(members)
         }
     }
-    if json == "null" { Ok(Vec::new()) } else { serde_json::Deserializer::from_str(json).deserialize_map(Visitor) }
+    if json == "null" {
+        Ok(Vec::new())
+    } else {
+        serde_json::Deserializer::from_str(json).deserialize_map(Visitor)
+    }
 }
 
 /// The value of a member, or `null`.
 pub fn find<'a>(members: &[Member<'a>], name: &str) -> &'a str {
-    members.iter().find(|(other, _)| other == name).map_or("null", |(_, value)| value)
+    members
+        .iter()
+        .find(|(other, _)| other == name)
+        .map_or("null", |(_, value)| value)
 }
 
 /// Appends a text as a JSON string.
@@ -117,7 +124,10 @@ pub fn text(json: &str) -> Cow<'_, str> {
 
 /// Every string and number within these JSON values, as text.
 pub fn leaves(values: &[&str]) -> Vec<String> {
-    let mut pending: Vec<Value> = values.iter().filter_map(|json| serde_json::from_str(json).ok()).collect();
+    let mut pending: Vec<Value> = values
+        .iter()
+        .filter_map(|json| serde_json::from_str(json).ok())
+        .collect();
     let mut leaves = Vec::new();
     while let Some(value) = pending.pop() {
         match value {
@@ -143,7 +153,9 @@ mod tests {
     }
 
     fn object(random: &mut fastrand::Rng, depth: u32) -> Value {
-        (0..random.usize(..4)).map(|_| (string(random), value(random, depth))).collect()
+        (0..random.usize(..4))
+            .map(|_| (string(random), value(random, depth)))
+            .collect()
     }
 
     fn value(random: &mut fastrand::Rng, depth: u32) -> Value {

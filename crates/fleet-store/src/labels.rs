@@ -23,7 +23,9 @@ pub struct LabelIndex {
 
 impl LabelIndex {
     pub fn intern(&self, labels: &str) -> Arc<str> {
-        self.objects.get_key_value(labels).map_or_else(|| labels.into(), |(known, _)| known.clone())
+        self.objects
+            .get_key_value(labels)
+            .map_or_else(|| labels.into(), |(known, _)| known.clone())
     }
 
     pub fn replace(&mut self, old: Option<&Object>, new: Option<&Object>) {
@@ -48,12 +50,18 @@ impl LabelIndex {
 
     fn remove(&mut self, object: &Object) {
         let labels = &object.0.labels;
-        let Some(members) = self.objects.get_mut(labels) else { return };
+        let Some(members) = self.objects.get_mut(labels) else {
+            return;
+        };
         members.remove(&ByKey(object.clone()));
         if members.is_empty() {
             self.objects.remove(labels);
             for pair in labels.lines() {
-                if self.sets.get_mut(pair).is_some_and(|sets| sets.remove(labels) && sets.is_empty()) {
+                if self
+                    .sets
+                    .get_mut(pair)
+                    .is_some_and(|sets| sets.remove(labels) && sets.is_empty())
+                {
                     self.sets.remove(pair);
                 }
             }
@@ -68,7 +76,10 @@ impl LabelIndex {
     /// Some objects, in no order and perhaps repeated, among which are all that match. None if no label is narrow.
     pub fn candidates(&self, selector: &Selector) -> Option<Vec<ByKey>> {
         let narrow = |(key, values): (&str, &[String])| {
-            let sets = values.iter().filter_map(|value| self.sets.get(format!("{key}={value}").as_str())).flatten();
+            let sets = values
+                .iter()
+                .filter_map(|value| self.sets.get(format!("{key}={value}").as_str()))
+                .flatten();
             let mut groups = Vec::new();
             let mut count = 0;
             for members in sets.filter_map(|labels| self.objects.get(labels)) {

@@ -110,7 +110,10 @@ pub(crate) fn is_same_kind(a: &Resource, b: &Resource) -> bool {
 
 impl Moment {
     fn now() -> Self {
-        Self { instant: Instant::now(), time: Timestamp::now() }
+        Self {
+            instant: Instant::now(),
+            time: Timestamp::now(),
+        }
     }
 }
 
@@ -149,14 +152,23 @@ impl Part {
 
     pub fn fail(&mut self, reason: &str, code: Option<u16>) {
         let since = self.failure.as_ref().map_or_else(Moment::now, |failure| failure.since);
-        self.failure = Some(Failure { since, reason: reason.into(), code });
+        self.failure = Some(Failure {
+            since,
+            reason: reason.into(),
+            code,
+        });
     }
 }
 
 impl Holding {
     pub fn new(collection: Collection, scopes: BTreeSet<Scope>, on_demand: bool) -> Self {
         let parts = scopes.into_iter().map(|scope| (scope, Part::default())).collect();
-        Self { collection, parts, on_demand, definition: None }
+        Self {
+            collection,
+            parts,
+            on_demand,
+            definition: None,
+        }
     }
 
     /// Takes the parts that stay. `old` keeps the others.
@@ -175,7 +187,9 @@ impl Holding {
 
     /// The parts that answer for one namespace, or for all.
     pub fn parts_for(&self, namespace: Option<&str>) -> Vec<&Part> {
-        let Some(namespace) = namespace.filter(|name| !name.is_empty()) else { return self.parts.values().collect() };
+        let Some(namespace) = namespace.filter(|name| !name.is_empty()) else {
+            return self.parts.values().collect();
+        };
         let own = self.parts.get(&Scope::Namespace(namespace.into()));
         Vec::from_iter(own.or(self.parts.get(&Scope::All)))
     }
@@ -183,13 +197,18 @@ impl Holding {
 
 impl MemberState {
     pub fn holding(&mut self, collection: &Collection) -> Option<&mut Holding> {
-        self.holdings.iter_mut().find(|holding| holding.collection.is(collection))
+        self.holdings
+            .iter_mut()
+            .find(|holding| holding.collection.is(collection))
     }
 
     /// A closed collection stays among the holdings until the seed's worker has seen the new desired caches.
     pub fn holding_of(&self, resource: &Resource) -> Option<&Holding> {
         let is_it = |holding: &&Holding| is_same(holding.collection.resource(), resource);
-        self.holdings.iter().find(is_it).filter(|holding| !holding.collection.is_closed())
+        self.holdings
+            .iter()
+            .find(is_it)
+            .filter(|holding| !holding.collection.is_closed())
     }
 
     pub fn parts(&self) -> impl Iterator<Item = &Part> {
@@ -229,6 +248,7 @@ impl Member {
             return state.parts().any(Part::is_loading);
         }
         drop(state);
-        self.absence(&crate::Selection::default()).is_some_and(|gap| gap.loading)
+        self.absence(&crate::Selection::default())
+            .is_some_and(|gap| gap.loading)
     }
 }

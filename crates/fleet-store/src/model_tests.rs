@@ -10,8 +10,15 @@ use crate::{Collection, Event, Object, Read, Selection, Version, VersionError, o
 
 const SEEDS: [&str; 3] = ["a", "a-b", "c"];
 const NAMESPACES: [&str; 2] = ["n", "n-2"];
-const SELECTORS: [&str; 7] =
-    ["", "app=0", "app in (0,1,1)", "app!=1", "!app", "app>0,seedlet.dev/seed=a", "seed.seedlet.dev/zone=c"];
+const SELECTORS: [&str; 7] = [
+    "",
+    "app=0",
+    "app in (0,1,1)",
+    "app!=1",
+    "!app",
+    "app>0,seedlet.dev/seed=a",
+    "seed.seedlet.dev/zone=c",
+];
 
 /// `(namespace/name, seed)` to its label and its content.
 type Model = BTreeMap<(String, String), (Option<u8>, u64)>;
@@ -33,7 +40,13 @@ struct Question {
 impl World {
     fn new(seed: u64, log_capacity: usize) -> Self {
         let collection = Collection::new(Resource::default(), Arc::default(), log_capacity);
-        Self { collection, columns: Arc::default(), model: Model::new(), copies: None, random: Rng::with_seed(seed) }
+        Self {
+            collection,
+            columns: Arc::default(),
+            model: Model::new(),
+            copies: None,
+            random: Rng::with_seed(seed),
+        }
     }
 
     fn step(&mut self) {
@@ -65,7 +78,11 @@ impl World {
                 let origin = Origin::new(seed, labels, &Arc::default(), self.columns.clone());
                 self.collection.apply(&origin, key.clone(), &shaped);
                 let unchanged = self.model.insert((key, seed.into()), (app, content)) == Some((app, content));
-                assert_eq!(self.collection.0.clock.now() == before, unchanged, "only a true difference is a change");
+                assert_eq!(
+                    self.collection.0.clock.now() == before,
+                    unchanged,
+                    "only a true difference is a change"
+                );
             }
         }
     }
@@ -79,20 +96,32 @@ impl World {
     fn question(&mut self) -> Question {
         let seed = SEEDS.get(self.random.usize(..7)).copied();
         let namespace = NAMESPACES.get(self.random.usize(..4)).copied();
-        Question { seed, namespace, selector: SELECTORS[self.random.usize(..SELECTORS.len())].parse().unwrap() }
+        Question {
+            seed,
+            namespace,
+            selector: SELECTORS[self.random.usize(..SELECTORS.len())].parse().unwrap(),
+        }
     }
 
     /// Reads in small pages while the world changes.
     fn paged(&mut self, selection: &Selection, mut read: Read) -> (Model, Version) {
         let mut seen = Model::new();
         loop {
-            let page = self.collection.page(selection, &read, Some(self.random.usize(1..9))).unwrap();
+            let page = self
+                .collection
+                .page(selection, &read, Some(self.random.usize(1..9)))
+                .unwrap();
             for (key, value) in page.objects.iter().map(entry) {
-                assert!(seen.last_key_value().is_none_or(|(last, _)| *last < key), "out of order, or repeated");
+                assert!(
+                    seen.last_key_value().is_none_or(|(last, _)| *last < key),
+                    "out of order, or repeated"
+                );
                 seen.insert(key, value);
             }
             self.steps(3);
-            let Some(next) = page.next else { return (seen, page.version) };
+            let Some(next) = page.next else {
+                return (seen, page.version);
+            };
             read = Read::Continue(next);
         }
     }
@@ -113,7 +142,9 @@ impl Question {
                 BTreeMap::from(["seedlet.dev/seed", "seed.seedlet.dev/zone"].map(|key| (key.into(), seed.clone())));
             labels.extend(app.map(|app| ("app".into(), app.to_string())));
             self.seed.is_none_or(|wanted| wanted == seed)
-                && self.namespace.is_none_or(|namespace| key.starts_with(&format!("{namespace}/")))
+                && self
+                    .namespace
+                    .is_none_or(|namespace| key.starts_with(&format!("{namespace}/")))
                 && self.selector.matches(&labels)
         });
         answer
@@ -122,8 +153,13 @@ impl Question {
 
 fn entry(object: &Object) -> ((String, String), (Option<u8>, u64)) {
     let json: Value = object.decode().unwrap();
-    let app = json["metadata"]["labels"]["app"].as_str().map(|app| app.parse().unwrap());
-    ((object.key().into(), object.seed().into()), (app, json["spec"].as_u64().unwrap()))
+    let app = json["metadata"]["labels"]["app"]
+        .as_str()
+        .map(|app| app.parse().unwrap());
+    (
+        (object.key().into(), object.seed().into()),
+        (app, json["spec"].as_u64().unwrap()),
+    )
 }
 
 #[tokio::test]
@@ -136,7 +172,11 @@ async fn any_list_then_a_watch_equals_the_final_state() {
         let (mut seen, version) = world.paged(&question.selection(), Read::Latest);
         assert_eq!(seen, at_the_list, "seed {seed}");
         world.steps(100);
-        assert_eq!(world.paged(&question.selection(), Read::Exactly(version)), (at_the_list, version), "seed {seed}");
+        assert_eq!(
+            world.paged(&question.selection(), Read::Exactly(version)),
+            (at_the_list, version),
+            "seed {seed}"
+        );
 
         let mut watch = world.collection.watch(question.selection(), version).unwrap();
         while let Some(events) = watch.advance().unwrap() {
@@ -167,7 +207,17 @@ async fn history_is_bounded_and_versions_of_others_are_refused() {
 
     tokio::time::advance(std::time::Duration::from_secs(121)).await;
     world.collection.forget_the_past();
-    assert!(world.collection.0.state.lock().history.changes_after(0).next().is_none());
+    assert!(
+        world
+            .collection
+            .0
+            .state
+            .lock()
+            .history
+            .changes_after(0)
+            .next()
+            .is_none()
+    );
     let error = |read| world.collection.page(&all, &read, None).unwrap_err();
     assert_eq!(error(rest), VersionError::Expired);
     assert_eq!(error(Read::NotOlderThan(page.version + 1000)), VersionError::Future);
@@ -187,12 +237,20 @@ async fn shedding_takes_the_oldest_changes_and_then_the_snapshots() {
     let half = world.collection.usage().history / 2;
     assert!(world.collection.shrink_history_to(half) <= half);
     assert_eq!(
-        world.collection.watch(all.clone(), page.version).unwrap().advance().unwrap_err(),
+        world
+            .collection
+            .watch(all.clone(), page.version)
+            .unwrap()
+            .advance()
+            .unwrap_err(),
         VersionError::Expired
     );
     assert!(world.collection.watch(all.clone(), recent).unwrap().advance().is_ok());
     assert!(world.collection.page(&all, &rest, None).is_ok());
 
     assert_eq!(world.collection.shrink_history_to(0), 0);
-    assert_eq!(world.collection.page(&all, &rest, None).unwrap_err(), VersionError::Expired);
+    assert_eq!(
+        world.collection.page(&all, &rest, None).unwrap_err(),
+        VersionError::Expired
+    );
 }

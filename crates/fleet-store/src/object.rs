@@ -92,8 +92,15 @@ pub struct Form {
 impl Object {
     /// Sorts where the object of this key and seed would.
     pub(crate) fn probe(key: &str, seed: &str) -> Self {
-        let origin = Arc::new(Origin { seed: seed.into(), ..Origin::default() });
-        Self(Arc::new(Stored { origin, key: key.into(), ..Stored::default() }))
+        let origin = Arc::new(Origin {
+            seed: seed.into(),
+            ..Origin::default()
+        });
+        Self(Arc::new(Stored {
+            origin,
+            key: key.into(),
+            ..Stored::default()
+        }))
     }
 
     /// The seed that holds it.
@@ -126,7 +133,10 @@ impl Object {
         if key == SEED_LABEL {
             return Some(self.seed());
         }
-        self.0.labels.split('\n').find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='))
+        self.0
+            .labels
+            .split('\n')
+            .find_map(|pair| pair.strip_prefix(key)?.strip_prefix('='))
     }
 
     /// Decodes the whole object, for example as a `Pod`.
@@ -144,7 +154,9 @@ impl Object {
         let metadata = &mut object["metadata"];
         metadata["resourceVersion"] = metadata["annotations"][VERSION_ANNOTATION].take();
         for (field, ours) in [("annotations", VERSION_ANNOTATION), ("labels", SEED_LABEL)] {
-            let Some(entries) = metadata[field].as_object_mut() else { continue };
+            let Some(entries) = metadata[field].as_object_mut() else {
+                continue;
+            };
             entries.remove(ours);
             if entries.is_empty()
                 && let Some(metadata) = metadata.as_object_mut()
@@ -220,7 +232,14 @@ impl Object {
             }
         };
         let partial = r#"{"kind":"PartialObjectMetadata","apiVersion":"meta.k8s.io/v1""#;
-        out.extend(if form.metadata_only { partial } else { &self.0.origin.head }.as_bytes());
+        out.extend(
+            if form.metadata_only {
+                partial
+            } else {
+                &self.0.origin.head
+            }
+            .as_bytes(),
+        );
         out.extend(br#","metadata":{"name":"#);
         push_name(out, self.name(), self.is_renamed_by(form));
         if !self.namespace().is_empty() {
@@ -228,7 +247,11 @@ impl Object {
             push_name(out, self.namespace(), form.unique);
         }
         // Writing to a vector cannot fail.
-        let _ = write!(out, r#","resourceVersion":"{}","annotations":{{"#, form.version.unwrap_or(self.version()));
+        let _ = write!(
+            out,
+            r#","resourceVersion":"{}","annotations":{{"#,
+            form.version.unwrap_or(self.version())
+        );
         if self.is_renamed_by(form) {
             push_string(out, NAME_ANNOTATION);
             out.push(b':');
@@ -240,7 +263,9 @@ impl Object {
     /// The Pod is the end of `out`, from `first_byte` on.
     fn qualify_node_name(&self, out: &mut Vec<u8>, first_byte: usize) {
         let pod = str::from_utf8(&out[first_byte..]).unwrap_or_default();
-        let Some(name) = values_at(pod, "spec.nodeName").pop().filter(|name| name.len() > 2 && name.ends_with('"'))
+        let Some(name) = values_at(pod, "spec.nodeName")
+            .pop()
+            .filter(|name| name.len() > 2 && name.ends_with('"'))
         else {
             return;
         };

@@ -64,7 +64,12 @@ pub enum Event {
 impl Collection {
     /// The object of one seed. The namespace of a cluster-scoped object is empty.
     pub fn get(&self, seed: &str, namespace: &str, name: &str) -> Option<Object> {
-        self.0.state.lock().contents.get(seed, &format!("{namespace}/{name}")).cloned()
+        self.0
+            .state
+            .lock()
+            .contents
+            .get(seed, &format!("{namespace}/{name}"))
+            .cloned()
     }
 
     /// The object of this name from each seed that has one.
@@ -74,7 +79,9 @@ impl Collection {
 
     /// Every selected object, as last seen.
     pub fn list(&self, selection: &Selection) -> Vec<Object> {
-        self.page(selection, &Read::Latest, None).map(|page| page.objects).unwrap_or_default()
+        self.page(selection, &Read::Latest, None)
+            .map(|page| page.objects)
+            .unwrap_or_default()
     }
 
     /// At most `limit` objects. The state behind a page that has a successor is kept for two minutes.
@@ -96,7 +103,11 @@ impl Collection {
             return Err(VersionError::Expired);
         }
         let (mut contents, to_undo) = state.contents_at(version)?;
-        let candidates = if version >= state.last_change { state.labels.candidates(&selection.labels) } else { None };
+        let candidates = if version >= state.last_change {
+            state.labels.candidates(&selection.labels)
+        } else {
+            None
+        };
         drop(state);
         for entry in to_undo {
             contents.replace(entry.new.as_ref(), entry.old.as_ref());
@@ -112,9 +123,15 @@ impl Collection {
             Some(candidates) => Box::new(candidates.iter().map(|entry| &entry.0)),
             None => contents.scan(selection.only_seed(), from),
         };
-        let mut matching = scan.take_while(|object| object.key().starts_with(&prefix)).filter(|o| selection.matches(o));
+        let mut matching = scan
+            .take_while(|object| object.key().starts_with(&prefix))
+            .filter(|o| selection.matches(o));
         let objects = matching.by_ref().take(limit.unwrap_or(usize::MAX)).cloned().collect();
-        let next = matching.next().map(|next| Cursor { version, key: next.key().into(), seed: next.seed().into() });
+        let next = matching.next().map(|next| Cursor {
+            version,
+            key: next.key().into(),
+            seed: next.seed().into(),
+        });
         if next.is_some() {
             self.0.state.lock().history.keep(version, contents.clone());
         }
@@ -124,7 +141,12 @@ impl Collection {
     /// Follows the changes after a version. A watch holds no buffer, so one that is not read costs nothing.
     pub fn watch(&self, selection: Selection, after: Version) -> Result<Watch, VersionError> {
         self.0.clock.check(after)?;
-        Ok(Watch { collection: self.clone(), selection, position: after, changed: self.0.changed.subscribe() })
+        Ok(Watch {
+            collection: self.clone(),
+            selection,
+            position: after,
+            changed: self.0.changed.subscribe(),
+        })
     }
 }
 
@@ -153,7 +175,11 @@ impl Watch {
     pub fn position(&self) -> Version {
         let state = self.collection.0.state.lock();
         let is_up_to_date = self.position >= state.last_change && !state.history.is_closed();
-        if is_up_to_date { self.collection.0.clock.now() } else { self.position }
+        if is_up_to_date {
+            self.collection.0.clock.now()
+        } else {
+            self.position
+        }
     }
 
     /// None at the end of the log.
@@ -162,9 +188,16 @@ impl Watch {
         if !state.history.reaches(self.position) {
             return Err(VersionError::Expired);
         }
-        let entries: Vec<_> = state.history.changes_after(self.position).take(BATCH).cloned().collect();
+        let entries: Vec<_> = state
+            .history
+            .changes_after(self.position)
+            .take(BATCH)
+            .cloned()
+            .collect();
         drop(state);
-        let Some(last) = entries.last().map(|entry| entry.version) else { return Ok(None) };
+        let Some(last) = entries.last().map(|entry| entry.version) else {
+            return Ok(None);
+        };
         let mut events = Vec::new();
         for entry in entries {
             // No object changes when its seed's labels do, so a selection by those has to start over.

@@ -16,7 +16,10 @@ use crate::{
 
 /// `seeds.fleet.seedlet.dev`.
 pub fn roster_resource() -> Resource {
-    Resource::new(&ApiResource::from_gvk(&GroupVersionKind::gvk("fleet.seedlet.dev", "v1", "Seed")), false)
+    Resource::new(
+        &ApiResource::from_gvk(&GroupVersionKind::gvk("fleet.seedlet.dev", "v1", "Seed")),
+        false,
+    )
 }
 
 fn columns() -> Vec<seedlet_client_map::TableColumn> {
@@ -40,7 +43,10 @@ impl Store {
         let mut roster = self.0.roster.lock();
         let new = || Collection::new(roster_resource(), self.0.clock.clone(), self.settings().log_capacity);
         let collection = roster.get_or_insert_with(new);
-        for gone in collection.list(&crate::Selection::default()).iter().filter(|old| self.member(old.seed()).is_none())
+        for gone in collection
+            .list(&crate::Selection::default())
+            .iter()
+            .filter(|old| self.member(old.seed()).is_none())
         {
             collection.delete(gone.seed(), gone.key());
         }
@@ -49,7 +55,11 @@ impl Store {
             let mut intake = Intake::new(collection, &member, None, &Rule::default());
             intake.set_columns(shared.to_vec());
             let (object, cells) = describe(&member);
-            intake.put(&object.to_string(), Some(&cells.to_string()), &ObjectKey::new("", member.handle.name()));
+            intake.put(
+                &object.to_string(),
+                Some(&cells.to_string()),
+                &ObjectKey::new("", member.handle.name()),
+            );
         }
         (collection.clone(), shared)
     }
@@ -66,7 +76,10 @@ fn describe(member: &Arc<Member>) -> (Value, Value) {
     let status = member.handle.status();
     let state = member.state.lock();
     // A kind on demand that a seed forbids says nothing about the seed.
-    let failures = state.parts().filter(|part| part.is_listed()).filter_map(|part| part.failure.as_ref());
+    let failures = state
+        .parts()
+        .filter(|part| part.is_listed())
+        .filter_map(|part| part.failure.as_ref());
     let stale = match failures.min_by_key(|failure| failure.since.instant) {
         Some(oldest) => Some((oldest.since.time, oldest.reason.clone())),
         None if status.phase == Phase::Unreachable => Some((status.since, status.reason.clone())),
@@ -77,7 +90,11 @@ fn describe(member: &Arc<Member>) -> (Value, Value) {
     let (stale_since, stale_reason) = stale.unzip();
     let in_seconds = |time| format!("{time:.0}");
     let age = |time| Age(jiff::Timestamp::now().duration_since(time).as_secs()).to_string();
-    let reason = if status.reason.is_empty() { stale_reason.clone().unwrap_or_default() } else { status.reason };
+    let reason = if status.reason.is_empty() {
+        stale_reason.clone().unwrap_or_default()
+    } else {
+        status.reason
+    };
     let cells = json!([
         status.name,
         status.phase,

@@ -42,13 +42,20 @@ pub struct Rule {
 impl Rule {
     /// All objects of a resource, whole, on all seeds.
     pub fn new(name: impl Into<String>) -> Self {
-        Self { name: name.into(), ..Self::default() }
+        Self {
+            name: name.into(),
+            ..Self::default()
+        }
     }
 
     /// Whether it holds on this seed.
     pub fn applies_to(&self, seed: &Seed) -> bool {
         self.seed_selector.matches(seed.labels())
-            && (self.seeds.is_empty() || self.seeds.iter().any(|pattern| WildMatch::new(pattern).matches(seed.name())))
+            && (self.seeds.is_empty()
+                || self
+                    .seeds
+                    .iter()
+                    .any(|pattern| WildMatch::new(pattern).matches(seed.name())))
     }
 
     /// What to watch of a resource: the namespaces that both the rule and the seed allow.
@@ -89,7 +96,12 @@ impl Rule {
     /// Whether a watch made for `other` serves this rule too.
     pub(crate) fn watches_like(&self, other: &Self) -> bool {
         (&self.selector, &self.field_selector, &self.prune, self.secret_values)
-            == (&other.selector, &other.field_selector, &other.prune, other.secret_values)
+            == (
+                &other.selector,
+                &other.field_selector,
+                &other.prune,
+                other.secret_values,
+            )
     }
 }
 
@@ -131,14 +143,20 @@ impl std::str::FromStr for FieldPath {
     type Err = FieldPathError;
 
     fn from_str(text: &str) -> Result<Self, FieldPathError> {
-        let names: Vec<_> = text.replace("\\.", "\0").split('.').map(|name| name.replace('\0', ".")).collect();
+        let names: Vec<_> = text
+            .replace("\\.", "\0")
+            .split('.')
+            .map(|name| name.replace('\0', "."))
+            .collect();
         if names.iter().any(|name| name.is_empty() || name.contains(['[', '*'])) {
             return Err(FieldPathError(format!(
                 "{text:?} is not a path like metadata.managedFields or spec.containers.env"
             )));
         }
         if ["metadata", "metadata.name", "metadata.namespace", "metadata.uid"].contains(&text) {
-            return Err(FieldPathError(format!("{text} identifies an object and cannot be pruned")));
+            return Err(FieldPathError(format!(
+                "{text} identifies an object and cannot be pruned"
+            )));
         }
         Ok(Self(names))
     }
@@ -157,10 +175,22 @@ mod tests {
     #[test]
     fn values_are_withdrawn_whenever_their_rule_loses_ground() {
         let plain = Rule::new("secrets");
-        let all = Rule { secret_values: true, ..plain.clone() };
-        let of_one_seed = Rule { seeds: vec!["a".into()], ..all.clone() };
-        let of_one_namespace = Rule { namespaces: vec!["n".into()], ..all.clone() };
-        let pruned = Rule { prune: vec!["type".parse().unwrap()], ..plain.clone() };
+        let all = Rule {
+            secret_values: true,
+            ..plain.clone()
+        };
+        let of_one_seed = Rule {
+            seeds: vec!["a".into()],
+            ..all.clone()
+        };
+        let of_one_namespace = Rule {
+            namespaces: vec!["n".into()],
+            ..all.clone()
+        };
+        let pruned = Rule {
+            prune: vec!["type".parse().unwrap()],
+            ..plain.clone()
+        };
         let cases: [(&[&Rule], &[&Rule], bool); 10] = [
             (&[&of_one_seed, &plain], &[&plain], true),
             (&[&of_one_seed, &plain], &[&plain, &of_one_seed], true),

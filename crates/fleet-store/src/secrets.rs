@@ -21,19 +21,32 @@ const KEY_MATERIAL: &[(&str, &[(&str, Cut)])] = &[
     ("internalsecrets.core.gardener.cloud", OF_A_SECRET),
     (
         "shootstates.core.gardener.cloud",
-        &[("spec.gardener.data", Cut::Hide), ("spec.extensions.state", Cut::Hide), ("spec.resources.data", Cut::Hide)],
+        &[
+            ("spec.gardener.data", Cut::Hide),
+            ("spec.extensions.state", Cut::Hide),
+            ("spec.resources.data", Cut::Hide),
+        ],
     ),
     (
         "operatingsystemconfigs.extensions.gardener.cloud",
-        &[("spec.files.content.inline.data", Cut::Hide), ("status.extensionFiles.content.inline.data", Cut::Hide)],
+        &[
+            ("spec.files.content.inline.data", Cut::Hide),
+            ("status.extensionFiles.content.inline.data", Cut::Hide),
+        ],
     ),
-    ("workers.extensions.gardener.cloud", &[("spec.pools.userData", Cut::Hide)]),
+    (
+        "workers.extensions.gardener.cloud",
+        &[("spec.pools.userData", Cut::Hide)],
+    ),
     ("shoots.core.gardener.cloud", &[(OF_A_SHOOT, Cut::Hide)]),
     // The second path finds it in an annotation of the copied Shoot.
     (
         "clusters.extensions.gardener.cloud",
         &[
-            ("spec.shoot.spec.kubernetes.kubeAPIServer.oidcConfig.clientAuthentication.secret", Cut::Hide),
+            (
+                "spec.shoot.spec.kubernetes.kubeAPIServer.oidcConfig.clientAuthentication.secret",
+                Cut::Hide,
+            ),
             (OF_A_SHOOT, Cut::Hide),
         ],
     ),
@@ -56,7 +69,10 @@ const SHORTEST_LINE: usize = 32;
 
 pub fn paths_of(resource: &Resource) -> &'static [(&'static str, Cut)] {
     let name = resource.qualified_name();
-    KEY_MATERIAL.iter().find(|(known, _)| *known == name).map_or(&[], |(_, paths)| paths)
+    KEY_MATERIAL
+        .iter()
+        .find(|(known, _)| *known == name)
+        .map_or(&[], |(_, paths)| paths)
 }
 
 /// Whether the resource is there to hold secrets, and not one that sometimes does.
@@ -70,15 +86,26 @@ pub struct Finder(Option<AhoCorasick>);
 impl Finder {
     /// `longest_text` spares the work for values that could not fit.
     pub fn new(values: &[String], longest_text: usize) -> Self {
-        let forms = values.iter().flat_map(|value| forms(value)).filter(|form| form.len() <= longest_text);
+        let forms = values
+            .iter()
+            .flat_map(|value| forms(value))
+            .filter(|form| form.len() <= longest_text);
         // The other kinds take far more memory, and this one is used for a few texts only.
-        Self(AhoCorasick::builder().kind(Some(AhoCorasickKind::NoncontiguousNFA)).build(forms).ok())
+        Self(
+            AhoCorasick::builder()
+                .kind(Some(AhoCorasickKind::NoncontiguousNFA))
+                .build(forms)
+                .ok(),
+        )
     }
 
     /// Whether `text` holds one of the values. If it cannot tell, it says yes.
     pub fn is_in(&self, text: &str) -> bool {
         let Some(finder) = &self.0 else { return true };
-        finder.is_match(text) || BASE64_STANDARD.decode(text.trim()).is_ok_and(|decoded| finder.is_match(&decoded))
+        finder.is_match(text)
+            || BASE64_STANDARD
+                .decode(text.trim())
+                .is_ok_and(|decoded| finder.is_match(&decoded))
     }
 }
 
@@ -89,7 +116,10 @@ fn forms(value: &str) -> Vec<Vec<u8>> {
         forms.extend(spellings(value));
         forms.push(BASE64_STANDARD_NO_PAD.encode(value).into());
     }
-    if let Some(decoded) = BASE64_STANDARD.decode(value).ok().and_then(|bytes| String::from_utf8(bytes).ok())
+    if let Some(decoded) = BASE64_STANDARD
+        .decode(value)
+        .ok()
+        .and_then(|bytes| String::from_utf8(bytes).ok())
         && decoded.trim().len() >= SHORTEST_VALUE
     {
         forms.extend(spellings(&decoded));
@@ -103,7 +133,10 @@ fn spellings(text: &str) -> Vec<Vec<u8>> {
     let text = text.trim().trim_end_matches('=');
     let quoted = serde_json::Value::from(text).to_string();
     let in_json = &quoted[1..quoted.len() - 1];
-    let in_gos_json = in_json.replace('<', r"\u003c").replace('>', r"\u003e").replace('&', r"\u0026");
+    let in_gos_json = in_json
+        .replace('<', r"\u003c")
+        .replace('>', r"\u003e")
+        .replace('&', r"\u0026");
     let longest_line = text.lines().map(str::trim).max_by_key(|line| line.len());
 
     let mut spellings = vec![text.into(), in_json.into(), in_gos_json.into()];

@@ -25,22 +25,35 @@ pub struct Selection {
 impl Selection {
     /// Only those of one seed.
     pub fn seed(self, seed: impl Into<String>) -> Self {
-        Self { seed: Some(seed.into()), ..self }
+        Self {
+            seed: Some(seed.into()),
+            ..self
+        }
     }
 
     /// Only those in one namespace. The empty one holds the cluster-scoped objects.
     pub fn namespace(self, namespace: impl Into<String>) -> Self {
-        Self { namespace: Some(namespace.into()), ..self }
+        Self {
+            namespace: Some(namespace.into()),
+            ..self
+        }
     }
 
     /// Only those of one name.
     pub fn name(self, name: impl Into<String>) -> Self {
-        Self { name: Some(name.into()), ..self }
+        Self {
+            name: Some(name.into()),
+            ..self
+        }
     }
 
     /// Only those with these labels. See also [`SEED_LABEL`] and [`SEED_LABEL_PREFIX`].
     pub fn labels(self, mut labels: Selector) -> Self {
-        Self { seed_labels: labels.split_off_prefixed(SEED_LABEL_PREFIX), labels, ..self }
+        Self {
+            seed_labels: labels.split_off_prefixed(SEED_LABEL_PREFIX),
+            labels,
+            ..self
+        }
     }
 
     /// Matches nothing once `is_abandoned` says so, and so ends a slow scan that nobody waits for.
@@ -52,7 +65,10 @@ impl Selection {
 
     /// Only those that pass a test, which is tried last and must depend on nothing but the object.
     pub fn filter(self, filter: impl Fn(&Object) -> bool + Send + Sync + 'static) -> Self {
-        Self { filter: Some(Arc::new(filter)), ..self }
+        Self {
+            filter: Some(Arc::new(filter)),
+            ..self
+        }
     }
 
     pub(crate) fn matches(&self, object: &Object) -> bool {
@@ -67,8 +83,14 @@ impl Selection {
 
     /// The one seed that can match, if there is just one.
     pub(crate) fn only_seed(&self) -> Option<&str> {
-        let by_label = || self.labels.required_values().find(|(key, values)| *key == SEED_LABEL && values.len() == 1);
-        self.seed.as_deref().or_else(|| by_label().map(|(_, values)| values[0].as_str()))
+        let by_label = || {
+            self.labels
+                .required_values()
+                .find(|(key, values)| *key == SEED_LABEL && values.len() == 1)
+        };
+        self.seed
+            .as_deref()
+            .or_else(|| by_label().map(|(_, values)| values[0].as_str()))
     }
 
     pub(crate) fn may_match_on(&self, seed: &seedlet_supervisor::Seed) -> bool {

@@ -60,14 +60,19 @@ impl Shaper {
         let object_len = body.len();
         // A watch has one event per line. Outside a string, where alone it can be, a line break means nothing.
         if memchr::memchr2(b'\n', b'\r', &body).is_some() {
-            body.iter_mut().filter(|byte| matches!(byte, b'\n' | b'\r')).for_each(|byte| *byte = b' ');
+            body.iter_mut()
+                .filter(|byte| matches!(byte, b'\n' | b'\r'))
+                .for_each(|byte| *byte = b' ');
         }
 
         let mut hasher = DefaultHasher::new();
         hasher.write_u64(xxh3_64(&body));
         let name = text(find(&metadata, "name"));
-        let subject =
-            Subject { object: &object, name: &name, created: timestamp(find(&metadata, "creationTimestamp")) };
+        let subject = Subject {
+            object: &object,
+            name: &name,
+            created: timestamp(find(&metadata, "creationTimestamp")),
+        };
         let row_start = body.len();
         let status = self.rows.write(cells, &subject, &mut body, &mut hasher);
         let mut labels = label_lines(status.as_deref(), &own_labels);
@@ -91,7 +96,11 @@ fn push_metadata(body: &mut Vec<u8>, metadata: &[Member], labels: &[Member], see
     push_string(body, VERSION_ANNOTATION);
     body.push(b':');
     body.extend(if version.starts_with('"') { version } else { r#""""# }.as_bytes());
-    push_except(body, &members(find(metadata, "annotations"))?, &[VERSION_ANNOTATION, NAME_ANNOTATION]);
+    push_except(
+        body,
+        &members(find(metadata, "annotations"))?,
+        &[VERSION_ANNOTATION, NAME_ANNOTATION],
+    );
 
     body.extend(br#"},"labels":{"#);
     push_string(body, SEED_LABEL);
@@ -100,7 +109,11 @@ fn push_metadata(body: &mut Vec<u8>, metadata: &[Member], labels: &[Member], see
     push_except(body, labels, &[SEED_LABEL]);
     body.push(b'}');
 
-    push_except(body, metadata, &["name", "namespace", "resourceVersion", "annotations", "labels"]);
+    push_except(
+        body,
+        metadata,
+        &["name", "namespace", "resourceVersion", "annotations", "labels"],
+    );
     body.push(b'}');
     Ok(())
 }
@@ -116,7 +129,10 @@ fn label_lines(status: Option<&str>, labels: &[Member]) -> String {
     if let Some(status) = status {
         lines.extend([STATUS_KEY, "=", &status.replace('\n', " "), "\n"]);
     }
-    for (key, value) in labels.iter().filter(|(key, _)| key != SEED_LABEL && !key.contains(['\n', '=', ' '])) {
+    for (key, value) in labels
+        .iter()
+        .filter(|(key, _)| key != SEED_LABEL && !key.contains(['\n', '=', ' ']))
+    {
         lines.extend([key, "=", value.trim_matches('"'), "\n"]);
     }
     lines

@@ -38,7 +38,11 @@ pub struct StoreSettings {
 
 impl Default for StoreSettings {
     fn default() -> Self {
-        Self { drop_unready: false, log_capacity: 50_000, on_demand: OnDemand::default() }
+        Self {
+            drop_unready: false,
+            log_capacity: 50_000,
+            on_demand: OnDemand::default(),
+        }
     }
 }
 
@@ -95,9 +99,16 @@ impl Store {
 
     /// The collection that kubectl would take `name` for, once some seed has been seen to serve it.
     pub fn collection(&self, name: &str) -> Option<Collection> {
-        let matching = self.collections().into_iter().filter(|collection| collection.resource().answers_to(name));
+        let matching = self
+            .collections()
+            .into_iter()
+            .filter(|collection| collection.resource().answers_to(name));
         matching.max_by_key(|c| {
-            (c.resource().group.is_empty(), kube::core::Version::parse(&c.resource().version).priority(), c.count())
+            (
+                c.resource().group.is_empty(),
+                kube::core::Version::parse(&c.resource().version).priority(),
+                c.count(),
+            )
         })
     }
 
@@ -108,8 +119,11 @@ impl Store {
 
     /// What each seed was last seen to serve, cached or not.
     pub fn catalogs(&self) -> Vec<Catalog> {
-        let mut catalogs: Vec<_> =
-            self.members().iter().filter_map(|member| member.state.lock().catalog.clone()).collect();
+        let mut catalogs: Vec<_> = self
+            .members()
+            .iter()
+            .filter_map(|member| member.state.lock().catalog.clone())
+            .collect();
         catalogs.dedup();
         catalogs
     }
@@ -121,17 +135,31 @@ impl Store {
 
     /// The seeds that have been connected to and that their source holds ready.
     pub fn ready_seeds(&self) -> Vec<SeedHandle> {
-        self.members().iter().filter(|member| member.is_ready()).map(|member| member.handle.clone()).collect()
+        self.members()
+            .iter()
+            .filter(|member| member.is_ready())
+            .map(|member| member.handle.clone())
+            .collect()
     }
 
     /// All other seeds.
     pub fn unready_seeds(&self) -> Vec<SeedHandle> {
-        self.members().iter().filter(|member| !member.is_ready()).map(|member| member.handle.clone()).collect()
+        self.members()
+            .iter()
+            .filter(|member| !member.is_ready())
+            .map(|member| member.handle.clone())
+            .collect()
     }
 
     /// A client for a ready seed.
     pub fn client(&self, seed: &str) -> Option<kube::Client> {
-        let member = self.0.members.read().get(seed).cloned().filter(|member| member.is_ready())?;
+        let member = self
+            .0
+            .members
+            .read()
+            .get(seed)
+            .cloned()
+            .filter(|member| member.is_ready())?;
         Some(member.handle.connection()?.client().clone())
     }
 
@@ -168,16 +196,25 @@ impl Store {
 
     pub(crate) fn collection_for(&self, resource: &Resource) -> Collection {
         let mut collections = self.0.collections.write();
-        collections.iter().find(|collection| is_same(collection.resource(), resource)).cloned().unwrap_or_else(|| {
-            let collection = Collection::new(resource.clone(), self.0.clock.clone(), self.0.settings.log_capacity);
-            collections.push(collection.clone());
-            collection
-        })
+        collections
+            .iter()
+            .find(|collection| is_same(collection.resource(), resource))
+            .cloned()
+            .unwrap_or_else(|| {
+                let collection = Collection::new(resource.clone(), self.0.clock.clone(), self.0.settings.log_capacity);
+                collections.push(collection.clone());
+                collection
+            })
     }
 
     /// Returns how many it has closed.
     pub(crate) fn close_if(&self, is_unwanted: impl Fn(&Resource) -> bool) -> usize {
-        let unwanted: Vec<_> = self.0.collections.write().extract_if(.., |c| is_unwanted(c.resource())).collect();
+        let unwanted: Vec<_> = self
+            .0
+            .collections
+            .write()
+            .extract_if(.., |c| is_unwanted(c.resource()))
+            .collect();
         unwanted.iter().for_each(Collection::close);
         unwanted.len()
     }
@@ -194,7 +231,9 @@ impl Store {
 async fn keep_tidy(store: Weak<Shared>) {
     loop {
         tokio::time::sleep(TIDY_INTERVAL).await;
-        let Some(store) = store.upgrade().map(Store) else { return };
+        let Some(store) = store.upgrade().map(Store) else {
+            return;
+        };
         store.cache().drop_unused();
         store.close_unwanted();
         store.collections().iter().for_each(Collection::forget_the_past);

@@ -46,6 +46,10 @@ impl Clock {
         if version / SPAN != now / SPAN {
             return Err(VersionError::Foreign);
         }
-        if version > now { Err(VersionError::Future) } else { Ok(()) }
+        if version > now {
+            Err(VersionError::Future)
+        } else {
+            Ok(())
+        }
     }
 }

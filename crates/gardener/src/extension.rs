@@ -28,7 +28,10 @@ impl ExtensionKind {
         Self::new("Bastion", "bastions", false),
         Self::new("ContainerRuntime", "containerruntimes", true),
         Self::new("ControlPlane", "controlplanes", true),
-        Self { group: "dns.gardener.cloud", ..Self::new("DNSProvider", "dnsproviders", false) },
+        Self {
+            group: "dns.gardener.cloud",
+            ..Self::new("DNSProvider", "dnsproviders", false)
+        },
         Self::new("DNSRecord", "dnsrecords", true),
         Self::new("Extension", "extensions", true),
         Self::new("Infrastructure", "infrastructures", true),
@@ -39,7 +42,12 @@ impl ExtensionKind {
     ];
 
     const fn new(kind: &'static str, plural: &'static str, has_shoot_state: bool) -> Self {
-        Self { kind, plural, group: EXTENSIONS_GROUP, has_shoot_state }
+        Self {
+            kind,
+            plural,
+            group: EXTENSIONS_GROUP,
+            has_shoot_state,
+        }
     }
 
     /// The kind of this name, if we know it.
@@ -57,7 +65,10 @@ impl ExtensionKind {
         if self.kind != "BackupEntry" {
             return Some(namespace);
         }
-        name.strip_prefix("source-").unwrap_or(name).rsplit_once("--").map(|(cluster, _uid)| cluster)
+        name.strip_prefix("source-")
+            .unwrap_or(name)
+            .rsplit_once("--")
+            .map(|(cluster, _uid)| cluster)
     }
 }
 
@@ -120,7 +131,11 @@ impl Extension {
 
     /// Whether its state is final: it is neither terminating nor part of a migration.
     pub fn is_at_rest(&self) -> bool {
-        let operation = self.metadata.annotations.as_ref().and_then(|annotations| annotations.operation.as_deref());
+        let operation = self
+            .metadata
+            .annotations
+            .as_ref()
+            .and_then(|annotations| annotations.operation.as_deref());
         self.metadata.deletion_timestamp.is_none()
             && !matches!(operation, Some("migrate" | "restore" | "wait-for-state"))
     }
@@ -148,6 +163,9 @@ impl Cluster {
 
     /// The embedded Shoot, unless it is empty.
     pub fn shoot(&self) -> Option<&Shoot> {
-        self.spec.shoot.as_ref().filter(|shoot| !shoot.metadata.name.is_empty() && !shoot.metadata.namespace.is_empty())
+        self.spec
+            .shoot
+            .as_ref()
+            .filter(|shoot| !shoot.metadata.name.is_empty() && !shoot.metadata.namespace.is_empty())
     }
 }

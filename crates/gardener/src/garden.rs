@@ -46,7 +46,12 @@ struct InstallationStatus {
 impl Installation {
     /// Where ControllerInstallations are served.
     pub fn resource() -> ApiResource {
-        resource(CORE_GROUP, "v1beta1", "ControllerInstallation", "controllerinstallations")
+        resource(
+            CORE_GROUP,
+            "v1beta1",
+            "ControllerInstallation",
+            "controllerinstallations",
+        )
     }
 
     /// The Seed that answers for it. One with a `shootRef` has none: that Shoot's gardenlet does.
@@ -107,7 +112,12 @@ impl fmt::Display for KindType {
 impl Registration {
     /// Where ControllerRegistrations are served.
     pub fn resource() -> ApiResource {
-        resource(CORE_GROUP, "v1beta1", "ControllerRegistration", "controllerregistrations")
+        resource(
+            CORE_GROUP,
+            "v1beta1",
+            "ControllerRegistration",
+            "controllerregistrations",
+        )
     }
 
     /// What its extension handles.
@@ -219,11 +229,20 @@ struct ManagedSeedSpec {
 impl ManagedSeed {
     /// Where ManagedSeeds are served.
     pub fn resource() -> ApiResource {
-        resource("seedmanagement.gardener.cloud", "v1alpha1", "ManagedSeed", "managedseeds")
+        resource(
+            "seedmanagement.gardener.cloud",
+            "v1alpha1",
+            "ManagedSeed",
+            "managedseeds",
+        )
     }
 
     /// The name of its Shoot, which is in the namespace `garden`.
     pub fn shoot(&self) -> Option<&str> {
-        self.spec.shoot.as_ref().map(|shoot| shoot.name.as_str()).filter(|name| !name.is_empty())
+        self.spec
+            .shoot
+            .as_ref()
+            .map(|shoot| shoot.name.as_str())
+            .filter(|name| !name.is_empty())
     }
 }

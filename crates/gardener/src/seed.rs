@@ -56,8 +56,19 @@ impl Seed {
 
     /// The namespace and name in `spec.secretRef`, which Seeds had up to v1.86.
     pub fn secret_ref(&self) -> Option<(&str, &str)> {
-        let reference = self.spec.secret_ref.as_ref().filter(|reference| !reference.name.is_empty())?;
-        Some((if reference.namespace.is_empty() { "garden" } else { &reference.namespace }, &reference.name))
+        let reference = self
+            .spec
+            .secret_ref
+            .as_ref()
+            .filter(|reference| !reference.name.is_empty())?;
+        Some((
+            if reference.namespace.is_empty() {
+                "garden"
+            } else {
+                &reference.namespace
+            },
+            &reference.name,
+        ))
     }
 
     /// Whether it is being deleted.
@@ -84,7 +95,9 @@ impl Seed {
 
     /// Whether the Seed is the self-hosted Shoot of the same name.
     pub fn is_self_hosted_shoot(&self) -> bool {
-        self.metadata.labels.contains_key("seed.gardener.cloud/self-hosted-shoot-cluster")
+        self.metadata
+            .labels
+            .contains_key("seed.gardener.cloud/self-hosted-shoot-cluster")
     }
 
     /// The release in `status.gardener.version`.
@@ -101,7 +114,10 @@ impl Seed {
 
     /// What the cluster's ConfigMap `kube-system/cluster-identity` must say.
     pub fn cluster_identity(&self) -> Option<&str> {
-        self.status.cluster_identity.as_deref().filter(|identity| !identity.is_empty())
+        self.status
+            .cluster_identity
+            .as_deref()
+            .filter(|identity| !identity.is_empty())
     }
 
     fn condition(&self, name: &str) -> Option<&Condition> {
@@ -109,7 +125,8 @@ impl Seed {
     }
 
     fn is_true(&self, name: &str) -> bool {
-        self.condition(name).is_some_and(|condition| condition.status.as_deref() == Some("True"))
+        self.condition(name)
+            .is_some_and(|condition| condition.status.as_deref() == Some("True"))
     }
 }
 
@@ -123,19 +140,32 @@ mod tests {
     fn the_gate_opens_for_both_eras_and_for_terminating_seeds() {
         let ready = |seed: Value| serde_json::from_value::<Seed>(seed).unwrap().is_ready();
         let condition = |name, status| json!([{"type": name, "status": status, "lastUpdateTime": null}]);
-        assert!(ready(json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}})));
-        assert!(ready(json!({"status": {"conditions": condition("Bootstrapped", "True")}})));
-        assert!(ready(json!({"status": {"conditions": condition("GardenletReady", "True"), "lastOperation": {}}})));
-        assert!(!ready(json!({"status": {"conditions": condition("GardenletReady", "True")}})));
-        assert!(!ready(json!({"status": {"conditions": condition("Bootstrapped", "Progressing")}})));
+        assert!(ready(
+            json!({"metadata": {"deletionTimestamp": "2026-01-01T00:00:00Z"}})
+        ));
+        assert!(ready(
+            json!({"status": {"conditions": condition("Bootstrapped", "True")}})
+        ));
+        assert!(ready(
+            json!({"status": {"conditions": condition("GardenletReady", "True"), "lastOperation": {}}})
+        ));
+        assert!(!ready(
+            json!({"status": {"conditions": condition("GardenletReady", "True")}})
+        ));
+        assert!(!ready(
+            json!({"status": {"conditions": condition("Bootstrapped", "Progressing")}})
+        ));
         assert!(!ready(json!({"status": {"conditions": null, "lastOperation": {}}})));
         assert!(!ready(json!({"status": null})));
     }
 
     #[test]
     fn reads_releases() {
-        for (version, release) in [("v1.149.3", Some(Release(1, 149))), ("1.74-dev", Some(Release(1, 74))), ("x", None)]
-        {
+        for (version, release) in [
+            ("v1.149.3", Some(Release(1, 149))),
+            ("1.74-dev", Some(Release(1, 74))),
+            ("x", None),
+        ] {
             let seed: Seed = serde_json::from_value(json!({"status": {"gardener": {"version": version}}})).unwrap();
             assert_eq!(seed.release(), release);
         }

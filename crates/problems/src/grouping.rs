@@ -71,8 +71,18 @@ impl Finding {
             namespace: None,
             name: seed.name.clone(),
         };
-        let symptom = Symptom::new(Cause::SeedUnreachable, time(&seed.object["status"]["since"]), &seed.reason);
-        Some(Self { symptom, owner: "Seeds".into(), object, uid: String::new(), event: None })
+        let symptom = Symptom::new(
+            Cause::SeedUnreachable,
+            time(&seed.object["status"]["since"]),
+            &seed.reason,
+        );
+        Some(Self {
+            symptom,
+            owner: "Seeds".into(),
+            object,
+            uid: String::new(),
+            event: None,
+        })
     }
 
     pub fn of_object(symptom: Symptom, object: &Value, resource: &Resource) -> Self {
@@ -85,11 +95,21 @@ impl Finding {
             name: printable(text(&metadata["name"])),
         };
         let owner = printable(&owner_of(object, &resource.kind));
-        Self { symptom, owner, object: example, uid: text(&metadata["uid"]).into(), event: None }
+        Self {
+            symptom,
+            owner,
+            object: example,
+            uid: text(&metadata["uid"]).into(),
+            event: None,
+        }
     }
 
     fn owner_on_its_seed(&self) -> (String, Option<String>, String) {
-        (self.object.seed.clone(), self.object.namespace.clone(), self.owner.clone())
+        (
+            self.object.seed.clone(),
+            self.object.namespace.clone(),
+            self.owner.clone(),
+        )
     }
 }
 
@@ -113,7 +133,10 @@ pub fn group(findings: Vec<Finding>) -> Vec<Problem> {
     for finding in findings {
         let cause = finding.symptom.cause;
         if !(cause.follows_from_pods() && explained.contains(&finding.owner_on_its_seed())) {
-            groups.entry((cause, finding.object.namespace.clone(), finding.owner.clone())).or_default().push(finding);
+            groups
+                .entry((cause, finding.object.namespace.clone(), finding.owner.clone()))
+                .or_default()
+                .push(finding);
         }
     }
     let mut problems: Vec<_> = groups.into_values().filter_map(sum_up).collect();
@@ -125,7 +148,10 @@ fn sum_up(findings: Vec<Finding>) -> Option<Problem> {
     let count = findings.len();
     let seeds = findings.iter().map(|finding| finding.object.seed.clone()).collect();
     let since = findings.iter().filter_map(|finding| finding.symptom.since).min();
-    let example = findings.into_iter().rev().max_by_key(|finding| finding.event.as_ref().map(|(at, _)| *at))?;
+    let example = findings
+        .into_iter()
+        .rev()
+        .max_by_key(|finding| finding.event.as_ref().map(|(at, _)| *at))?;
     Some(Problem {
         cause: example.symptom.cause,
         owner: example.owner,
@@ -165,7 +191,10 @@ mod tests {
             finding(Cause::Crashing, "a", "Pod", "cart-2"),
             finding(Cause::Crashing, "b", "Pod", "cart-3"),
         ]);
-        let entries: Vec<_> = problems.iter().map(|one| json!([one.cause, one.owner, one.count, one.seeds])).collect();
+        let entries: Vec<_> = problems
+            .iter()
+            .map(|one| json!([one.cause, one.owner, one.count, one.seeds]))
+            .collect();
         let expected = [
             json!(["crashing", "Deployment/cart", 3, ["a", "b"]]),
             json!(["short_of_replicas", "Deployment/cart", 1, ["c"]]),

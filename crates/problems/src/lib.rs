@@ -41,7 +41,12 @@ pub async fn find(fleet: &Fleet, more_kinds: &[String]) -> anyhow::Result<Vec<Pr
     let now = Timestamp::now();
     let mut findings: Vec<_> = fleet.seeds().iter().filter_map(Finding::of_seed).collect();
     let checks = checks(fleet, more_kinds)?;
-    findings.extend(join_all(checks.iter().map(|check| run(fleet, check, now))).await.into_iter().flatten());
+    findings.extend(
+        join_all(checks.iter().map(|check| run(fleet, check, now)))
+            .await
+            .into_iter()
+            .flatten(),
+    );
     events::attach(fleet, &mut findings).await;
     Ok(grouping::group(findings))
 }
@@ -54,7 +59,10 @@ async fn run(fleet: &Fleet, check: &Check<'_>, now: Timestamp) -> Vec<Finding> {
     };
     // The other kinds still have something to say.
     if let Err(error) = fleet.objects(&check.list, look).await {
-        fleet.note(Gap { seed: None, reason: describe(error.as_ref()) });
+        fleet.note(Gap {
+            seed: None,
+            reason: describe(error.as_ref()),
+        });
     }
     findings
 }
@@ -88,8 +96,14 @@ fn checks<'a>(fleet: &'a Fleet, more_kinds: &[String]) -> anyhow::Result<Vec<Che
     }
 
     let in_the_garden = ["seeds", "shoots"].map(|plural| format!("{plural}.{CORE_GROUP}"));
-    let extensions = ExtensionKind::ALL.iter().map(|kind| format!("{}.{}", kind.plural, kind.group));
-    for resource in in_the_garden.into_iter().chain(extensions).filter_map(|name| find(&name)) {
+    let extensions = ExtensionKind::ALL
+        .iter()
+        .map(|kind| format!("{}.{}", kind.plural, kind.group));
+    for resource in in_the_garden
+        .into_iter()
+        .chain(extensions)
+        .filter_map(|name| find(&name))
+    {
         chosen.push((resource, rules::gardener::check));
     }
     if fleet.scope().namespace.is_some() {
@@ -98,12 +112,24 @@ fn checks<'a>(fleet: &'a Fleet, more_kinds: &[String]) -> anyhow::Result<Vec<Che
 
     let mut checks = Vec::new();
     for (resource, rule) in chosen {
-        let selectors: &[&str] = if resource.qualified_name() == "pods" { &SUSPECT_PODS } else { &[""] };
-        checks.extend(selectors.iter().map(|fields| Check { list: List::of(resource).fields(*fields), rule }));
+        let selectors: &[&str] = if resource.qualified_name() == "pods" {
+            &SUSPECT_PODS
+        } else {
+            &[""]
+        };
+        checks.extend(selectors.iter().map(|fields| Check {
+            list: List::of(resource).fields(*fields),
+            rule,
+        }));
     }
     for name in more_kinds {
-        let Some(resource) = find(name) else { bail!("no seed serves the kind {name:?}") };
-        checks.push(Check { list: List::of(resource), rule: rules::conditions::any_kind });
+        let Some(resource) = find(name) else {
+            bail!("no seed serves the kind {name:?}")
+        };
+        checks.push(Check {
+            list: List::of(resource),
+            rule: rules::conditions::any_kind,
+        });
     }
     Ok(checks)
 }

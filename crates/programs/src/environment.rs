@@ -3,8 +3,19 @@
 use std::ffi::OsString;
 
 /// They say where things are, and hold no credential.
-const HARMLESS: &[&str] =
-    &["HOME", "LANG", "LANGUAGE", "LOGNAME", "PATH", "SSL_CERT_DIR", "SSL_CERT_FILE", "TERM", "TMPDIR", "TZ", "USER"];
+const HARMLESS: &[&str] = &[
+    "HOME",
+    "LANG",
+    "LANGUAGE",
+    "LOGNAME",
+    "PATH",
+    "SSL_CERT_DIR",
+    "SSL_CERT_FILE",
+    "TERM",
+    "TMPDIR",
+    "TZ",
+    "USER",
+];
 /// Variables that start so would lead past the proxy, or to our service manager.
 const BYPASSES: &[&str] = &[
     "GARDEN_KUBECONFIG",

@@ -24,7 +24,10 @@ pub fn guard() -> io::Result<()> {
     // What stops our parent must not stop us first.
     SigSet::from_iter([Blocked::SIGHUP, Blocked::SIGINT, Blocked::SIGQUIT, Blocked::SIGTERM]).thread_block()?;
     let private = std::fs::Permissions::from_mode(0o700);
-    let folder = tempfile::Builder::new().prefix("seedlet-programs-").permissions(private).tempdir()?;
+    let folder = tempfile::Builder::new()
+        .prefix("seedlet-programs-")
+        .permissions(private)
+        .tempdir()?;
     writeln!(io::stdout(), "{}", folder.path().display())?;
 
     let mut groups = BTreeSet::new();
@@ -51,8 +54,16 @@ pub struct Guardian {
 
 impl Guardian {
     pub fn new(mut command: Command) -> Self {
-        command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).process_group(0);
-        Self { command, running: None, groups: BTreeSet::new() }
+        command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .process_group(0);
+        Self {
+            command,
+            running: None,
+            groups: BTreeSet::new(),
+        }
     }
 
     /// Its private folder.
@@ -70,7 +81,11 @@ impl Guardian {
         let mut folder = String::new();
         BufReader::new(child.stdout.take().context("the guardian has no output")?).read_line(&mut folder)?;
         let folder = PathBuf::from(folder.trim_end_matches('\n'));
-        ensure!(folder.is_dir(), "cannot make a folder in {}; set TMPDIR", std::env::temp_dir().display());
+        ensure!(
+            folder.is_dir(),
+            "cannot make a folder in {}; set TMPDIR",
+            std::env::temp_dir().display()
+        );
         self.running = Some((child, folder.clone()));
         for group in self.groups.clone() {
             self.tell(group)?;
@@ -91,14 +106,18 @@ impl Guardian {
 
     fn tell(&mut self, signed_group: i32) -> io::Result<()> {
         let pipe = self.running.as_mut().and_then(|(child, _)| child.stdin.as_mut());
-        pipe.ok_or(io::ErrorKind::BrokenPipe)?.write_all(format!("{signed_group:+}\n").as_bytes())
+        pipe.ok_or(io::ErrorKind::BrokenPipe)?
+            .write_all(format!("{signed_group:+}\n").as_bytes())
     }
 }
 
 /// Whatever cleans up temporary files may have removed the folder.
 fn restore(folder: &Path) -> anyhow::Result<()> {
     std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
-    ensure!(folder.symlink_metadata()?.uid() == rustix::process::geteuid().as_raw(), "it is another user's");
+    ensure!(
+        folder.symlink_metadata()?.uid() == rustix::process::geteuid().as_raw(),
+        "it is another user's"
+    );
     Ok(())
 }
 

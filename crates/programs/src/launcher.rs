@@ -102,13 +102,23 @@ impl Launcher {
         let seed = launch.route.seed.clone();
         let proxy = Proxy::start(&self.0.certificate, launch.route).await?;
         let folder = TempDir::new_in(self.0.guardian.lock().folder()?)?;
-        self.0.guardian_checks.call_once(|| drop(tokio::spawn(keep_the_guardian_alive(Arc::downgrade(&self.0)))));
+        self.0
+            .guardian_checks
+            .call_once(|| drop(tokio::spawn(keep_the_guardian_alive(Arc::downgrade(&self.0)))));
         let kubeconfig = folder.path().join("kubeconfig");
-        let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&kubeconfig)?;
+        let mut file = OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .mode(0o600)
+            .open(&kubeconfig)?;
         file.write_all(proxy.kubeconfig.as_bytes())?;
 
         let port = self.free_port()?;
-        let values = Values { seed: &seed, kubeconfig: &kubeconfig.to_string_lossy(), port: port.0 };
+        let values = Values {
+            seed: &seed,
+            kubeconfig: &kubeconfig.to_string_lossy(),
+            port: port.0,
+        };
         let mut arguments = launch.command.iter().map(|argument| fill(argument, &values));
         let executable = arguments.next().context("the command is empty")?;
         let mut command = Command::new(&executable);
@@ -117,15 +127,29 @@ impl Launcher {
         command.env("KUBECACHEDIR", folder.path().join("cache"));
         command.env("KUBECONFIG", &kubeconfig).env("SEED_NAME", &seed);
         command.envs(launch.env.iter().map(|(name, value)| (name, fill(value, &values))));
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).process_group(0);
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .process_group(0);
 
         let mut child = command.spawn().with_context(|| format!("cannot start {executable}"))?;
-        let group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)).context("it has no process id")?;
+        let group = child
+            .id()
+            .and_then(|id| Pid::from_raw(id.try_into().ok()?))
+            .context("it has no process id")?;
         let output = futures::stream::select(
             lines(child.stdout.take(), Stream::Output, launch.longest_line),
             lines(child.stderr.take(), Stream::Error, launch.longest_line),
         );
-        let process = Process { child, group, launcher: self.clone(), _port: port, proxy, _folder: folder };
+        let process = Process {
+            child,
+            group,
+            launcher: self.clone(),
+            _port: port,
+            proxy,
+            _folder: folder,
+        };
         self.0.guardian.lock().watch(group).context("the guardian has died")?;
         Ok((process, output.boxed()))
     }

@@ -45,15 +45,25 @@ pub enum Restart {
 impl Program {
     /// One that only reads, on all seeds.
     pub fn new(name: impl Into<String>, command: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { name: name.into(), command: command.into_iter().map(Into::into).collect(), ..Self::default() }
+        Self {
+            name: name.into(),
+            command: command.into_iter().map(Into::into).collect(),
+            ..Self::default()
+        }
     }
 
     /// The first placeholder that means nothing, with the key that holds it, such as `command.2`.
     #[doc(hidden)]
     pub fn unknown_placeholder(&self) -> Option<(String, &str)> {
-        let arguments = self.command.iter().enumerate().map(|(index, text)| (format!("command.{index}"), text));
+        let arguments = self
+            .command
+            .iter()
+            .enumerate()
+            .map(|(index, text)| (format!("command.{index}"), text));
         let values = self.env.iter().map(|(name, text)| (format!("env.{name}"), text));
-        arguments.chain(values).find_map(|(key, text)| Some((key, unknown_placeholder(text)?)))
+        arguments
+            .chain(values)
+            .find_map(|(key, text)| Some((key, unknown_placeholder(text)?)))
     }
 
     /// Where its executable is. None if that depends on the seed.
@@ -63,8 +73,15 @@ impl Program {
         if name.contains("{seed}") {
             return Ok(None);
         }
-        let path = self.env.get("PATH").map(Into::into).or_else(|| std::env::var_os("PATH"));
+        let path = self
+            .env
+            .get("PATH")
+            .map(Into::into)
+            .or_else(|| std::env::var_os("PATH"));
         let found = which::which_in(name, path, std::env::current_dir()?);
-        found.map(Some).ok().with_context(|| format!("the command {name:?} is not found, or is not executable"))
+        found
+            .map(Some)
+            .ok()
+            .with_context(|| format!("the command {name:?} is not found, or is not executable"))
     }
 }

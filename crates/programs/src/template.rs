@@ -46,7 +46,10 @@ fn pieces(template: &str) -> Vec<Piece<'_>> {
         let before = &template[done..open];
         match before.chars().next_back() {
             Some('$' | '{') => continue,
-            Some('\\') => pieces.extend([Piece::Text(&before[..before.len() - 1]), Piece::Text(&template[open..end])]),
+            Some('\\') => pieces.extend([
+                Piece::Text(&before[..before.len() - 1]),
+                Piece::Text(&template[open..end]),
+            ]),
             _ => pieces.extend([Piece::Text(before), Piece::Placeholder(&template[open..end])]),
         }
         done = end;
@@ -61,11 +64,26 @@ mod tests {
 
     #[test]
     fn only_our_placeholders_are_replaced_and_only_once() {
-        let values = Values { seed: "eu", kubeconfig: "/{seed}/é", port: 7 };
+        let values = Values {
+            seed: "eu",
+            kubeconfig: "/{seed}/é",
+            port: 7,
+        };
         assert_eq!(fill("{seed}:{port} é{kubeconfig}", &values), "eu:7 é/{seed}/é");
         assert_eq!(fill(r#"{"a":"{seed}"} \{seed}"#, &values), r#"{"a":"eu"} {seed}"#);
-        for foreign in ["${seed}", "{{end}}", "{range .items[*]}{.x}{end}", "{}", "{", "{seed", "{é}"] {
-            assert_eq!((fill(foreign, &values).as_str(), unknown_placeholder(foreign)), (foreign, None));
+        for foreign in [
+            "${seed}",
+            "{{end}}",
+            "{range .items[*]}{.x}{end}",
+            "{}",
+            "{",
+            "{seed",
+            "{é}",
+        ] {
+            assert_eq!(
+                (fill(foreign, &values).as_str(), unknown_placeholder(foreign)),
+                (foreign, None)
+            );
         }
         assert_eq!(unknown_placeholder("--name={sead}"), Some("{sead}"));
     }

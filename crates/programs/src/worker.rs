@@ -49,19 +49,32 @@ impl Worker for ProgramWorker {
 
     fn applies_to(&self, seed: &Seed) -> bool {
         let patterns = &self.program.seeds;
-        patterns.is_empty() || patterns.iter().any(|pattern| WildMatch::new(pattern).matches(seed.name()))
+        patterns.is_empty()
+            || patterns
+                .iter()
+                .any(|pattern| WildMatch::new(pattern).matches(seed.name()))
     }
 
     async fn run(&self, context: Context) -> anyhow::Result<()> {
         let mut backoff = Backoff::default();
-        while context.token().run_until_cancelled(self.launcher.wait_for_a_turn()).await.is_some() {
+        while context
+            .token()
+            .run_until_cancelled(self.launcher.wait_for_a_turn())
+            .await
+            .is_some()
+        {
             backoff.working();
             self.run_once(&context).await?;
             if self.program.restart != Restart::Always || context.token().is_cancelled() {
                 break;
             }
             context.update(|status| status.state = WorkerState::Restarting);
-            if context.token().run_until_cancelled(sleep(backoff.next_delay())).await.is_some() {
+            if context
+                .token()
+                .run_until_cancelled(sleep(backoff.next_delay()))
+                .await
+                .is_some()
+            {
                 context.update(|status| status.restarts += 1);
             }
         }
@@ -72,17 +85,28 @@ impl Worker for ProgramWorker {
 impl ProgramWorker {
     /// Make one for each program, when the process starts.
     pub fn new(program: Program, launcher: &Launcher) -> Self {
-        Self { name: program.name.clone().leak(), program, launcher: launcher.clone() }
+        Self {
+            name: program.name.clone().leak(),
+            program,
+            launcher: launcher.clone(),
+        }
     }
 
     /// Fails if the program does.
     async fn run_once(&self, context: &Context) -> anyhow::Result<()> {
-        let rights = Box::new(ProgramRights { context: context.clone(), writes: self.program.writes });
+        let rights = Box::new(ProgramRights {
+            context: context.clone(),
+            writes: self.program.writes,
+        });
         let launch = Launch {
             command: &self.program.command,
             env: &self.program.env,
             inherit: Inherit::Harmless,
-            route: Route { seed: context.seed().name().into(), client: context.client(), rights },
+            route: Route {
+                seed: context.seed().name().into(),
+                client: context.client(),
+                rights,
+            },
             longest_line: LONGEST_LINE,
         };
         update(context, |_| {});
@@ -129,7 +153,13 @@ impl<'a> Running<'a> {
         context.update(|status| status.state = WorkerState::Running);
         let mut report = Report::default();
         report.settled = true;
-        report.mode = writes.then(|| if context.may_write() { Mode::Write } else { Mode::Observe });
+        report.mode = writes.then(|| {
+            if context.may_write() {
+                Mode::Write
+            } else {
+                Mode::Observe
+            }
+        });
         context.report(report);
         Self(context)
     }
@@ -208,7 +238,10 @@ impl Log {
         if self.lines_this_second <= LINES_A_SECOND {
             tracing::info!(program, "{text}");
         } else if self.lines_this_second == LINES_A_SECOND + 1 {
-            tracing::warn!(program, "it prints over {LINES_A_SECOND} lines a second, and the rest are not logged");
+            tracing::warn!(
+                program,
+                "it prints over {LINES_A_SECOND} lines a second, and the rest are not logged"
+            );
         }
         if self.last.len() == KEPT_LINES {
             self.last.pop_front();

@@ -70,7 +70,12 @@ pub async fn fill(fleet: &Fleet, pods: &Resource, columns: &[String], insert: &m
             let pod: Pod = serde_json::from_str(object.get())?;
             for (is_init, containers) in [(true, &pod.spec.init_containers), (false, &pod.spec.containers)] {
                 for container in containers {
-                    insert(columns.iter().map(|column| read(&pod, container, is_init, column)).collect())?;
+                    insert(
+                        columns
+                            .iter()
+                            .map(|column| read(&pod, container, is_init, column))
+                            .collect(),
+                    )?;
                 }
             }
         }
@@ -80,10 +85,19 @@ pub async fn fill(fleet: &Fleet, pods: &Resource, columns: &[String], insert: &m
 }
 
 fn read(pod: &Pod, container: &Container, is_init: bool, column: &str) -> Cell {
-    let statuses = if is_init { &pod.status.init_container_statuses } else { &pod.status.container_statuses };
-    let status = items(statuses).find(|status| status["name"] == container.name).unwrap_or(&Value::Null);
-    let amount =
-        |bound: &str, resource: &str| container.resources[bound][resource].as_str().map_or(Cell::Null, quantity::parse);
+    let statuses = if is_init {
+        &pod.status.init_container_statuses
+    } else {
+        &pod.status.container_statuses
+    };
+    let status = items(statuses)
+        .find(|status| status["name"] == container.name)
+        .unwrap_or(&Value::Null);
+    let amount = |bound: &str, resource: &str| {
+        container.resources[bound][resource]
+            .as_str()
+            .map_or(Cell::Null, quantity::parse)
+    };
     match column {
         "seed" => cell(&pod.metadata.labels[SEED_LABEL]),
         "namespace" => cell(&pod.metadata.namespace),

@@ -72,33 +72,49 @@ impl Database {
     /// The columns have no type, so each cell keeps its own.
     pub fn create(&self, table: &str, columns: &[String]) -> anyhow::Result<()> {
         let columns: Vec<_> = columns.iter().map(|column| quoted(column)).collect();
-        Ok(self.connection.execute_batch(&format!("CREATE TABLE {} ({})", quoted(table), columns.join(", ")))?)
+        Ok(self
+            .connection
+            .execute_batch(&format!("CREATE TABLE {} ({})", quoted(table), columns.join(", ")))?)
     }
 
     /// Prepares a statement without running it, and refuses one that does more than read.
     pub fn inspect(&mut self, sql: &str) -> anyhow::Result<Result<Usage, Lack>> {
         let named = Arc::new(Mutex::new(HashSet::new()));
         let seen = named.clone();
-        self.connection.authorizer(Some(move |context: AuthContext| match context.action {
-            AuthAction::Read { table_name, column_name } => {
-                seen.lock().insert((table_name.to_owned(), column_name.to_owned()));
-                Authorization::Allow
-            }
-            AuthAction::Function { function_name: "load_extension" } => Authorization::Deny,
-            // SQLite asks for the last when it sets up a function such as json_each.
-            AuthAction::Select
-            | AuthAction::Recursive
-            | AuthAction::Function { .. }
-            | AuthAction::Update { table_name: "sqlite_master", .. } => Authorization::Allow,
-            _ => Authorization::Deny,
-        }))?;
-        let only_reads =
-            self.connection.prepare(sql).map(|statement| statement.readonly() && statement.column_count() > 0);
+        self.connection
+            .authorizer(Some(move |context: AuthContext| match context.action {
+                AuthAction::Read {
+                    table_name,
+                    column_name,
+                } => {
+                    seen.lock().insert((table_name.to_owned(), column_name.to_owned()));
+                    Authorization::Allow
+                }
+                AuthAction::Function {
+                    function_name: "load_extension",
+                } => Authorization::Deny,
+                // SQLite asks for the last when it sets up a function such as json_each.
+                AuthAction::Select
+                | AuthAction::Recursive
+                | AuthAction::Function { .. }
+                | AuthAction::Update {
+                    table_name: "sqlite_master",
+                    ..
+                } => Authorization::Allow,
+                _ => Authorization::Deny,
+            }))?;
+        let only_reads = self
+            .connection
+            .prepare(sql)
+            .map(|statement| statement.readonly() && statement.column_count() > 0);
         self.connection.authorizer(None::<fn(AuthContext) -> Authorization>)?;
         let message = match only_reads {
             Ok(true) => {
                 let named = std::mem::take(&mut *named.lock());
-                return Ok(Ok(Usage { named, lower_case_sql: sql.to_lowercase() }));
+                return Ok(Ok(Usage {
+                    named,
+                    lower_case_sql: sql.to_lowercase(),
+                }));
             }
             Ok(false) => bail!("expected a SELECT; {ONLY_READS}"),
             Err(error) => self.explain(error).to_string(),
@@ -127,25 +143,38 @@ impl Database {
             0 => "DEFAULT VALUES".into(),
             count => format!("({}) VALUES ({})", names.join(", "), vec!["?"; count].join(", ")),
         };
-        let mut statement = self.connection.prepare(&format!("INSERT INTO {} {values}", quoted(table)))?;
-        Ok(move |row| statement.execute(params_from_iter(row)).map(drop).map_err(|error| self.explain(error)))
+        let mut statement = self
+            .connection
+            .prepare(&format!("INSERT INTO {} {values}", quoted(table)))?;
+        Ok(move |row| {
+            statement
+                .execute(params_from_iter(row))
+                .map(drop)
+                .map_err(|error| self.explain(error))
+        })
     }
 
     /// Blocks. The statement has been inspected.
     pub fn run(mut self, sql: &str) -> anyhow::Result<Answer> {
         let started = Instant::now();
         let time = self.limits.time;
-        self.connection.progress_handler(STEPS_BETWEEN_CHECKS, Some(move || started.elapsed() > time))?;
+        self.connection
+            .progress_handler(STEPS_BETWEEN_CHECKS, Some(move || started.elapsed() > time))?;
         self.connection.execute_batch("COMMIT; PRAGMA query_only = true")?;
         let mut statement = self.connection.prepare(sql).map_err(|error| self.explain(error))?;
-        let mut answer = Answer { columns: Vec::new(), rows: Vec::new() };
+        let mut answer = Answer {
+            columns: Vec::new(),
+            rows: Vec::new(),
+        };
         for name in statement.column_names() {
             answer.columns.push(free_name(name, &answer.columns));
         }
         let mut bytes = 0;
         let mut rows = statement.query([])?;
         while let Some(row) = rows.next().map_err(|error| self.explain(error))? {
-            let cells: Vec<Cell> = (0..answer.columns.len()).map(|index| row.get(index)).collect::<Result<_, _>>()?;
+            let cells: Vec<Cell> = (0..answer.columns.len())
+                .map(|index| row.get(index))
+                .collect::<Result<_, _>>()?;
             bytes += cells.iter().map(size).sum::<usize>() + size_of::<Vec<Cell>>();
             ensure!(bytes >> 20 < self.limits.memory_mib, self.too_much_memory());
             answer.rows.push(cells);
@@ -157,7 +186,10 @@ impl Database {
         match (error.sqlite_error_code(), error) {
             (Some(ErrorCode::OutOfMemory), _) => anyhow!(self.too_much_memory()),
             (Some(ErrorCode::OperationInterrupted), _) => {
-                anyhow!("the query takes longer than {:?}; simplify it, or raise --timeout", self.limits.time)
+                anyhow!(
+                    "the query takes longer than {:?}; simplify it, or raise --timeout",
+                    self.limits.time
+                )
             }
             (_, error) if error.to_string().contains("not authorized") => anyhow!(ONLY_READS),
             (_, rusqlite::Error::SqlInputError { msg, .. }) => anyhow!(msg),
@@ -189,7 +221,10 @@ mod tests {
 
     use super::*;
 
-    const LIMITS: Limits = Limits { time: Duration::from_secs(600), memory_mib: 16 };
+    const LIMITS: Limits = Limits {
+        time: Duration::from_secs(600),
+        memory_mib: 16,
+    };
 
     /// With only the columns that `Usage` allows, or with all.
     fn answer(sql: &str, is_whole: bool, limits: Limits) -> anyhow::Result<Vec<Vec<Cell>>> {
@@ -199,7 +234,9 @@ mod tests {
         for (table, columns) in &tables {
             database.create(table, columns)?;
         }
-        let Ok(usage) = database.inspect(sql)? else { bail!("it lacks a name") };
+        let Ok(usage) = database.inspect(sql)? else {
+            bail!("it lacks a name")
+        };
         for (table, mut columns) in tables {
             columns.retain(|column| is_whole || usage.may_read(table, column));
             let mut insert = database.inserter(table, &columns)?;
@@ -245,13 +282,23 @@ mod tests {
             "pragma hard_heap_limit = 0",
             "select load_extension('x')",
         ] {
-            assert!(refusal(sql, LIMITS).contains("can only read"), "{sql}: {}", refusal(sql, LIMITS));
+            assert!(
+                refusal(sql, LIMITS).contains("can only read"),
+                "{sql}: {}",
+                refusal(sql, LIMITS)
+            );
         }
         assert!(refusal("select 1; select 2", LIMITS).contains("Multiple statements"));
         let endless = "with recursive n(i) as (select 1 union all select i + 1 from n)";
         assert!(
-            refusal(&format!("{endless} select max(i) from n"), Limits { time: Duration::ZERO, ..LIMITS })
-                .contains("--timeout")
+            refusal(
+                &format!("{endless} select max(i) from n"),
+                Limits {
+                    time: Duration::ZERO,
+                    ..LIMITS
+                }
+            )
+            .contains("--timeout")
         );
         assert!(refusal(&format!("{endless} select i from n"), LIMITS).contains("--memory-limit"));
         assert!(refusal("select length(randomblob(100000000))", LIMITS).contains("--memory-limit"));

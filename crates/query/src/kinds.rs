@@ -39,10 +39,18 @@ struct Metadata {
 
 /// Asks for an object that none can be, which gives the columns at little cost.
 pub async fn columns(fleet: &Fleet, resource: &Resource) -> anyhow::Result<Vec<String>> {
-    let list = List { detail: Detail::None, is_one_off: true, is_aside: true, ..List::of(resource).named("-") };
+    let list = List {
+        detail: Detail::None,
+        is_one_off: true,
+        is_aside: true,
+        ..List::of(resource).named("-")
+    };
     let mut names = Vec::new();
     let take = |page: &Page| {
-        names = layout(&page.columns, resource).into_iter().map(|(name, _)| name).collect();
+        names = layout(&page.columns, resource)
+            .into_iter()
+            .map(|(name, _)| name)
+            .collect();
         Ok(())
     };
     fleet.pages(&list, take).await?;
@@ -64,7 +72,12 @@ pub async fn fill(
     };
     let take = |page: &Page| {
         let layout = layout(&page.columns, resource);
-        let origin_of = |column: &String| layout.iter().find(|(name, _)| name == column).map(|(_, origin)| *origin);
+        let origin_of = |column: &String| {
+            layout
+                .iter()
+                .find(|(name, _)| name == column)
+                .map(|(_, origin)| *origin)
+        };
         let origins: Vec<_> = columns.iter().map(origin_of).collect();
         for row in &page.rows {
             let described = match row.object {
@@ -77,15 +90,31 @@ pub async fn fill(
         }
         Ok(())
     };
-    fleet.pages(&List { detail, ..List::of(resource) }, take).await
+    fleet
+        .pages(
+            &List {
+                detail,
+                ..List::of(resource)
+            },
+            take,
+        )
+        .await
 }
 
 fn layout(printed: &[TableColumn], resource: &Resource) -> Vec<(String, Origin)> {
     // The fleet puts its own column before any of that name from a seed, but after the objects' names.
     let seed = printed.iter().position(|column| column.name == "Seed").unwrap_or(0);
-    let mut names = ["seed", "namespace", "name", "created", "labels", "object"].map(String::from).to_vec();
-    let mut origins =
-        vec![Origin::Printed(seed), Origin::Namespace, Origin::Name, Origin::Created, Origin::Labels, Origin::Object];
+    let mut names = ["seed", "namespace", "name", "created", "labels", "object"]
+        .map(String::from)
+        .to_vec();
+    let mut origins = vec![
+        Origin::Printed(seed),
+        Origin::Namespace,
+        Origin::Name,
+        Origin::Created,
+        Origin::Labels,
+        Origin::Object,
+    ];
     for (index, column) in printed.iter().enumerate() {
         if index == seed || column.format == "name" {
             continue;
@@ -93,7 +122,14 @@ fn layout(printed: &[TableColumn], resource: &Resource) -> Vec<(String, Origin)>
         let is_count = resource.qualified_name() == "pods" && column.name == "Restarts";
         let before_object = names.len() - 1;
         names.insert(before_object, free_name(&column.name.to_lowercase(), &names));
-        origins.insert(before_object, if is_count { Origin::PrintedCount(index) } else { Origin::Printed(index) });
+        origins.insert(
+            before_object,
+            if is_count {
+                Origin::PrintedCount(index)
+            } else {
+                Origin::Printed(index)
+            },
+        );
     }
     names.into_iter().zip(origins).collect()
 }
@@ -101,15 +137,20 @@ fn layout(printed: &[TableColumn], resource: &Resource) -> Vec<(String, Origin)>
 impl Origin {
     fn read(self, row: &Row, metadata: &Metadata) -> Cell {
         let printed = |index: usize| {
-            let value = row.cells.get(index).and_then(|cell| serde_json::from_str(cell.get()).ok());
+            let value = row
+                .cells
+                .get(index)
+                .and_then(|cell| serde_json::from_str(cell.get()).ok());
             value.as_ref().map_or(Cell::Null, cell)
         };
         match self {
             Self::Printed(index) => printed(index),
             Self::PrintedCount(index) => match printed(index) {
-                Cell::Text(text) => {
-                    text.split(' ').next().and_then(|count| count.parse().ok()).map_or(Cell::Null, Cell::Integer)
-                }
+                Cell::Text(text) => text
+                    .split(' ')
+                    .next()
+                    .and_then(|count| count.parse().ok())
+                    .map_or(Cell::Null, Cell::Integer),
                 other => other,
             },
             Self::Namespace => cell(&metadata.namespace),

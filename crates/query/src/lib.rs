@@ -58,7 +58,10 @@ pub async fn query(fleet: &Fleet, sql: &str, limits: Limits) -> anyhow::Result<A
             }
             Err(Lack::Column(name)) => {
                 let known = used.iter().flat_map(|(_, columns)| columns);
-                bail!("there is no column {name:?}{}", suggestion(name.rsplit('.').next().unwrap_or_default(), known));
+                bail!(
+                    "there is no column {name:?}{}",
+                    suggestion(name.rsplit('.').next().unwrap_or_default(), known)
+                );
             }
         }
     };
@@ -79,7 +82,12 @@ pub async fn schema(fleet: &Fleet, only: Option<&str>) -> anyhow::Result<Answer>
     };
     let describe = async |table: Table| (table.columns(fleet).await, table.name);
     let mut rows = Vec::new();
-    for (columns, name) in stream::iter(tables).map(describe).buffered(SCHEMAS_AT_ONCE).collect::<Vec<_>>().await {
+    for (columns, name) in stream::iter(tables)
+        .map(describe)
+        .buffered(SCHEMAS_AT_ONCE)
+        .collect::<Vec<_>>()
+        .await
+    {
         let columns = match columns {
             Ok(columns) => columns.join(", "),
             Err(error) if only.is_some() => return Err(error),
@@ -87,16 +95,23 @@ pub async fn schema(fleet: &Fleet, only: Option<&str>) -> anyhow::Result<Answer>
         };
         rows.push(vec![Cell::Text(name), Cell::Text(columns)]);
     }
-    Ok(Answer { columns: vec!["table".into(), "columns".into()], rows })
+    Ok(Answer {
+        columns: vec!["table".into(), "columns".into()],
+        rows,
+    })
 }
 
 fn suggestion<'a>(mistyped: &str, known: impl Iterator<Item = &'a String>) -> String {
     let nearest = known.min_by_key(|name| strsim::damerau_levenshtein(&mistyped.to_lowercase(), name));
-    nearest.map(|name| format!("; did you mean {name:?}?")).unwrap_or_default()
+    nearest
+        .map(|name| format!("; did you mean {name:?}?"))
+        .unwrap_or_default()
 }
 
 /// `name`, or else the first of `name_2`, `name_3` and so on that is free.
 fn free_name(name: &str, taken: &[String]) -> String {
     let mut candidates = std::iter::once(name.to_owned()).chain((2..).map(|number| format!("{name}_{number}")));
-    candidates.find(|candidate| !taken.contains(candidate)).unwrap_or_default()
+    candidates
+        .find(|candidate| !taken.contains(candidate))
+        .unwrap_or_default()
 }

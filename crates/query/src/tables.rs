@@ -7,8 +7,17 @@ use serde_json::Value;
 
 use crate::{Cell, containers, kinds, suggestion};
 
-const SEED_COLUMNS: [&str; 9] =
-    ["seed", "name", "phase", "reason", "version", "source", "since", "stale_since", "labels"];
+const SEED_COLUMNS: [&str; 9] = [
+    "seed",
+    "name",
+    "phase",
+    "reason",
+    "version",
+    "source",
+    "since",
+    "stale_since",
+    "labels",
+];
 
 /// Takes one row.
 pub type Insert<'a> = dyn FnMut(Vec<Cell>) -> anyhow::Result<()> + 'a;
@@ -27,17 +36,30 @@ enum Content<'a> {
 impl<'a> Table<'a> {
     /// Ours come first. A kind whose plural is taken has only its long name.
     pub fn all(fleet: &'a Fleet) -> Vec<Self> {
-        let mut tables = vec![Self { name: "seeds".into(), content: Content::Seeds }];
+        let mut tables = vec![Self {
+            name: "seeds".into(),
+            content: Content::Seeds,
+        }];
         if let Served::Yes(pods) = fleet.catalog().find("", None, "pods") {
-            tables.push(Self { name: "containers".into(), content: Content::Containers(pods) });
+            tables.push(Self {
+                name: "containers".into(),
+                content: Content::Containers(pods),
+            });
         }
         let mut seen = std::collections::HashSet::from(["seeds.fleet.seedlet.dev".to_owned()]);
         for resource in fleet.catalog().resources().filter(|resource| resource.supports("list")) {
             if seen.insert(resource.qualified_name()) {
                 let is_taken =
                     resource.plural == "containers" || tables.iter().any(|table| table.name == resource.plural);
-                let name = if is_taken { long_name(resource) } else { resource.plural.clone() };
-                tables.push(Self { name, content: Content::Kind(resource) });
+                let name = if is_taken {
+                    long_name(resource)
+                } else {
+                    resource.plural.clone()
+                };
+                tables.push(Self {
+                    name,
+                    content: Content::Kind(resource),
+                });
             }
         }
         tables
@@ -51,15 +73,28 @@ impl<'a> Table<'a> {
             Content::Kind(resource) if [long_name(resource), resource.qualified_name()].contains(&name) => true,
             _ => table.name == name,
         };
-        let place = tables.iter().position(|table| table.name == name).or_else(|| tables.iter().position(is_it));
+        let place = tables
+            .iter()
+            .position(|table| table.name == name)
+            .or_else(|| tables.iter().position(is_it));
         let place = place.with_context(|| {
             let is_meant =
                 |table: &&Self| matches!(table.content, Content::Kind(resource) if resource.answers_to(&name));
             let meant: Vec<_> = tables.iter().filter(is_meant).collect();
-            let candidates = if meant.is_empty() { tables.iter().collect() } else { meant };
-            format!("there is no table {name:?}{}", suggestion(&name, candidates.into_iter().map(|table| &table.name)))
+            let candidates = if meant.is_empty() {
+                tables.iter().collect()
+            } else {
+                meant
+            };
+            format!(
+                "there is no table {name:?}{}",
+                suggestion(&name, candidates.into_iter().map(|table| &table.name))
+            )
         })?;
-        Ok(Self { name, ..tables.swap_remove(place) })
+        Ok(Self {
+            name,
+            ..tables.swap_remove(place)
+        })
     }
 
     pub async fn columns(&self, fleet: &Fleet) -> anyhow::Result<Vec<String>> {
@@ -101,9 +136,11 @@ pub fn cell(value: &Value) -> Cell {
     match value {
         Value::Null => Cell::Null,
         Value::Bool(is_true) => Cell::Integer((*is_true).into()),
-        Value::Number(number) => {
-            number.as_i64().map(Cell::Integer).or(number.as_f64().map(Cell::Real)).unwrap_or(Cell::Null)
-        }
+        Value::Number(number) => number
+            .as_i64()
+            .map(Cell::Integer)
+            .or(number.as_f64().map(Cell::Real))
+            .unwrap_or(Cell::Null),
         Value::String(text) => Cell::Text(text.clone()),
         Value::Array(_) | Value::Object(_) => Cell::Text(value.to_string()),
     }

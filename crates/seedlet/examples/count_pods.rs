@@ -19,7 +19,11 @@ async fn main() -> anyhow::Result<()> {
 }
 
 async fn report(store: Store) {
-    let is_running = |pod: Pod| pod.status.and_then(|status| status.phase).is_some_and(|phase| phase == "Running");
+    let is_running = |pod: Pod| {
+        pod.status
+            .and_then(|status| status.phase)
+            .is_some_and(|phase| phase == "Running")
+    };
     let running = Selection::default().filter(move |object| object.decode().is_ok_and(is_running));
     let mut last = BTreeMap::new();
     loop {

@@ -26,13 +26,19 @@ impl Worker for FanOut {
     }
 
     async fn run(&self, context: Context) -> anyhow::Result<()> {
-        let (originals, copies) =
-            (Api::namespaced(self.0.clone(), "garden"), Api::namespaced(context.client(), "default"));
+        let (originals, copies) = (
+            Api::namespaced(self.0.clone(), "garden"),
+            Api::namespaced(context.client(), "default"),
+        );
         let by_name = watcher::Config::default().fields(&format!("metadata.name={NAME}"));
         Controller::new(originals, by_name.clone())
             .watches(copies.clone(), by_name, |_| Some(ObjectRef::new(NAME).within("garden")))
             .graceful_shutdown_on(context.cancelled())
-            .run(copy, |_, _, _| Action::requeue(Duration::from_secs(5)), Arc::new(copies))
+            .run(
+                copy,
+                |_, _, _| Action::requeue(Duration::from_secs(5)),
+                Arc::new(copies),
+            )
             .for_each(async |outcome| context.count(outcome.err().map(|_| "other")))
             .await;
         Ok(())
@@ -40,9 +46,14 @@ impl Worker for FanOut {
 }
 
 async fn copy(original: Arc<ConfigMap>, copies: Arc<Api<ConfigMap>>) -> kube::Result<Action> {
-    let mut copy = ConfigMap { data: original.data.clone(), ..ConfigMap::default() };
+    let mut copy = ConfigMap {
+        data: original.data.clone(),
+        ..ConfigMap::default()
+    };
     copy.metadata.name = Some(NAME.into());
-    copies.patch(NAME, &PatchParams::apply("fan-out").force(), &Patch::Apply(copy)).await?;
+    copies
+        .patch(NAME, &PatchParams::apply("fan-out").force(), &Patch::Apply(copy))
+        .await?;
     Ok(Action::await_change())
 }
 

@@ -40,7 +40,13 @@ impl Seedlet {
     pub fn new(settings: ClientSettings) -> Self {
         let supervisor = Supervisor::new(settings.clone());
         let daemon = Daemon::new(supervisor.status(), !settings.write_gate.is_open());
-        Self { settings, supervisor, elector: None, daemon, admin: None }
+        Self {
+            settings,
+            supervisor,
+            elector: None,
+            daemon,
+            admin: None,
+        }
     }
 
     /// Connects to a cluster that is no seed, such as the garden. Its writes are bound to the Lease, too.
@@ -50,12 +56,18 @@ impl Seedlet {
 
     /// Adds a source of seeds.
     pub fn source(self, source: impl Source) -> Self {
-        Self { supervisor: self.supervisor.source(source), ..self }
+        Self {
+            supervisor: self.supervisor.source(source),
+            ..self
+        }
     }
 
     /// Adds a worker.
     pub fn worker(self, worker: impl Worker) -> Self {
-        Self { supervisor: self.supervisor.worker(worker), ..self }
+        Self {
+            supervisor: self.supervisor.worker(worker),
+            ..self
+        }
     }
 
     /// Adds work that is done once for the whole fleet: under leader election, on the holder of shard 0.
@@ -65,12 +77,18 @@ impl Seedlet {
     where
         F: Future<Output = anyhow::Result<()>> + Send + 'static,
     {
-        Self { supervisor: self.supervisor.task(name, run), ..self }
+        Self {
+            supervisor: self.supervisor.task(name, run),
+            ..self
+        }
     }
 
     /// How long a cancelled worker or task may go on before it is dropped. Default 3 s.
     pub fn stop_timeout(self, timeout: Duration) -> Self {
-        Self { supervisor: self.supervisor.stop_timeout(timeout), ..self }
+        Self {
+            supervisor: self.supervisor.stop_timeout(timeout),
+            ..self
+        }
     }
 
     /// Serves probes, `/status`, `/metrics` and the status page, as the daemon does.
@@ -78,7 +96,10 @@ impl Seedlet {
     /// If the port is taken, [`run`](Self::run) fails and [`run_until`](Self::run_until) logs an error.
     pub fn admin(self, listen: SocketAddr) -> Self {
         let listener = crate::listen(listen).with_context(|| format!("cannot listen on {listen}"));
-        Self { admin: Some(listener), ..self }
+        Self {
+            admin: Some(listener),
+            ..self
+        }
     }
 
     /// Adds metrics of your own to those of the [admin port](Self::admin).
@@ -90,13 +111,24 @@ impl Seedlet {
     /// Runs the workers that write only while this replica holds a Lease in `cluster`, and only on its shard's seeds.
     pub fn leader_election(mut self, cluster: &Link, mut lease: LeaseSettings) -> Self {
         lease.read_only |= self.daemon.read_only;
-        let gate = if self.daemon.read_only { WriteGate::new_closed() } else { self.settings.write_gate.clone() };
+        let gate = if self.daemon.read_only {
+            WriteGate::new_closed()
+        } else {
+            self.settings.write_gate.clone()
+        };
         let elector = Elector::new(cluster.client().clone(), lease.clone(), gate);
         self.daemon.garden = Some(cluster.clone());
         self.daemon.election = Some((lease.clone(), elector.standing()));
-        let supervisor = self.supervisor.ownership(elector.ownership()).runs_tasks(lease.shard == 0);
+        let supervisor = self
+            .supervisor
+            .ownership(elector.ownership())
+            .runs_tasks(lease.shard == 0);
         let supervisor = supervisor.shard(move |seed| lease.covers(seed.name()));
-        Self { supervisor, elector: Some(elector), ..self }
+        Self {
+            supervisor,
+            elector: Some(elector),
+            ..self
+        }
     }
 
     /// A live view of the seeds.
@@ -117,7 +149,9 @@ impl Seedlet {
 
     /// Runs until `stop` resolves, then stops every worker, and only then gives up the Lease.
     pub async fn run_until<T>(self, stop: impl Future<Output = T>) -> T {
-        let _admin = self.admin.map(|listener| AbortOnDropHandle::new(tokio::spawn(serve(listener, self.daemon))));
+        let _admin = self
+            .admin
+            .map(|listener| AbortOnDropHandle::new(tokio::spawn(serve(listener, self.daemon))));
         let shutdown = CancellationToken::new();
         let release = CancellationToken::new();
         let stopping = async {

@@ -40,20 +40,31 @@ impl Source for ClusterApi {
             let connection = scope.link.connection().await?;
             let catalog = connection.discovery().catalog().await;
             let Served::Yes(resource) = clusters(&catalog) else {
-                bail!(catalog.problem().unwrap_or_else(|| "clusters.cluster.x-k8s.io is not served".into()));
+                bail!(
+                    catalog
+                        .problem()
+                        .unwrap_or_else(|| "clusters.cluster.x-k8s.io is not served".into())
+                );
             };
             let query = Query::new(resource.api_resource()).labels(&scope.selector);
             let secrets = secrets.clone();
-            let follow =
-                scope.follow(query.namespace(scope.namespace.clone().unwrap_or_default()), inventory, move |cluster| {
+            let follow = scope.follow(
+                query.namespace(scope.namespace.clone().unwrap_or_default()),
+                inventory,
+                move |cluster| {
                     let Described { metadata } = cluster.decode()?;
                     let secret = ObjectKey::new(&metadata.namespace, format!("{}-kubeconfig", metadata.name));
                     let name = format!("{}-{}", metadata.namespace, metadata.name);
                     let seed = Seed::new(&name, metadata.uid, secrets.kubeconfig(secret, "value"))
                         .with_labels(metadata.labels);
                     let ready = is_initialized(&cluster.decode::<Value>()?["status"]);
-                    Ok(Some(if ready { seed } else { seed.unready("its control plane is not initialized") }))
-                });
+                    Ok(Some(if ready {
+                        seed
+                    } else {
+                        seed.unready("its control plane is not initialized")
+                    }))
+                },
+            );
             // An upgrade of Cluster API can retire the version that we watch.
             let other_version = |next: &Catalog| std::future::ready(clusters(next) != Served::Yes(resource));
             let mut upgrades = pin!(connection.discovery().subscribe().filter(other_version));
@@ -70,5 +81,7 @@ fn is_initialized(status: &Value) -> bool {
     let says_so = |condition: &Value| condition["type"] == "ControlPlaneInitialized" && condition["status"] == "True";
     status["initialization"]["controlPlaneInitialized"] == true
         || status["controlPlaneReady"] == true
-        || status["conditions"].as_array().is_some_and(|conditions| conditions.iter().any(says_so))
+        || status["conditions"]
+            .as_array()
+            .is_some_and(|conditions| conditions.iter().any(says_so))
 }

@@ -23,7 +23,10 @@ pub struct ClusterProfiles {
 impl ClusterProfiles {
     /// Follows the profiles in `scope`. `providers` is a file such as `{"providers": [{"name", "execConfig"}]}`.
     pub fn new(scope: Scope, providers: impl Into<PathBuf>) -> Self {
-        Self { scope, providers: providers.into() }
+        Self {
+            scope,
+            providers: providers.into(),
+        }
     }
 
     fn describe(&self, profile: &RawObject) -> Result<Seed, DecodeError> {
@@ -32,7 +35,10 @@ impl ClusterProfiles {
         let access = Access {
             origin: format!("ClusterProfile {}", profile.key()),
             // Of two with one name the first is taken, and so the deprecated field loses.
-            offers: items(&status["accessProviders"]).chain(items(&status["credentialProviders"])).cloned().collect(),
+            offers: items(&status["accessProviders"])
+                .chain(items(&status["credentialProviders"]))
+                .cloned()
+                .collect(),
             providers: self.providers.clone(),
             trust: self.scope.trust.clone(),
         };
@@ -55,9 +61,13 @@ impl Source for ClusterProfiles {
     async fn run(&self, inventory: &Inventory) -> anyhow::Result<()> {
         let kind = GroupVersionKind::gvk("multicluster.x-k8s.io", "v1alpha1", "ClusterProfile");
         let namespace = self.scope.namespace.clone().unwrap_or_default();
-        let query = Query::new(ApiResource::from_gvk(&kind)).namespace(namespace).labels(&self.scope.selector);
+        let query = Query::new(ApiResource::from_gvk(&kind))
+            .namespace(namespace)
+            .labels(&self.scope.selector);
         let this = self.clone();
-        self.scope.follow(query, inventory, move |profile| this.describe(profile).map(Some)).await
+        self.scope
+            .follow(query, inventory, move |profile| this.describe(profile).map(Some))
+            .await
     }
 }
 
@@ -75,14 +85,19 @@ impl Access {
     fn read(&self) -> anyhow::Result<Credentials> {
         let providers = read_providers(&self.providers).with_context(|| self.providers.display().to_string())?;
         for provider in &providers {
-            let Some(offer) = self.offers.iter().find(|offer| offer["name"] == provider["name"]) else { continue };
+            let Some(offer) = self.offers.iter().find(|offer| offer["name"] == provider["name"]) else {
+                continue;
+            };
             let parse = |user: Value| Kubeconfig::parse(one_context(&offer["cluster"], &user).as_bytes());
             // The cluster's half comes from the inventory and is vetted. The plugin is the operator's own.
             parse(json!({}))?.credentials(None, &self.trust)?;
             return Ok(parse(json!({"exec": provider["execConfig"]}))?.credentials(None, &Trust::everything())?);
         }
         let offered = json!(Vec::from_iter(self.offers.iter().map(|offer| &offer["name"])));
-        bail!("{} has none of its access providers, which are {offered}", self.providers.display())
+        bail!(
+            "{} has none of its access providers, which are {offered}",
+            self.providers.display()
+        )
     }
 }
 
@@ -98,7 +113,9 @@ impl Provider for Access {
 }
 
 fn read_providers(path: &Path) -> anyhow::Result<Vec<Value>> {
-    let file = parse_tree(&std::fs::read(path)?).ok().context("it is neither JSON nor YAML")?;
+    let file = parse_tree(&std::fs::read(path)?)
+        .ok()
+        .context("it is neither JSON nor YAML")?;
     let providers = file["providers"].as_array().context("it has no list \"providers\"")?;
     if let Some(provider) = providers.iter().find(|provider| !provider["execConfig"].is_object()) {
         bail!("the provider {} has no execConfig", provider["name"]);

@@ -42,7 +42,11 @@ impl Contexts {
     }
 
     fn at(place: Place) -> Self {
-        Self { place, patterns: Vec::new(), is_own_fleet: Arc::new(|_| false) }
+        Self {
+            place,
+            patterns: Vec::new(),
+            is_own_fleet: Arc::new(|_| false),
+        }
     }
 
     /// The files that kubectl would read, merged as it does.
@@ -58,13 +62,22 @@ impl Contexts {
 
     /// Takes only contexts that match one of these patterns, with `*` and `?` as wildcards. None means all.
     pub fn matching(self, patterns: impl IntoIterator<Item = impl AsRef<str>>) -> Self {
-        Self { patterns: patterns.into_iter().map(|pattern| WildMatch::new(pattern.as_ref())).collect(), ..self }
+        Self {
+            patterns: patterns
+                .into_iter()
+                .map(|pattern| WildMatch::new(pattern.as_ref()))
+                .collect(),
+            ..self
+        }
     }
 
     /// Skips, with a note, the contexts that lead to this process's own fleet API. It would otherwise serve itself.
     #[doc(hidden)]
     pub fn except_own_fleet(self, is_own_fleet: impl Fn(&Credentials) -> bool + Send + Sync + 'static) -> Self {
-        Self { is_own_fleet: Arc::new(is_own_fleet), ..self }
+        Self {
+            is_own_fleet: Arc::new(is_own_fleet),
+            ..self
+        }
     }
 
     fn groups(&self) -> anyhow::Result<Vec<Vec<PathBuf>>> {
@@ -76,9 +89,18 @@ impl Contexts {
         if !folder.metadata().with_context(unreadable)?.is_dir() {
             return Ok(vec![vec![folder.clone()]]);
         }
-        let entries = folder.read_dir().and_then(Iterator::collect::<Result<Vec<_>, _>>).with_context(unreadable)?;
-        let visible = entries.iter().filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
-        Ok(visible.map(std::fs::DirEntry::path).filter(|path| !path.is_dir()).map(|path| vec![path]).collect())
+        let entries = folder
+            .read_dir()
+            .and_then(Iterator::collect::<Result<Vec<_>, _>>)
+            .with_context(unreadable)?;
+        let visible = entries
+            .iter()
+            .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
+        Ok(visible
+            .map(std::fs::DirEntry::path)
+            .filter(|path| !path.is_dir())
+            .map(|path| vec![path])
+            .collect())
     }
 
     /// The seeds, or `None` if no file has ever been read. A file that breaks keeps the seeds that it had.
@@ -86,20 +108,31 @@ impl Contexts {
         let groups = self.groups()?;
         readings.retain(|paths, _| groups.contains(paths));
         for paths in groups {
-            readings.entry(paths).or_insert_with_key(|paths| KubeconfigReader::new(paths)).refresh();
+            readings
+                .entry(paths)
+                .or_insert_with_key(|paths| KubeconfigReader::new(paths))
+                .refresh();
         }
         let mut scan = Scan::default();
-        for (paths, config) in readings.iter().filter_map(|(paths, reading)| Some((paths, reading.kubeconfig()?))) {
+        for (paths, config) in readings
+            .iter()
+            .filter_map(|(paths, reading)| Some((paths, reading.kubeconfig()?)))
+        {
             let selected = |name: &&str| self.patterns.is_empty() || self.patterns.iter().any(|p| p.matches(name));
             for name in config.contexts().into_iter().filter(selected) {
-                let file = if let [only] = &paths[..] { format!(" of {}", only.display()) } else { String::new() };
+                let file = if let [only] = &paths[..] {
+                    format!(" of {}", only.display())
+                } else {
+                    String::new()
+                };
                 let origin = format!("context {name}{file}");
                 // Resolved at each scan, since the certificate files that it names may have changed.
                 let credentials = config.credentials(Some(name), &Trust::everything()).map_err(Into::into);
                 if credentials.as_ref().is_ok_and(&*self.is_own_fleet) {
                     scan.skipped.push(name.into());
                 } else {
-                    scan.seeds.push(Seed::new(name, origin.clone(), Known::new(origin, credentials)));
+                    scan.seeds
+                        .push(Seed::new(name, origin.clone(), Known::new(origin, credentials)));
                 }
             }
         }
@@ -120,9 +153,18 @@ impl Source for Contexts {
             let scanned;
             (scanned, readings) = tokio::task::spawn_blocking(move || (this.scan(&mut readings), readings)).await?;
             let unreadable = scanned.as_ref().err().map(|error| describe(error.as_ref()));
-            inventory.report(unreadable.into_iter().chain(readings.values().flat_map(KubeconfigReader::problems)));
+            inventory.report(
+                unreadable
+                    .into_iter()
+                    .chain(readings.values().flat_map(KubeconfigReader::problems)),
+            );
             if let Ok(Some(Scan { seeds, skipped })) = scanned {
-                let note = || format!("skipped the contexts that lead to this fleet itself: {}", skipped.join(", "));
+                let note = || {
+                    format!(
+                        "skipped the contexts that lead to this fleet itself: {}",
+                        skipped.join(", ")
+                    )
+                };
                 inventory.note((!skipped.is_empty()).then(note));
                 if published.as_ref() != Some(&seeds) {
                     inventory.publish(seeds.iter().cloned());

@@ -16,13 +16,19 @@ pub struct Entry {
 
 impl Entry {
     pub fn left_out(note: String) -> Self {
-        Self { seed: None, note: Some(note) }
+        Self {
+            seed: None,
+            note: Some(note),
+        }
     }
 }
 
 impl From<Seed> for Entry {
     fn from(seed: Seed) -> Self {
-        Self { seed: Some(seed), note: None }
+        Self {
+            seed: Some(seed),
+            note: None,
+        }
     }
 }
 

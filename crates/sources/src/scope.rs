@@ -17,12 +17,20 @@ pub struct Scope {
 impl Scope {
     /// The source's usual namespace and labels, and only inline credentials.
     pub fn new(link: Link) -> Self {
-        Self { link, namespace: None, selector: Selector::default(), trust: Trust::default() }
+        Self {
+            link,
+            namespace: None,
+            selector: Selector::default(),
+            trust: Trust::default(),
+        }
     }
 
     /// Looks only in this namespace.
     pub fn namespace(self, namespace: impl Into<String>) -> Self {
-        Self { namespace: Some(namespace.into()), ..self }
+        Self {
+            namespace: Some(namespace.into()),
+            ..self
+        }
     }
 
     /// Takes only entries with these labels.
@@ -37,7 +45,11 @@ impl Scope {
 
     /// The selector, after the label that marks the source's entries.
     pub(crate) fn marked_by(&self, label: &str) -> anyhow::Result<Selector> {
-        Ok(if self.selector.is_empty() { label.parse() } else { format!("{label},{}", self.selector).parse() }?)
+        Ok(if self.selector.is_empty() {
+            label.parse()
+        } else {
+            format!("{label},{}", self.selector).parse()
+        }?)
     }
 
     /// Publishes, for ever, the seeds that `to_seed` makes of the objects of `query`.
@@ -50,7 +62,12 @@ impl Scope {
         to_seed: impl Fn(&RawObject) -> Result<Option<Seed>, DecodeError> + Send + 'static,
     ) -> anyhow::Result<()> {
         let signal = Signal::default();
-        let to_entry = move |object: &RawObject| Ok(Entry { seed: to_seed(object)?, note: None });
+        let to_entry = move |object: &RawObject| {
+            Ok(Entry {
+                seed: to_seed(object)?,
+                note: None,
+            })
+        };
         let mirror = Mirror::start_with(self.link.client(), query, &signal, to_entry);
         entries::publish(vec![mirror], &signal, inventory).await
     }

@@ -30,17 +30,27 @@ impl KubeconfigSecrets {
 
     /// Follows the Secrets in `scope`.
     pub fn new(scope: Scope) -> Self {
-        Self { scope, label: None, key: "kubeconfig".into() }
+        Self {
+            scope,
+            label: None,
+            key: "kubeconfig".into(),
+        }
     }
 
     /// Takes the Secrets with this label instead, such as `app=vcluster`. Those without the key are passed over.
     pub fn label(self, label: Selector) -> Self {
-        Self { label: Some(label), ..self }
+        Self {
+            label: Some(label),
+            ..self
+        }
     }
 
     /// Reads the kubeconfig from this key instead.
     pub fn key(self, key: impl Into<String>) -> Self {
-        Self { key: key.into(), ..self }
+        Self {
+            key: key.into(),
+            ..self
+        }
     }
 
     fn namespace(&self) -> &str {
@@ -56,14 +66,19 @@ impl KubeconfigSecrets {
         }
         // Such labels also mark a cluster's other Secrets.
         if self.label.is_some() && data.get(&self.key).is_none() {
-            return Ok(Entry::left_out(format!("{origin} is left out: it has no key {:?}", self.key)));
+            return Ok(Entry::left_out(format!(
+                "{origin} is left out: it has no key {:?}",
+                self.key
+            )));
         }
         let name = match self.namespace() {
             Self::ALL_NAMESPACES => format!("{}-{}", metadata.namespace, metadata.name),
             _ => metadata.name,
         };
         let credentials = Known::new(origin, data.kubeconfig(&self.key, &self.scope.trust));
-        Ok(Seed::new(&name, metadata.uid, credentials).with_labels(metadata.labels).into())
+        Ok(Seed::new(&name, metadata.uid, credentials)
+            .with_labels(metadata.labels)
+            .into())
     }
 }
 
@@ -79,6 +94,9 @@ impl Source for KubeconfigSecrets {
             query = query.namespace(self.namespace());
         }
         let this = self.clone();
-        entries::follow(&self.scope.link, vec![query], inventory, move |secret| this.describe(secret)).await
+        entries::follow(&self.scope.link, vec![query], inventory, move |secret| {
+            this.describe(secret)
+        })
+        .await
     }
 }

@@ -40,7 +40,10 @@ impl WorkerGroup {
             context().update(|status| status.state = WorkerState::Running);
             tasks.spawn(keep_running(worker.clone(), context).instrument(span));
         }
-        Self { tasks, tokens: Some(tokens) }
+        Self {
+            tasks,
+            tokens: Some(tokens),
+        }
     }
 
     pub fn is_running(&self) -> bool {
@@ -54,7 +57,10 @@ impl WorkerGroup {
         }
         let joined = async { while self.tasks.join_next().await.is_some() {} };
         if tokio::time::timeout_at(deadline, joined).await.is_err() {
-            tracing::warn!(workers = self.tasks.len(), "aborting workers that ignored their cancellation");
+            tracing::warn!(
+                workers = self.tasks.len(),
+                "aborting workers that ignored their cancellation"
+            );
             self.tasks.shutdown().await;
         }
     }
@@ -123,7 +129,10 @@ pub async fn catch_panic(work: impl Future<Output = anyhow::Result<()>>) -> Resu
     match AssertUnwindSafe(work).catch_unwind().await {
         Ok(outcome) => outcome.map_err(|error| describe(error.as_ref())),
         Err(panic) => {
-            let text = panic.downcast_ref::<String>().map(String::as_str).or_else(|| panic.downcast_ref().copied());
+            let text = panic
+                .downcast_ref::<String>()
+                .map(String::as_str)
+                .or_else(|| panic.downcast_ref().copied());
             Err(printable(&format!("panicked: {}", text.unwrap_or("no message"))))
         }
     }

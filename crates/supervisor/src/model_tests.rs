@@ -85,11 +85,16 @@ impl Worker for Probe {
     async fn run(&self, context: Context) -> anyhow::Result<()> {
         let name = context.seed().name().to_owned();
         let version = context.connection().version();
-        let identity = (context.seed().description().uid().to_owned(), version.split('/').next().unwrap().to_owned());
+        let identity = (
+            context.seed().description().uid().to_owned(),
+            version.split('/').next().unwrap().to_owned(),
+        );
         let temper = {
             let mut world = self.1.lock();
             if world.running.insert((name.clone(), self.0), version).is_some() {
-                world.violations.push(format!("two generations of {} on {name}", self.0));
+                world
+                    .violations
+                    .push(format!("two generations of {} on {name}", self.0));
             }
             if *world.remembered.entry(name.clone()).or_insert(identity.clone()) != identity {
                 world.violations.push(format!("state of an earlier {name} survived"));
@@ -117,17 +122,33 @@ impl Worker for Probe {
 
 fn credentials(entry: Entry) -> Credentials {
     let service = tower::service_fn(move |request: Request<Body>| async move {
-        sleep(Duration::from_millis(if entry.server == Server::Silent { 30_000 } else { 20 })).await;
+        sleep(Duration::from_millis(if entry.server == Server::Silent {
+            30_000
+        } else {
+            20
+        }))
+        .await;
         let (code, body) = match (entry.server, request.uri().path()) {
             (Server::Silent, _) => (504, json!({"code": 504})),
             (Server::Rejecting, _) => (401, json!({"code": 401})),
-            (_, "/version") => (200, json!({"gitVersion": format!("{}/{}", entry.cluster, entry.credential)})),
+            (_, "/version") => (
+                200,
+                json!({"gitVersion": format!("{}/{}", entry.cluster, entry.credential)}),
+            ),
             (_, "/api/v1/namespaces/kube-system") => (200, json!({"metadata": {"uid": entry.cluster.to_string()}})),
             _ => (403, json!({"code": 403})),
         };
-        Ok::<_, Infallible>(Response::builder().status(code).body(Body::from(body.to_string().into_bytes())).unwrap())
+        Ok::<_, Infallible>(
+            Response::builder()
+                .status(code)
+                .body(Body::from(body.to_string().into_bytes()))
+                .unwrap(),
+        )
     });
-    Credentials::from_client(kube::Client::new(service, "default"), (entry.cluster, entry.credential, entry.server))
+    Credentials::from_client(
+        kube::Client::new(service, "default"),
+        (entry.cluster, entry.credential, entry.server),
+    )
 }
 
 struct Listing(watch::Receiver<BTreeMap<String, Entry>>);
@@ -169,19 +190,30 @@ impl Rig {
         let supervisor = Supervisor::new(ClientSettings::default())
             .source(Listing(entries.subscribe()))
             .ownership(owned.subscribe());
-        let supervisor = names.iter().map(|name| Probe(name, world.clone())).fold(supervisor, Supervisor::worker);
+        let supervisor = names
+            .iter()
+            .map(|name| Probe(name, world.clone()))
+            .fold(supervisor, Supervisor::worker);
         let status = supervisor.status();
         let stop = CancellationToken::new();
         tokio::spawn(supervisor.run(stop.clone()));
-        Self { entries, owned, world, status, _stop: stop.drop_guard() }
+        Self {
+            entries,
+            owned,
+            world,
+            status,
+            _stop: stop.drop_guard(),
+        }
     }
 
     fn edit(&self, name: &str, change: impl FnOnce(&mut Entry)) {
-        self.entries.send_modify(|entries| change(entries.entry(name.into()).or_default()));
+        self.entries
+            .send_modify(|entries| change(entries.entry(name.into()).or_default()));
     }
 
     fn remove(&self, name: &str) {
-        self.entries.send_modify(|entries| entries.retain(|other, _| other != name));
+        self.entries
+            .send_modify(|entries| entries.retain(|other, _| other != name));
     }
 
     fn running(&self, name: &str, worker: &'static str) -> Option<String> {
@@ -219,7 +251,9 @@ async fn random_histories_keep_the_invariants() {
                 2 => rig.edit(name, |entry| entry.uid = step),
                 3 => rig.edit(name, |entry| entry.cluster = step),
                 4 | 5 => rig.edit(name, |entry| (entry.credential, entry.server) = (step, Server::Healthy)),
-                6 => rig.edit(name, |entry| entry.server = random.choice([Server::Rejecting, Server::Silent]).unwrap()),
+                6 => rig.edit(name, |entry| {
+                    entry.server = random.choice([Server::Rejecting, Server::Silent]).unwrap()
+                }),
                 7 => rig.edit(name, |entry| entry.unready = random.bool()),
                 8 => rig.owned.send_modify(|owned| *owned = !*owned),
                 _ => rig.world.lock().temper = random.choice([Temper::Fails, Temper::Panics, Temper::Deaf]).unwrap(),
@@ -237,22 +271,47 @@ async fn random_histories_keep_the_invariants() {
         pass(35_000).await;
         check_at_rest(&rig, "the end");
         assert!(rig.world.lock().remembered.is_empty());
-        assert_eq!(Handle::current().metrics().num_alive_tasks(), tasks_at_rest, "seed {seed}");
+        assert_eq!(
+            Handle::current().metrics().num_alive_tasks(),
+            tasks_at_rest,
+            "seed {seed}"
+        );
     }
 }
 
 fn check_at_rest(rig: &Rig, when: &str) {
     let entries = rig.entries.borrow().clone();
     let owned = *rig.owned.borrow();
-    assert!(rig.status.seeds().iter().map(SeedHandle::name).eq(entries.keys()), "{when}");
-    assert!(rig.world.lock().running.keys().all(|(name, _)| entries.contains_key(name)), "{when}");
+    assert!(
+        rig.status.seeds().iter().map(SeedHandle::name).eq(entries.keys()),
+        "{when}"
+    );
+    assert!(
+        rig.world
+            .lock()
+            .running
+            .keys()
+            .all(|(name, _)| entries.contains_key(name)),
+        "{when}"
+    );
     for (name, entry) in &entries {
         let reader = rig.running(name, "reader");
-        assert_eq!(rig.running(name, "writer"), if owned { reader.clone() } else { None }, "{when}");
-        let cluster_of = |worker| rig.running(name, worker).map(|version| version.split('/').next().map(String::from));
+        assert_eq!(
+            rig.running(name, "writer"),
+            if owned { reader.clone() } else { None },
+            "{when}"
+        );
+        let cluster_of = |worker| {
+            rig.running(name, worker)
+                .map(|version| version.split('/').next().map(String::from))
+        };
         assert_eq!(cluster_of("survivor"), cluster_of("writer"), "{when}");
         if entry.server == Server::Healthy && (!entry.unready || reader.is_some()) {
-            assert_eq!(reader, Some(format!("{}/{}", entry.cluster, entry.credential)), "{when}");
+            assert_eq!(
+                reader,
+                Some(format!("{}/{}", entry.cluster, entry.credential)),
+                "{when}"
+            );
         }
     }
 }
@@ -262,14 +321,31 @@ async fn workers_are_told_which_lifetime_ended() {
     let rig = Rig::start();
     let both = |lifetime| [("reader", Some(lifetime)), ("writer", Some(lifetime))];
     assert_eq!(rig.endings_after(|| rig.edit("a", |_| {})).await, []);
-    assert_eq!(rig.endings_after(|| rig.edit("a", |entry| entry.unready = true)).await, []);
+    assert_eq!(
+        rig.endings_after(|| rig.edit("a", |entry| entry.unready = true)).await,
+        []
+    );
     rig.edit("a", |entry| entry.unready = false);
-    assert_eq!(rig.endings_after(|| rig.edit("a", |entry| entry.credential = 1)).await, both(Lifetime::Connection));
-    assert_eq!(rig.endings_after(|| rig.edit("a", |entry| entry.cluster = 1)).await, both(Lifetime::Seed));
-    assert_eq!(rig.endings_after(|| rig.edit("a", |entry| entry.uid = 1)).await, both(Lifetime::Seed));
-    let lost = rig.endings_after(|| rig.owned.send_modify(|owned| *owned = false)).await;
+    assert_eq!(
+        rig.endings_after(|| rig.edit("a", |entry| entry.credential = 1)).await,
+        both(Lifetime::Connection)
+    );
+    assert_eq!(
+        rig.endings_after(|| rig.edit("a", |entry| entry.cluster = 1)).await,
+        both(Lifetime::Seed)
+    );
+    assert_eq!(
+        rig.endings_after(|| rig.edit("a", |entry| entry.uid = 1)).await,
+        both(Lifetime::Seed)
+    );
+    let lost = rig
+        .endings_after(|| rig.owned.send_modify(|owned| *owned = false))
+        .await;
     assert_eq!(lost, [("writer", Some(Lifetime::Ownership))]);
-    assert_eq!(rig.endings_after(|| rig.remove("a")).await, [("reader", Some(Lifetime::Seed))]);
+    assert_eq!(
+        rig.endings_after(|| rig.remove("a")).await,
+        [("reader", Some(Lifetime::Seed))]
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -277,12 +353,17 @@ async fn a_worker_that_survives_rotation_gets_the_new_credentials_but_never_anot
     let rig = Rig::with_workers(&["survivor"]);
     assert_eq!(rig.endings_after(|| rig.edit("a", |_| {})).await, []);
     let client = rig.world.lock().lasting_client.clone().unwrap();
-    assert_eq!(rig.endings_after(|| rig.edit("a", |entry| entry.credential = 1)).await, []);
+    assert_eq!(
+        rig.endings_after(|| rig.edit("a", |entry| entry.credential = 1)).await,
+        []
+    );
     assert_eq!(client.apiserver_version().await.unwrap().git_version, "0/1");
     let moved = rig.endings_after(|| rig.edit("a", |entry| entry.cluster = 1)).await;
     assert_eq!(moved, [("survivor", Some(Lifetime::Seed))]);
     assert_eq!(client.apiserver_version().await.unwrap().git_version, "0/1");
-    let lost = rig.endings_after(|| rig.owned.send_modify(|owned| *owned = false)).await;
+    let lost = rig
+        .endings_after(|| rig.owned.send_modify(|owned| *owned = false))
+        .await;
     assert_eq!(lost, [("survivor", Some(Lifetime::Ownership))]);
 }
 
@@ -322,7 +403,10 @@ async fn a_panicking_worker_restarts_with_backoff_and_recovers() {
     rig.edit("a", |_| {});
     pass(120_000).await;
     let status = rig.status.seeds()[0].status();
-    assert_eq!((status.phase, status.reason.as_str()), (Phase::Degraded, "reader: panicked: as told"));
+    assert_eq!(
+        (status.phase, status.reason.as_str()),
+        (Phase::Degraded, "reader: panicked: as told")
+    );
     assert!((9..=15).contains(&status.workers[0].restarts), "{status:?}");
     rig.world.lock().temper = Temper::Good;
     pass(36_000).await;

@@ -13,8 +13,10 @@ pub(crate) fn dns_label(raw: &str) -> String {
         _ => raw.to_owned(),
     };
     let lower = readable.to_lowercase();
-    let words: Vec<_> =
-        lower.split(|c: char| !c.is_ascii_alphanumeric() && c != '-').filter(|w| !w.is_empty()).collect();
+    let words: Vec<_> = lower
+        .split(|c: char| !c.is_ascii_alphanumeric() && c != '-')
+        .filter(|w| !w.is_empty())
+        .collect();
     let label = words.join("-");
     let label = label.trim_matches('-');
     if (1..=LONGEST).contains(&label.len()) && raw.is_ascii() {
@@ -22,7 +24,11 @@ pub(crate) fn dns_label(raw: &str) -> String {
     }
     // Something was lost, so a hash keeps such names apart.
     let start = label[..label.len().min(LONGEST - 9)].trim_end_matches('-');
-    format!("{}-{:08x}", if start.is_empty() { "seed" } else { start }, stable_hash(raw) & 0xffff_ffff)
+    format!(
+        "{}-{:08x}",
+        if start.is_empty() { "seed" } else { start },
+        stable_hash(raw) & 0xffff_ffff
+    )
 }
 
 #[cfg(test)]
@@ -33,7 +39,10 @@ mod tests {
     fn names_become_readable_labels() {
         for (raw, label) in [
             ("shoot--a--b", "shoot--a--b"),
-            ("arn:aws:eks:eu-west-1:123456789012:cluster/Prod", "prod-eu-west-1-123456789012"),
+            (
+                "arn:aws:eks:eu-west-1:123456789012:cluster/Prod",
+                "prod-eu-west-1-123456789012",
+            ),
             ("gke_acme_europe-west1_web", "gke-acme-europe-west1-web"),
             ("admin@k8s.example.com", "admin-k8s-example-com"),
         ] {

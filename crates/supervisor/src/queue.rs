@@ -85,8 +85,14 @@ impl Supervisor {
     where
         F: Future<Output = anyhow::Result<()>> + Send + 'static,
     {
-        self.status.board().tasks.push(TaskStatus { name: name.into(), ..TaskStatus::default() });
-        self.tasks.push(Task { index: self.tasks.len(), run: Box::new(move |context| run(context).boxed()) });
+        self.status.board().tasks.push(TaskStatus {
+            name: name.into(),
+            ..TaskStatus::default()
+        });
+        self.tasks.push(Task {
+            index: self.tasks.len(),
+            run: Box::new(move |context| run(context).boxed()),
+        });
         self
     }
 
@@ -104,7 +110,10 @@ impl Supervisor {
     /// Runs the workers that write only on the seeds for which `owns` is true. Any other seed is passed over, unless
     /// a worker that only reads applies to it.
     pub fn shard(self, owns: impl Fn(&Seed) -> bool + Send + Sync + 'static) -> Self {
-        Self { owns: Box::new(owns), ..self }
+        Self {
+            owns: Box::new(owns),
+            ..self
+        }
     }
 
     /// How long a cancelled worker may go on before it is aborted. Default 3 s.
@@ -119,7 +128,11 @@ impl Supervisor {
 
     /// Runs until `shutdown` is cancelled, then stops every seed.
     pub async fn run(mut self, shutdown: CancellationToken) {
-        let tasks = if self.runs_tasks { std::mem::take(&mut self.tasks) } else { Vec::new() };
+        let tasks = if self.runs_tasks {
+            std::mem::take(&mut self.tasks)
+        } else {
+            Vec::new()
+        };
         if tasks.is_empty() {
             return self.run_seeds(shutdown).await;
         }
@@ -138,14 +151,30 @@ impl Supervisor {
     }
 
     async fn run_seeds(self, shutdown: CancellationToken) {
-        let Self { settings, stop_timeout, ownership, owns, sources, workers, changed, status, .. } = self;
+        let Self {
+            settings,
+            stop_timeout,
+            ownership,
+            owns,
+            sources,
+            workers,
+            changed,
+            status,
+            ..
+        } = self;
         let gate = settings.write_gate.clone();
         // Providers announce changes themselves, so lookups mostly serve to check the server.
         // With the defaults a check then comes just before a ping is due, and spares it.
         let lookup_interval = settings.recheck_interval * 8 / 5;
         let clients = ClientMap::new(Providers::default(), settings);
         clients.start();
-        let shared = Arc::new(Shared { clients, gate, ownership, lookup_interval, stop_timeout });
+        let shared = Arc::new(Shared {
+            clients,
+            gate,
+            ownership,
+            lookup_interval,
+            stop_timeout,
+        });
         let _sources: JoinSet<()> = sources.into_iter().collect();
         let mut queue = Queue {
             shared,
@@ -207,8 +236,13 @@ struct Queue {
 
 impl Queue {
     fn apply_inventories(&mut self) {
-        let inventories: Vec<_> =
-            self.status.board().inventories.iter().map(|(inventory, _)| inventory.clone()).collect();
+        let inventories: Vec<_> = self
+            .status
+            .board()
+            .inventories
+            .iter()
+            .map(|(inventory, _)| inventory.clone())
+            .collect();
         let lists: Vec<_> = inventories.iter().map(|inventory| inventory.seeds()).collect();
         self.wanted = self.choose(&inventories, &lists);
         for (name, slot) in &self.slots {
@@ -229,7 +263,12 @@ impl Queue {
                 differs
             });
         }
-        let new: Vec<_> = self.wanted.keys().filter(|name| !self.slots.contains_key(*name)).cloned().collect();
+        let new: Vec<_> = self
+            .wanted
+            .keys()
+            .filter(|name| !self.slots.contains_key(*name))
+            .cloned()
+            .collect();
         for name in new {
             self.start(&name, Backoff::default(), Duration::ZERO);
         }
@@ -243,7 +282,10 @@ impl Queue {
     /// Gives each name to one entry, and reports those that lose.
     fn choose(&self, inventories: &[Arc<Inventory>], lists: &[Option<Vec<Arc<Seed>>>]) -> BTreeMap<String, Listed> {
         let entries = inventories.iter().zip(lists).flat_map(|(source, list)| {
-            let entries = list.iter().flatten().map(|seed| Listed { seed: seed.clone(), source: source.clone() });
+            let entries = list.iter().flatten().map(|seed| Listed {
+                seed: seed.clone(),
+                source: source.clone(),
+            });
             let (incumbents, others): (Vec<_>, Vec<_>) =
                 entries.partition(|entry| self.wanted.get(entry.seed.name()).is_some_and(|held| held.is(entry)));
             incumbents.into_iter().chain(others)
@@ -269,9 +311,14 @@ impl Queue {
     }
 
     fn start(&mut self, name: &str, mut backoff: Backoff, delay: Duration) {
-        let Some(listed) = self.wanted.get(name).cloned() else { return };
+        let Some(listed) = self.wanted.get(name).cloned() else {
+            return;
+        };
         let owned = (self.owns)(&listed.seed);
-        let fitting = self.workers.iter().filter(|w| w.applies_to(&listed.seed) && (owned || !w.writes()));
+        let fitting = self
+            .workers
+            .iter()
+            .filter(|w| w.applies_to(&listed.seed) && (owned || !w.writes()));
         let workers: Vec<_> = fitting.cloned().collect();
         if !owned && workers.is_empty() {
             return;
@@ -291,10 +338,19 @@ impl Queue {
             }
             seed_task.run().await;
         };
-        self.tasks_of_seeds.spawn(name.into(), task.instrument(tracing::error_span!("seed", seed = name)));
+        self.tasks_of_seeds
+            .spawn(name.into(), task.instrument(tracing::error_span!("seed", seed = name)));
         self.status.board().seeds.insert(name.into(), handle.clone());
         backoff.working();
-        self.slots.insert(name.into(), Slot { listed, handle, token, backoff });
+        self.slots.insert(
+            name.into(),
+            Slot {
+                listed,
+                handle,
+                token,
+                backoff,
+            },
+        );
     }
 
     /// The next seed of a name starts only here, once the last has ended.

@@ -70,17 +70,26 @@ impl Seed {
 
     /// Says why the seed is not ready. That delays the start of its workers, but never stops them.
     pub fn unready(self, reason: impl Into<String>) -> Self {
-        Self { readiness: Readiness::Unready(reason.into()), ..self }
+        Self {
+            readiness: Readiness::Unready(reason.into()),
+            ..self
+        }
     }
 
     /// Says why the seed is to be left alone. Its workers stop, and it is not dialled.
     pub fn paused(self, reason: impl Into<String>) -> Self {
-        Self { readiness: Readiness::Paused(reason.into()), ..self }
+        Self {
+            readiness: Readiness::Paused(reason.into()),
+            ..self
+        }
     }
 
     /// Says why the seed has no API server. It is [paused](Self::paused), and no answer about the fleet misses it.
     pub fn asleep(self, reason: impl Into<String>) -> Self {
-        Self { readiness: Readiness::Asleep(reason.into()), ..self }
+        Self {
+            readiness: Readiness::Asleep(reason.into()),
+            ..self
+        }
     }
 
     /// Says that its credentials are good only for these namespaces. None means all.
@@ -91,7 +100,13 @@ impl Seed {
     /// Attaches something that only workers look into.
     pub fn with_payload<T: Any + PartialEq + Send + Sync>(self, payload: T) -> Self {
         let equals = |a: &dyn Any, b: &dyn Any| a.downcast_ref::<T>() == b.downcast_ref::<T>();
-        Self { payload: Some(Payload { value: Arc::new(payload), equals }), ..self }
+        Self {
+            payload: Some(Payload {
+                value: Arc::new(payload),
+                equals,
+            }),
+            ..self
+        }
     }
 
     /// A DNS label, unique in the fleet.
@@ -181,10 +196,21 @@ pub(crate) struct State {
 impl SeedHandle {
     pub(crate) fn new(seed: Arc<Seed>, source: &str, shutdown: CancellationToken, changed: watch::Sender<()>) -> Self {
         let status = SeedStatus::new(&seed, source);
-        let state = Mutex::new(State { stage: (status.phase, String::new()), connection: None, status });
+        let state = Mutex::new(State {
+            stage: (status.phase, String::new()),
+            connection: None,
+            status,
+        });
         let name = seed.name.clone();
         let description = watch::Sender::new(seed);
-        Self(Arc::new(Cell { name, description, state, departure: OnceLock::new(), shutdown, changed }))
+        Self(Arc::new(Cell {
+            name,
+            description,
+            state,
+            departure: OnceLock::new(),
+            shutdown,
+            changed,
+        }))
     }
 
     /// The seed's name.
@@ -209,12 +235,22 @@ impl SeedHandle {
 
     /// Why it is going. This is set before its workers are cancelled.
     pub fn departure(&self) -> Option<Departure> {
-        self.0.departure.get().copied().or_else(|| self.0.shutdown.is_cancelled().then_some(Departure::Shutdown))
+        self.0
+            .departure
+            .get()
+            .copied()
+            .or_else(|| self.0.shutdown.is_cancelled().then_some(Departure::Shutdown))
     }
 
     /// The first reason stands.
     pub(crate) fn depart(&self, departure: Departure) {
-        self.0.departure.get_or_init(|| if self.0.shutdown.is_cancelled() { Departure::Shutdown } else { departure });
+        self.0.departure.get_or_init(|| {
+            if self.0.shutdown.is_cancelled() {
+                Departure::Shutdown
+            } else {
+                departure
+            }
+        });
     }
 
     pub(crate) fn shutdown(&self) -> &CancellationToken {
@@ -261,6 +297,9 @@ impl PartialEq for SeedHandle {
 
 impl std::fmt::Debug for Seed {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Seed").field("name", &self.name).field("uid", &self.uid).finish_non_exhaustive()
+        f.debug_struct("Seed")
+            .field("name", &self.name)
+            .field("uid", &self.uid)
+            .finish_non_exhaustive()
     }
 }

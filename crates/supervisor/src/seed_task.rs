@@ -83,7 +83,15 @@ impl SeedTask {
         token: CancellationToken,
     ) -> Self {
         seed.update(|state| state.status.workers = workers.iter().map(|w| WorkerStatus::new(w.name())).collect());
-        Self { shared, seed, workers, token, newest: None, per_connection: None, lasting: None }
+        Self {
+            shared,
+            seed,
+            workers,
+            token,
+            newest: None,
+            per_connection: None,
+            lasting: None,
+        }
     }
 
     /// Runs until the token is cancelled, the seed is paused, or the credentials lead to another cluster.
@@ -91,7 +99,11 @@ impl SeedTask {
         let reason = self.supervise().await;
         self.set_stage(Phase::Stopping, reason);
         self.token.cancel();
-        stop([self.per_connection.take(), self.lasting.take()], self.shared.stop_timeout).await;
+        stop(
+            [self.per_connection.take(), self.lasting.take()],
+            self.shared.stop_timeout,
+        )
+        .await;
         if self.seed.departure() == Some(Departure::Removed) {
             self.seed.shutdown().run_until_cancelled(self.let_workers_leave()).await;
         }
@@ -100,16 +112,28 @@ impl SeedTask {
     async fn let_workers_leave(&self) {
         let Some(newest) = &self.newest else { return };
         let own = newest.borrow().clone();
-        let connections = Connections { own, newest: newest.subscribe(), gate: self.shared.gate.clone() };
+        let connections = Connections {
+            own,
+            newest: newest.subscribe(),
+            gate: self.shared.gate.clone(),
+        };
         let token = CancellationToken::new();
         let _ends_what_they_spawn = token.clone().drop_guard();
-        let tokens = Tokens { seed: token.clone(), connection: token.clone(), ownership: token };
+        let tokens = Tokens {
+            seed: token.clone(),
+            connection: token.clone(),
+            ownership: token,
+        };
         let is_owned = *self.shared.ownership.borrow();
         let leave = async |(index, worker): (usize, &Arc<dyn DynWorker>)| {
             let context = Context::new(self.seed.clone(), connections.clone(), tokens.clone(), index);
             let leaving = async { tokio::time::timeout(self.shared.stop_timeout, worker.leave(context)).await? };
             if let Err(error) = catch_panic(leaving).await {
-                tracing::warn!(worker = worker.name(), error, "could not clean up after a seed that is removed");
+                tracing::warn!(
+                    worker = worker.name(),
+                    error,
+                    "could not clean up after a seed that is removed"
+                );
             }
         };
         let mut leaving = Vec::new();
@@ -179,7 +203,8 @@ impl SeedTask {
     }
 
     fn set_stage(&self, phase: Phase, reason: &str) {
-        self.seed.update(|state| state.stage = (phase, seedlet_client_map::printable(reason)));
+        self.seed
+            .update(|state| state.stage = (phase, seedlet_client_map::printable(reason)));
     }
 
     fn connection(&self) -> Option<Connection> {
@@ -209,9 +234,16 @@ impl SeedTask {
                 previous.close();
             });
         }
-        let connections = Connections { own: next, newest, gate: self.shared.gate.clone() };
+        let connections = Connections {
+            own: next,
+            newest,
+            gate: self.shared.gate.clone(),
+        };
         if self.lasting.is_none() {
-            let lasting = Connections { own: connections.own.lasting(), ..connections.clone() };
+            let lasting = Connections {
+                own: connections.own.lasting(),
+                ..connections.clone()
+            };
             self.lasting = Some(self.start_readers(true, lasting));
         }
         self.per_connection = Some(self.start_readers(false, connections));
@@ -254,8 +286,16 @@ impl Generation {
         seed_token: &CancellationToken,
         writes: bool,
     ) -> WorkerGroup {
-        let ownership = if writes { self.token.child_token() } else { self.token.clone() };
-        let tokens = Tokens { seed: seed_token.clone(), connection: self.token.clone(), ownership };
+        let ownership = if writes {
+            self.token.child_token()
+        } else {
+            self.token.clone()
+        };
+        let tokens = Tokens {
+            seed: seed_token.clone(),
+            connection: self.token.clone(),
+            ownership,
+        };
         let belongs = |worker: &Arc<dyn DynWorker>| {
             worker.writes() == writes && worker.survives_rotation() == self.survives_rotation
         };

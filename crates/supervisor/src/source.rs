@@ -49,7 +49,12 @@ struct State {
 
 impl Inventory {
     pub(crate) fn new(name: String, changed: Arc<Notify>, status_changed: watch::Sender<()>) -> Self {
-        Self { name, state: Mutex::default(), changed, status_changed }
+        Self {
+            name,
+            state: Mutex::default(),
+            changed,
+            status_changed,
+        }
     }
 
     /// Replaces all of this source's seeds. Call it only with a complete list: a seed left out is stopped.
@@ -111,7 +116,9 @@ pub(crate) fn keep_running(source: impl Source, inventory: Arc<Inventory>) -> Bo
         let mut backoff = Backoff::default();
         loop {
             backoff.working();
-            let Err(problem) = catch_panic(async { source.run(&inventory).await }).await else { return };
+            let Err(problem) = catch_panic(async { source.run(&inventory).await }).await else {
+                return;
+            };
             inventory.report([problem]);
             tokio::time::sleep(backoff.next_delay()).await;
         }

@@ -28,9 +28,16 @@ pub(crate) struct Board {
 
 impl Status {
     pub(crate) fn new() -> Self {
-        let board =
-            Board { inventories: Vec::new(), seeds: BTreeMap::new(), tasks: Vec::new(), heartbeat: Instant::now() };
-        Self { board: Arc::new(Mutex::new(board)), changed: watch::Sender::default() }
+        let board = Board {
+            inventories: Vec::new(),
+            seeds: BTreeMap::new(),
+            tasks: Vec::new(),
+            heartbeat: Instant::now(),
+        };
+        Self {
+            board: Arc::new(Mutex::new(board)),
+            changed: watch::Sender::default(),
+        }
     }
 
     pub(crate) fn board(&self) -> MutexGuard<'_, Board> {
@@ -77,8 +84,10 @@ impl Status {
 
     /// Every source, in the order they were added.
     pub fn sources(&self) -> Vec<SourceStatus> {
-        let status =
-            |(inventory, synced): &(Arc<Inventory>, bool)| SourceStatus { synced: *synced, ..inventory.status() };
+        let status = |(inventory, synced): &(Arc<Inventory>, bool)| SourceStatus {
+            synced: *synced,
+            ..inventory.status()
+        };
         self.board().inventories.iter().map(status).collect()
     }
 
@@ -144,8 +153,14 @@ pub enum Phase {
 
 impl Phase {
     /// Every phase, with the worst first.
-    pub const ALL: &[Self] =
-        &[Self::Unreachable, Self::Degraded, Self::Waiting, Self::Connecting, Self::Stopping, Self::Running];
+    pub const ALL: &[Self] = &[
+        Self::Unreachable,
+        Self::Degraded,
+        Self::Waiting,
+        Self::Connecting,
+        Self::Stopping,
+        Self::Running,
+    ];
 }
 
 /// How a seed is doing.
@@ -213,14 +228,17 @@ impl SeedStatus {
             self.last_contact = Some(connection.last_contact());
             self.credential_expiry = connection.credentials().expiry();
             let trouble = connection.trouble();
-            let of_a_worker =
-                || self.workers.iter().find_map(|w| Some(format!("{}: {}", w.name, w.problems().next()?)));
+            let of_a_worker = || {
+                self.workers
+                    .iter()
+                    .find_map(|w| Some(format!("{}: {}", w.name, w.problems().next()?)))
+            };
             (phase, reason) = match (trouble.server, trouble.credentials) {
                 (Some(server), Some(credentials)) => (Phase::Unreachable, format!("{server}; {credentials}")),
                 (Some(server), None) => (Phase::Unreachable, server),
-                (None, credentials) => {
-                    credentials.or_else(of_a_worker).map_or((phase, reason), |r| (Phase::Degraded, r))
-                }
+                (None, credentials) => credentials
+                    .or_else(of_a_worker)
+                    .map_or((phase, reason), |r| (Phase::Degraded, r)),
             };
         }
         self.reason = reason;
@@ -258,7 +276,10 @@ pub struct WorkerStatus {
 
 impl WorkerStatus {
     pub(crate) fn new(name: &str) -> Self {
-        Self { name: name.into(), ..Self::default() }
+        Self {
+            name: name.into(),
+            ..Self::default()
+        }
     }
 
     /// Its failure and what it reports.
@@ -337,7 +358,11 @@ impl Difference {
     /// Makes each text printable.
     pub fn new(object: &str, current: &[String], wanted: &[String]) -> Self {
         let clean = |lines: &[String]| lines.iter().map(|line| printable(line)).collect();
-        Self { object: printable(object), current: clean(current), wanted: clean(wanted) }
+        Self {
+            object: printable(object),
+            current: clean(current),
+            wanted: clean(wanted),
+        }
     }
 }
 

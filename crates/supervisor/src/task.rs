@@ -47,9 +47,18 @@ pub struct Conditions {
 impl Task {
     /// Runs it whenever this replica is the owner, until the shutdown.
     pub async fn supervise(self, conditions: &Conditions) {
-        let Conditions { status, shutdown, stop_timeout, .. } = conditions;
+        let Conditions {
+            status,
+            shutdown,
+            stop_timeout,
+            ..
+        } = conditions;
         let mut ownership = conditions.ownership.clone();
-        while shutdown.run_until_cancelled(becomes(&mut ownership, true)).await.is_some() {
+        while shutdown
+            .run_until_cancelled(becomes(&mut ownership, true))
+            .await
+            .is_some()
+        {
             let token = shutdown.child_token();
             let out_of_time = async {
                 token.run_until_cancelled(becomes(&mut ownership, false)).await;
@@ -75,7 +84,10 @@ impl Task {
                 task.failure = None;
             });
             backoff.working();
-            let context = FleetContext { status: status.clone(), token: token.clone() };
+            let context = FleetContext {
+                status: status.clone(),
+                token: token.clone(),
+            };
             match catch_panic(async { (self.run)(context).await }).await {
                 _ if token.is_cancelled() => {}
                 Ok(()) => {

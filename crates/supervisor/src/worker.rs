@@ -139,7 +139,13 @@ struct Parts {
 
 impl Context {
     pub(crate) fn new(seed: SeedHandle, connections: Connections, tokens: Tokens, index: usize) -> Self {
-        Self(Arc::new(Parts { seed, connections, run: tokens.ownership.child_token(), tokens, index }))
+        Self(Arc::new(Parts {
+            seed,
+            connections,
+            run: tokens.ownership.child_token(),
+            tokens,
+            index,
+        }))
     }
 
     /// The seed.
@@ -182,14 +188,27 @@ impl Context {
 
     /// The outermost lifetime that has ended, if any has.
     pub fn ended(&self) -> Option<Lifetime> {
-        let Tokens { seed, connection, ownership } = &self.0.tokens;
-        let lifetimes = [(seed, Lifetime::Seed), (connection, Lifetime::Connection), (ownership, Lifetime::Ownership)];
-        lifetimes.into_iter().find_map(|(token, lifetime)| token.is_cancelled().then_some(lifetime))
+        let Tokens {
+            seed,
+            connection,
+            ownership,
+        } = &self.0.tokens;
+        let lifetimes = [
+            (seed, Lifetime::Seed),
+            (connection, Lifetime::Connection),
+            (ownership, Lifetime::Ownership),
+        ];
+        lifetimes
+            .into_iter()
+            .find_map(|(token, lifetime)| token.is_cancelled().then_some(lifetime))
     }
 
     /// Replaces what the status shows of this worker. Any problem makes the seed `Degraded`.
     pub fn report(&self, mut report: Report) {
-        report.problems.iter_mut().for_each(|problem| *problem = printable(problem));
+        report
+            .problems
+            .iter_mut()
+            .for_each(|problem| *problem = printable(problem));
         self.update(|status| status.report = report);
     }
 
@@ -205,12 +224,16 @@ impl Context {
 
     #[doc(hidden)]
     pub fn update(&self, change: impl FnOnce(&mut WorkerStatus)) {
-        self.0.seed.update(|state| change(&mut state.status.workers[self.0.index]));
+        self.0
+            .seed
+            .update(|state| change(&mut state.status.workers[self.0.index]));
     }
 }
 
 impl std::fmt::Debug for Context {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Context").field("seed", &self.seed().name()).finish_non_exhaustive()
+        f.debug_struct("Context")
+            .field("seed", &self.seed().name())
+            .finish_non_exhaustive()
     }
 }

@@ -8,5 +8,10 @@ use serde_json::{Value, json};
 ///
 /// They are sorted here, since any crate in a program can make serde_json keep the order of keys.
 pub fn set_fields(object: &Value) -> BTreeMap<&String, &Value> {
-    object.as_object().into_iter().flatten().filter(|(_, value)| !value.is_null() && **value != json!([])).collect()
+    object
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(_, value)| !value.is_null() && **value != json!([]))
+        .collect()
 }

@@ -92,7 +92,10 @@ pub struct PolicySettings {
 
 impl Default for RequiredSettings {
     fn default() -> Self {
-        Self { mode: ModeSetting::Auto, concurrency: DEFAULT_CONCURRENCY }
+        Self {
+            mode: ModeSetting::Auto,
+            concurrency: DEFAULT_CONCURRENCY,
+        }
     }
 }
 
@@ -128,7 +131,10 @@ mod tests {
     #[test]
     fn auto_writes_only_where_no_gardenlet_can_be_at_work() {
         let writes = |conditions: &[(&str, &str)]| {
-            let conditions: Vec<_> = conditions.iter().map(|(name, is)| json!({"type": name, "status": is})).collect();
+            let conditions: Vec<_> = conditions
+                .iter()
+                .map(|(name, is)| json!({"type": name, "status": is}))
+                .collect();
             ModeSetting::Auto.writes_on(&serde_json::from_value(json!({"status": {"conditions": conditions}})).unwrap())
         };
         assert!(writes(&[("Bootstrapped", "True")]));

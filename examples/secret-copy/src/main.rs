@@ -20,7 +20,11 @@ async fn reconcile(originals: GardenObjects<Secret>, target: Target) -> anyhow::
     // While the garden is away the answer is unknown. That is an error here, so no copy is deleted.
     match originals.get(&ObjectKey::new("garden", NAME)).known()? {
         Some(original) => {
-            let mut copy = Secret { data: original.data.clone(), type_: original.type_.clone(), ..Secret::default() };
+            let mut copy = Secret {
+                data: original.data.clone(),
+                type_: original.type_.clone(),
+                ..Secret::default()
+            };
             copy.metadata.namespace = Some(copy_key().namespace);
             copy.metadata.name = Some(NAME.into());
             target.apply(&copy).await?;

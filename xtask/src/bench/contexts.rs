@@ -29,12 +29,21 @@ pub async fn time(
     let commands = commands.into_iter().collect::<Result<Vec<_>, _>>()?;
     let started = Instant::now();
     let runs = commands.into_iter().map(|command| {
-        tokio::process::Command::from(command).args(["get", "pods", "-A", "--no-headers", "-l", selector]).output()
+        tokio::process::Command::from(command)
+            .args(["get", "pods", "-A", "--no-headers", "-l", selector])
+            .output()
     });
     let outputs = futures::future::try_join_all(runs).await?;
     let took = started.elapsed();
-    let rows = outputs.iter().map(|output| memchr::memchr_iter(b'\n', &output.stdout).count()).sum::<usize>();
-    ensure!(rows == expected, "{rows} rows: {}", String::from_utf8_lossy(&outputs[0].stderr));
+    let rows = outputs
+        .iter()
+        .map(|output| memchr::memchr_iter(b'\n', &output.stdout).count())
+        .sum::<usize>();
+    ensure!(
+        rows == expected,
+        "{rows} rows: {}",
+        String::from_utf8_lossy(&outputs[0].stderr)
+    );
     Ok(took)
 }
 
@@ -57,7 +66,10 @@ pub fn kubectl_for(daemon: &Daemon, number: usize) -> anyhow::Result<Command> {
 async fn compare(who: &str, mut run: impl AsyncFnMut(Question) -> anyhow::Result<Duration>) -> anyhow::Result<()> {
     row(format!("{who}: first"), format!("{:.2?}", run(ALL).await?));
     for (name, question) in [("repeated", ALL), ("one app in a hundred", ONE_APP)] {
-        row(format!("{who}: {name}"), format!("{:.2?}", median(async || run(question).await).await?));
+        row(
+            format!("{who}: {name}"),
+            format!("{:.2?}", median(async || run(question).await).await?),
+        );
     }
     Ok(())
 }
@@ -67,23 +79,55 @@ pub async fn run(binary: &Path) -> anyhow::Result<()> {
     let cluster = Cluster::start().await?;
     let mut daemon = Daemon::new(binary, "")?;
     let api = cluster.api().await?;
-    api.load((0..20).map(|number| namespace(&format!("ns-{number}"), ""))).await?;
-    api.load((0..PODS as u64).map(|number| pod(Mix::Uniform, 0, number))).await?;
+    api.load((0..20).map(|number| namespace(&format!("ns-{number}"), "")))
+        .await?;
+    api.load((0..PODS as u64).map(|number| pod(Mix::Uniform, 0, number)))
+        .await?;
     list_seeds(&daemon, vec![cluster.kubeconfig("admin")?; CONTEXTS])?;
     let of_one = |number| kubectl_for(&daemon, number);
-    compare("20 kubectl in parallel", async |question| time((0..CONTEXTS).map(of_one), question).await).await?;
+    compare("20 kubectl in parallel", async |question| {
+        time((0..CONTEXTS).map(of_one), question).await
+    })
+    .await?;
 
     let from_cold = async || super::questions::time(&daemon, &["problems", "--kubeconfig", "seeds"], 0).await;
-    row("seedlet problems, from cold", format!("{:.2?}", median(from_cold).await?));
+    row(
+        "seedlet problems, from cold",
+        format!("{:.2?}", median(from_cold).await?),
+    );
 
     let listen = daemon.fleet.address.to_string();
     let started = Instant::now();
-    daemon.spawn(&["fleet", "--kubeconfig", "seeds", "--output", "fleet.yaml", "--listen", &listen])?;
-    eventually(async || daemon.log().contains("20 of 20").then_some(()).context("still connecting")).await?;
-    row("seedlet fleet: start to all connected", format!("{:.2?}", started.elapsed()));
-    compare("one kubectl through seedlet fleet", async |question| time([daemon.kubectl()], question).await).await?;
+    daemon.spawn(&[
+        "fleet",
+        "--kubeconfig",
+        "seeds",
+        "--output",
+        "fleet.yaml",
+        "--listen",
+        &listen,
+    ])?;
+    eventually(async || {
+        daemon
+            .log()
+            .contains("20 of 20")
+            .then_some(())
+            .context("still connecting")
+    })
+    .await?;
+    row(
+        "seedlet fleet: start to all connected",
+        format!("{:.2?}", started.elapsed()),
+    );
+    compare("one kubectl through seedlet fleet", async |question| {
+        time([daemon.kubectl()], question).await
+    })
+    .await?;
     let before = daemon.process()?.usage()?.cpu_seconds;
     time([daemon.kubectl()], ALL).await?;
-    row("seedlet's part in a repeated one", format!("{:.2} CPU s", daemon.process()?.usage()?.cpu_seconds - before));
+    row(
+        "seedlet's part in a repeated one",
+        format!("{:.2} CPU s", daemon.process()?.usage()?.cpu_seconds - before),
+    );
     Ok(())
 }

@@ -33,11 +33,17 @@ pub async fn run(binary: &Path) -> anyhow::Result<()> {
     let generator = Generator::start(Mix::Uniform, 5000).await?;
     let garden = Landscape::garden(Era::Old, &[]).await?;
     garden.add_seed("a", &garden.cluster.kubeconfig("admin")?).await?;
-    garden.load((0..NAMESPACES).map(|number| namespace(&format!("shoot-{number}"), "shoot"))).await?;
+    garden
+        .load((0..NAMESPACES).map(|number| namespace(&format!("shoot-{number}"), "shoot")))
+        .await?;
 
     let mut daemon = Daemon::new("sh", CONFIG)?;
-    daemon.folder.write("garden.yaml", garden.cluster.kubeconfig("seedlet")?.to_string())?;
-    let seeds: Vec<_> = (0..SEEDS).map(|seed| generator.kubeconfig(seed)).collect::<Result<_, _>>()?;
+    daemon
+        .folder
+        .write("garden.yaml", garden.cluster.kubeconfig("seedlet")?.to_string())?;
+    let seeds: Vec<_> = (0..SEEDS)
+        .map(|seed| generator.kubeconfig(seed))
+        .collect::<Result<_, _>>()?;
     list_seeds(&daemon, seeds.clone())?;
     let capped = format!(r#"ulimit -d {MEMORY_CAP_KIB} && exec "$0" run"#);
     daemon.spawn(&["-c", &capped, binary.to_str().context("the binary's path is no text")?])?;
@@ -55,8 +61,14 @@ pub async fn run(binary: &Path) -> anyhow::Result<()> {
         failure = come_and_go(&daemon, &seeds) => return Err(failure),
         failure = probe(&daemon, &mut slowest_probe) => return Err(failure),
     };
-    row("a repair, beside the readers", format!("{loaded:.1?}, {:.1} times", loaded.div_duration_f64(quiet)));
-    row("longest gap between renewals, of 1 s", format!("{:.2?}", longest_gap(&garden, started)?));
+    row(
+        "a repair, beside the readers",
+        format!("{loaded:.1?}, {:.1} times", loaded.div_duration_f64(quiet)),
+    );
+    row(
+        "longest gap between renewals, of 1 s",
+        format!("{:.2?}", longest_gap(&garden, started)?),
+    );
     row("slowest /healthz", format!("{slowest_probe:.1?}"));
     row("peak RSS", mib(daemon.process()?.usage()?.peak_mib));
     Ok(())
@@ -136,8 +148,13 @@ async fn probe(daemon: &Daemon, slowest: &mut Duration) -> anyhow::Error {
 
 fn longest_gap(garden: &Landscape, since: jiff::Timestamp) -> anyhow::Result<Duration> {
     let writes = garden.cluster.writes("seedlet")?;
-    let renewals: Vec<_> = writes.iter().filter(|write| write.is_lease() && write.at >= since).collect();
+    let renewals: Vec<_> = writes
+        .iter()
+        .filter(|write| write.is_lease() && write.at >= since)
+        .collect();
     ensure!(renewals.len() > 1, "the Lease was not renewed");
-    let gaps = renewals.windows(2).map(|pair| pair[1].at.duration_since(pair[0].at).unsigned_abs());
+    let gaps = renewals
+        .windows(2)
+        .map(|pair| pair[1].at.duration_since(pair[0].at).unsigned_abs());
     Ok(gaps.max().unwrap_or_default())
 }

@@ -25,7 +25,12 @@ pub async fn run(binary: &Path) -> anyhow::Result<()> {
         ("events", "/api/v1", 2000, event),
         ("nodes", "/api/v1", 1000, node),
         ("shoots", CORE, 1000, whole_shoot),
-        ("customresourcedefinitions", "/apis/apiextensions.k8s.io/v1", 150, definition),
+        (
+            "customresourcedefinitions",
+            "/apis/apiextensions.k8s.io/v1",
+            150,
+            definition,
+        ),
     ];
     for (plural, group, count, make) in kinds {
         let mut random = Rng::with_seed(1);
@@ -43,7 +48,10 @@ pub async fn run(binary: &Path) -> anyhow::Result<()> {
             ensure!(cached >= count, "{cached} are cached");
             Ok(total(&daemon, "seedlet_cache_bytes").await? / cached)
         });
-        row(format!("{count} {plural}"), format!("{json:.0} bytes of JSON each, {:.0} in the cache", stored.await?));
+        row(
+            format!("{count} {plural}"),
+            format!("{json:.0} bytes of JSON each, {:.0} in the cache", stored.await?),
+        );
     }
     Ok(())
 }
@@ -51,7 +59,9 @@ pub async fn run(binary: &Path) -> anyhow::Result<()> {
 async fn total(daemon: &Daemon, metric: &str) -> anyhow::Result<f64> {
     let (_, text) = daemon.admin_get("/metrics").await?;
     let series = text.lines().filter(|line| line.starts_with(metric));
-    Ok(series.filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok()).sum())
+    Ok(series
+        .filter_map(|line| line.rsplit(' ').next()?.parse::<f64>().ok())
+        .sum())
 }
 
 fn sentence(random: &mut Rng, words: usize) -> String {
@@ -60,9 +70,22 @@ fn sentence(random: &mut Rng, words: usize) -> String {
 
 fn config_map(number: usize, random: &mut Rng) -> Value {
     let lines = random.usize(5..100);
-    let line = |_| format!("{}_{}: {}-{}\n", word(random), word(random), word(random), hex(random, 4));
+    let line = |_| {
+        format!(
+            "{}_{}: {}-{}\n",
+            word(random),
+            word(random),
+            word(random),
+            hex(random, 4)
+        )
+    };
     let data = json!({"config.yaml": String::from_iter((0..lines).map(line))});
-    object("v1", "ConfigMap", &format!("default/settings-{number}"), json!({"data": data}))
+    object(
+        "v1",
+        "ConfigMap",
+        &format!("default/settings-{number}"),
+        json!({"data": data}),
+    )
 }
 
 fn event(number: usize, random: &mut Rng) -> Value {
@@ -83,7 +106,10 @@ fn node(number: usize, random: &mut Rng) -> Value {
     let image = |index: u64| {
         let mut random = Rng::with_seed(index);
         let name = format!("registry.example/{}/{}", word(&mut random), word(&mut random));
-        let names = [format!("{name}@sha256:{}", hex(&mut random, 64)), format!("{name}:v1.{index}")];
+        let names = [
+            format!("{name}@sha256:{}", hex(&mut random, 64)),
+            format!("{name}:v1.{index}"),
+        ];
         json!({"names": names, "sizeBytes": random.u32(..)})
     };
     let condition = |name| json!({"type": name, "status": "False", "reason": "KubeletIsWell", "message": "it is well"});
@@ -96,7 +122,12 @@ fn node(number: usize, random: &mut Rng) -> Value {
         "nodeInfo": {"machineID": hex(random, 32), "systemUUID": hex(random, 32), "bootID": hex(random, 32)},
         "images": Vec::from_iter(random.choose_multiple(0..200, 40).into_iter().map(image)),
     });
-    object("v1", "Node", &name, json!({"metadata": {"labels": labels}, "status": status}))
+    object(
+        "v1",
+        "Node",
+        &name,
+        json!({"metadata": {"labels": labels}, "status": status}),
+    )
 }
 
 fn whole_shoot(number: usize, random: &mut Rng) -> Value {
@@ -107,7 +138,12 @@ fn whole_shoot(number: usize, random: &mut Rng) -> Value {
     };
     let workers = Vec::from_iter((0..pools).map(pool));
     let condition = |name| json!({"type": name, "status": "True", "reason": "Healthy", "message": sentence(random, 8)});
-    let conditions = ["APIServerAvailable", "ControlPlaneHealthy", "EveryNodeReady", "SystemComponentsHealthy"];
+    let conditions = [
+        "APIServerAvailable",
+        "ControlPlaneHealthy",
+        "EveryNodeReady",
+        "SystemComponentsHealthy",
+    ];
     let conditions = conditions.map(condition);
     let fields = json!({
         "spec": {"provider": {"workers": workers}, "dns": {"domain": format!("{}.example.com", hex(random, 10))}},
@@ -120,7 +156,10 @@ fn definition(number: usize, random: &mut Rng) -> Value {
     let fields = random.usize(20..400);
     let field = |index| {
         let words = random.usize(5..30);
-        (format!("{}{index}", word(random)), json!({"type": "string", "description": sentence(random, words)}))
+        (
+            format!("{}{index}", word(random)),
+            json!({"type": "string", "description": sentence(random, words)}),
+        )
     };
     let properties: Map<_, _> = (0..fields).map(field).collect();
     let mut definition = crds::crd("bench.example.com/v1", &format!("Kind{number}x"), true);

@@ -84,8 +84,10 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             .exec()
             .into());
     }
-    let binary =
-        options.binary.map_or_else(|| crate::cargo::build("seedlet", true), |path| Ok(std::path::absolute(path)?))?;
+    let binary = options.binary.map_or_else(
+        || crate::cargo::build("seedlet", true),
+        |path| Ok(std::path::absolute(path)?),
+    )?;
     let wanted = |suite: &&Suite| {
         options.suites.contains(suite)
             || (options.suites.is_empty() && (**suite != Suite::Peer || options.peer_pid.is_some()))
@@ -112,8 +114,13 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
                     .as_ref()
                     .zip(options.peer_pid)
                     .context("the suite peer needs --peer-kubeconfig")?;
-                row("RSS before the reads", mib(seedlet_testbed::Usage::of(id)?.resident_mib));
-                reads::measure("peer", &Api::connect(&std::fs::read(file)?, None).await?, id, true).await.map(drop)
+                row(
+                    "RSS before the reads",
+                    mib(seedlet_testbed::Usage::of(id)?.resident_mib),
+                );
+                reads::measure("peer", &Api::connect(&std::fs::read(file)?, None).await?, id, true)
+                    .await
+                    .map(drop)
             }
         }?;
     }
@@ -134,18 +141,26 @@ fn real(count: usize) -> f64 {
 
 /// Writes `seeds/seed-N` for each kubeconfig.
 fn list_seeds(daemon: &Daemon, kubeconfigs: impl IntoIterator<Item = Value>) -> anyhow::Result<()> {
-    kubeconfigs.into_iter().enumerate().try_for_each(|(number, mut kubeconfig)| {
-        let name = format!("seed-{number}");
-        kubeconfig["contexts"][0]["name"] = name.clone().into();
-        kubeconfig["current-context"] = name.clone().into();
-        daemon.folder.write(&format!("seeds/{name}"), kubeconfig.to_string()).map(drop)
-    })
+    kubeconfigs
+        .into_iter()
+        .enumerate()
+        .try_for_each(|(number, mut kubeconfig)| {
+            let name = format!("seed-{number}");
+            kubeconfig["contexts"][0]["name"] = name.clone().into();
+            kubeconfig["current-context"] = name.clone().into();
+            daemon
+                .folder
+                .write(&format!("seeds/{name}"), kubeconfig.to_string())
+                .map(drop)
+        })
 }
 
 /// Starts a daemon that caches the Pods of these seeds, and waits until it has `count`.
 async fn serve_pods(binary: &Path, kubeconfigs: Vec<Value>, count: usize) -> anyhow::Result<Daemon> {
-    let mut daemon =
-        Daemon::new(binary, "sources = [{ kind = 'kubeconfig', path = 'seeds' }]\nfleet.resources = ['pods']")?;
+    let mut daemon = Daemon::new(
+        binary,
+        "sources = [{ kind = 'kubeconfig', path = 'seeds' }]\nfleet.resources = ['pods']",
+    )?;
     list_seeds(&daemon, kubeconfigs)?;
     daemon.start().await?;
     await_pods(&daemon, count).await?;
@@ -154,7 +169,9 @@ async fn serve_pods(binary: &Path, kubeconfigs: Vec<Value>, count: usize) -> any
 
 async fn await_pods(daemon: &Daemon, count: usize) -> anyhow::Result<()> {
     eventually_within(PATIENCE, async || {
-        let cached = daemon.metric(r#"seedlet_cache_objects{resource="pods",version="v1"}"#).await?;
+        let cached = daemon
+            .metric(r#"seedlet_cache_objects{resource="pods",version="v1"}"#)
+            .await?;
         ensure!((cached - real(count)).abs() < 0.5, "{cached} Pods are cached");
         Ok(())
     })

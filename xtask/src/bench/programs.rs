@@ -25,7 +25,10 @@ pub async fn run(binary: &Path) -> anyhow::Result<()> {
     let per_program =
         |daemon: &mut Daemon| anyhow::Ok((daemon.process()?.usage()?.resident_mib - without) / real(SEEDS));
     row(format!("{SEEDS} seeds without a program: RSS"), mib(without));
-    row("each program that sends nothing", format!("{:.3} MiB", per_program(&mut daemon)?));
+    row(
+        "each program that sends nothing",
+        format!("{:.3} MiB", per_program(&mut daemon)?),
+    );
 
     let mut clients = Vec::new();
     for number in 0..SEEDS {
@@ -34,7 +37,10 @@ pub async fn run(binary: &Path) -> anyhow::Result<()> {
         clients.push((client.watch("/api/v1/namespaces?resourceVersion=0").await?, client));
     }
     tokio::time::sleep(REST).await;
-    row("each program with an idle watch", format!("{:.3} MiB", per_program(&mut daemon)?));
+    row(
+        "each program with an idle watch",
+        format!("{:.3} MiB", per_program(&mut daemon)?),
+    );
 
     let direct = cluster.api().await?;
     let (_, proxied) = clients.first().context("no program")?;
@@ -47,7 +53,13 @@ pub async fn run(binary: &Path) -> anyhow::Result<()> {
         }
     }
     let [direct, proxied] = times.map(median);
-    row("a get", format!("{direct:.2?} direct, {proxied:.2?} proxied: {:.2?} added", proxied.saturating_sub(direct)));
+    row(
+        "a get",
+        format!(
+            "{direct:.2?} direct, {proxied:.2?} proxied: {:.2?} added",
+            proxied.saturating_sub(direct)
+        ),
+    );
     Ok(())
 }
 

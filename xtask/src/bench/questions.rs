@@ -10,9 +10,21 @@ use super::{contexts::median, row};
 pub async fn measure(who: &str, daemon: &Daemon) -> anyhow::Result<()> {
     let count = "select seed, status, count(*) from pods group by 1, 2";
     let names = daemon
-        .output(&["query", "--fleet", "fleet.yaml", "--format", "csv", "-n", "ns-1", "select min(name) from pods"])
+        .output(&[
+            "query",
+            "--fleet",
+            "fleet.yaml",
+            "--format",
+            "csv",
+            "-n",
+            "ns-1",
+            "select min(name) from pods",
+        ])
         .await?;
-    let one_pod = format!("pod/{}", String::from_utf8(names.stdout)?.lines().last().unwrap_or_default());
+    let one_pod = format!(
+        "pod/{}",
+        String::from_utf8(names.stdout)?.lines().last().unwrap_or_default()
+    );
     let questions: [(&str, &[&str], i32); 3] = [
         ("problems", &["problems"], 3),
         ("query, a count by seed and status", &["query", count], 0),
@@ -20,14 +32,23 @@ pub async fn measure(who: &str, daemon: &Daemon) -> anyhow::Result<()> {
     ];
     for (name, arguments, code) in questions {
         let arguments = [arguments, &["--fleet", "fleet.yaml"]].concat();
-        row(format!("{who}: {name}"), format!("{:.2?}", median(async || time(daemon, &arguments, code).await).await?));
+        row(
+            format!("{who}: {name}"),
+            format!("{:.2?}", median(async || time(daemon, &arguments, code).await).await?),
+        );
     }
     Ok(())
 }
 
 pub async fn time(daemon: &Daemon, arguments: &[&str], code: i32) -> anyhow::Result<Duration> {
     let started = Instant::now();
-    let output = tokio::process::Command::from(daemon.command(arguments)).output().await?;
-    ensure!(output.status.code() == Some(code), "{}", String::from_utf8_lossy(&output.stderr));
+    let output = tokio::process::Command::from(daemon.command(arguments))
+        .output()
+        .await?;
+    ensure!(
+        output.status.code() == Some(code),
+        "{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     Ok(started.elapsed())
 }

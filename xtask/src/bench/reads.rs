@@ -10,7 +10,10 @@ use super::{real, row};
 
 /// Reads an answer to its end without decoding it, and returns its size.
 pub async fn drain(api: &Api, path: &str, accept: &str) -> anyhow::Result<usize> {
-    let (head, mut body) = api.send(http::Request::get(path).header("accept", accept), []).await?.into_parts();
+    let (head, mut body) = api
+        .send(http::Request::get(path).header("accept", accept), [])
+        .await?
+        .into_parts();
     ensure!(head.status.is_success(), "GET {path}: {}", head.status);
     let mut size = 0;
     while let Some(frame) = body.frame().await {
@@ -32,13 +35,28 @@ async fn median(api: &Api, path: &str, accept: &str, runs: usize) -> anyhow::Res
 
 /// Returns the CPU seconds of a full list, if `with_full_list`.
 pub async fn measure(who: &str, api: &Api, process: u32, with_full_list: bool) -> anyhow::Result<f64> {
-    let first = api.list("/api/v1/pods?limit=1").await?.pop().context("there is no Pod")?;
-    let text = |pointer| first.pointer(pointer).and_then(|value| value.as_str()).unwrap_or_default();
+    let first = api
+        .list("/api/v1/pods?limit=1")
+        .await?
+        .pop()
+        .context("there is no Pod")?;
+    let text = |pointer| {
+        first
+            .pointer(pointer)
+            .and_then(|value| value.as_str())
+            .unwrap_or_default()
+    };
     let json = "application/json";
     let seed = text("/metadata/labels/seedlet.dev~1seed");
-    let view = if seed.is_empty() { String::new() } else { format!("/seeds/{seed}") };
-    let of_one_seed =
-        format!("{view}/api/v1/pods?resourceVersion=0&labelSelector=app={}", text("/metadata/labels/app"));
+    let view = if seed.is_empty() {
+        String::new()
+    } else {
+        format!("/seeds/{seed}")
+    };
+    let of_one_seed = format!(
+        "{view}/api/v1/pods?resourceVersion=0&labelSelector=app={}",
+        text("/metadata/labels/app")
+    );
     let mut reads = vec![
         (
             "get",
@@ -50,7 +68,11 @@ pub async fn measure(who: &str, api: &Api, process: u32, with_full_list: bool) -
             json,
         ),
         ("page of 500", "/api/v1/pods?limit=500".into(), json),
-        ("page of 500 as a table", "/api/v1/pods?limit=500".into(), "application/json;as=Table;g=meta.k8s.io;v=v1"),
+        (
+            "page of 500 as a table",
+            "/api/v1/pods?limit=500".into(),
+            "application/json;as=Table;g=meta.k8s.io;v=v1",
+        ),
         ("list of one app", of_one_seed.replace(&view, ""), json),
         ("list of one app on one seed", of_one_seed, json),
     ];
@@ -71,7 +93,10 @@ pub async fn measure(who: &str, api: &Api, process: u32, with_full_list: bool) -
         let runs = 9;
         let (time, size) = median(api, "/api/v1/pods?resourceVersion=0", json, runs).await?;
         cpu = (Usage::of(process)?.cpu_seconds - before) / real(runs);
-        row(format!("{who}: full list"), format!("{time:.0?}, {cpu:.3} CPU s, {:.1} MB", real(size) / 1e6));
+        row(
+            format!("{who}: full list"),
+            format!("{time:.0?}, {cpu:.3} CPU s, {:.1} MB", real(size) / 1e6),
+        );
     }
     Ok(cpu)
 }

@@ -13,21 +13,37 @@ pub async fn run(binary: &Path, sizes: &[usize]) -> anyhow::Result<()> {
     for seeds in sizes {
         let count = seeds * PER_SEED;
         let started = std::time::Instant::now();
-        let kubeconfigs = (0..*seeds as u64).map(|seed| generator.kubeconfig(seed)).collect::<Result<_, _>>()?;
+        let kubeconfigs = (0..*seeds as u64)
+            .map(|seed| generator.kubeconfig(seed))
+            .collect::<Result<_, _>>()?;
         let mut daemon = serve_pods(binary, kubeconfigs, count).await?;
         let who = format!("{count} Pods on {seeds} seeds");
         row(
             format!("{who}: start to synced"),
-            format!("{:.1?}, {:.1} CPU s", started.elapsed(), daemon.process()?.usage()?.cpu_seconds),
+            format!(
+                "{:.1?}, {:.1} CPU s",
+                started.elapsed(),
+                daemon.process()?.usage()?.cpu_seconds
+            ),
         );
         tokio::time::sleep(REST).await;
         let usage = daemon.process()?.usage()?;
         let each = usage.resident_mib * 1_048_576.0 / real(count);
         row(
             format!("{who}: RSS"),
-            format!("{}, {each:.0} bytes a Pod; peak {}", mib(usage.resident_mib), mib(usage.peak_mib)),
+            format!(
+                "{}, {each:.0} bytes a Pod; peak {}",
+                mib(usage.resident_mib),
+                mib(usage.peak_mib)
+            ),
         );
-        reads::measure(&who, &daemon.fleet_api("fleet").await?, daemon.process()?.id(), count <= 15_000).await?;
+        reads::measure(
+            &who,
+            &daemon.fleet_api("fleet").await?,
+            daemon.process()?.id(),
+            count <= 15_000,
+        )
+        .await?;
         super::questions::measure(&who, &daemon).await?;
         if *seeds == 30 {
             (3..*seeds)

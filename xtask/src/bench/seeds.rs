@@ -34,7 +34,11 @@ async fn awaiting(
 ) -> anyhow::Result<impl Future<Output = anyhow::Result<()>>> {
     let list = api.get(&format!("{path}?limit=1")).await?;
     let open = async move |version: &Value| {
-        api.watch(&format!("{path}?resourceVersion={}", version.as_str().context("no version")?)).await
+        api.watch(&format!(
+            "{path}?resourceVersion={}",
+            version.as_str().context("no version")?
+        ))
+        .await
     };
     let mut version = list["metadata"]["resourceVersion"].clone();
     let mut passed = HashSet::new();
@@ -57,7 +61,9 @@ async fn awaiting(
 
 fn daemon(binary: &Path, garden: &Landscape) -> anyhow::Result<Daemon> {
     let daemon = Daemon::new(binary, "")?;
-    daemon.folder.write("garden.yaml", garden.cluster.kubeconfig("seedlet")?.to_string())?;
+    daemon
+        .folder
+        .write("garden.yaml", garden.cluster.kubeconfig("seedlet")?.to_string())?;
     Ok(daemon)
 }
 
@@ -68,15 +74,20 @@ pub async fn many_seeds(binary: &Path, counts: &[usize]) -> anyhow::Result<()> {
         let garden = Landscape::garden(Era::Old, &[]).await?;
         let kubeconfig = shared.cluster.kubeconfig("admin")?;
         garden
-            .apply(registration("aws", &["ControlPlane", "Infrastructure", "Worker"].map(|kind| (kind, "aws"))))
+            .apply(registration(
+                "aws",
+                &["ControlPlane", "Infrastructure", "Worker"].map(|kind| (kind, "aws")),
+            ))
             .await?;
         let names = (0..count).map(|number| format!("seed-{number}"));
         garden
-            .load(
-                names.flat_map(|name| {
-                    [seed_secret(&name, &kubeconfig), seed(&name, Era::Old), installation("aws", &name)]
-                }),
-            )
+            .load(names.flat_map(|name| {
+                [
+                    seed_secret(&name, &kubeconfig),
+                    seed(&name, Era::Old),
+                    installation("aws", &name),
+                ]
+            }))
             .await?;
         let path = format!("{CORE}/controllerinstallations");
         let converged = awaiting(&garden, &path, count, |installation| !required(installation).is_null()).await?;
@@ -86,18 +97,32 @@ pub async fn many_seeds(binary: &Path, counts: &[usize]) -> anyhow::Result<()> {
         converged.await?;
         row(
             format!("{count} seeds: start to converged"),
-            format!("{:.1?}, {:.2} CPU s", started.elapsed(), daemon.process()?.usage()?.cpu_seconds),
+            format!(
+                "{:.1?}, {:.2} CPU s",
+                started.elapsed(),
+                daemon.process()?.usage()?.cpu_seconds
+            ),
         );
         tokio::time::sleep(REST).await;
         let usage = daemon.process()?.usage()?;
         row(
             format!("{count} seeds: RSS"),
-            format!("{}; peak {}; {} descriptors", mib(usage.resident_mib), mib(usage.peak_mib), usage.files),
+            format!(
+                "{}; peak {}; {} descriptors",
+                mib(usage.resident_mib),
+                mib(usage.peak_mib),
+                usage.files
+            ),
         );
         if !MEASURED_AT_REST.contains(&count) {
             continue;
         }
-        let watches = garden.cluster.requests("seedlet")?.iter().filter(|r| r.verb == "watch").count();
+        let watches = garden
+            .cluster
+            .requests("seedlet")?
+            .iter()
+            .filter(|r| r.verb == "watch")
+            .count();
         tokio::time::sleep(SETTLING).await;
         let before = garden.cluster.requests("seedlet")?.len();
         let usage = daemon.process()?.usage()?;
@@ -122,7 +147,9 @@ pub async fn many_namespaces(binary: &Path) -> anyhow::Result<()> {
     let mut daemon = daemon(binary, &garden)?;
     daemon.start().await?;
     for (round, count) in [200, 2000].into_iter().enumerate() {
-        garden.load((1..count).map(|number| namespace(&format!("shoot-{number}"), "shoot"))).await?;
+        garden
+            .load((1..count).map(|number| namespace(&format!("shoot-{number}"), "shoot")))
+            .await?;
         // This also refills the client's burst.
         tokio::time::sleep(REST).await;
         daemon.await_settled("a").await?;
@@ -136,7 +163,11 @@ pub async fn many_namespaces(binary: &Path) -> anyhow::Result<()> {
         let cpu = daemon.process()?.usage()?.cpu_seconds - before;
         row(
             format!("{count} namespaces: address change to last policy"),
-            format!("{:.2?}, {:.2} CPU ms a write", started.elapsed(), cpu * 1000.0 / real(count)),
+            format!(
+                "{:.2?}, {:.2} CPU ms a write",
+                started.elapsed(),
+                cpu * 1000.0 / real(count)
+            ),
         );
 
         let before = daemon.process()?.usage()?.cpu_seconds;
@@ -147,7 +178,10 @@ pub async fn many_namespaces(binary: &Path) -> anyhow::Result<()> {
             repaired.await?;
         }
         let cpu = daemon.process()?.usage()?.cpu_seconds - before;
-        row(format!("{count} namespaces: one repair at a time"), format!("{:.2} CPU ms", cpu * 1000.0 / real(REPAIRS)));
+        row(
+            format!("{count} namespaces: one repair at a time"),
+            format!("{:.2} CPU ms", cpu * 1000.0 / real(REPAIRS)),
+        );
     }
     Ok(())
 }

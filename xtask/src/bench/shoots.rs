@@ -23,7 +23,9 @@ type Requests = HashMap<String, Vec<Instant>>;
 pub async fn run(binary: &Path) -> anyhow::Result<()> {
     let garden = Landscape::garden(Era::Now, &[]).await?;
     let address = garden.cluster.address();
-    garden.load((0..SHOOTS).map(|number| shoot(&format!("garden-dev/s{number}"), &[address]))).await?;
+    garden
+        .load((0..SHOOTS).map(|number| shoot(&format!("garden-dev/s{number}"), &[address])))
+        .await?;
     let front = Front::start(&garden.cluster, true).await?;
     let requests = Arc::new(Mutex::new(Requests::new()));
     let seen = requests.clone();
@@ -32,16 +34,28 @@ pub async fn run(binary: &Path) -> anyhow::Result<()> {
         vec![address]
     });
     let mut daemon = Daemon::new(binary, "sources = [{ kind = 'shoots' }]")?;
-    daemon.folder.write("garden.yaml", garden.cluster.kubeconfig_through(front.address(), "seedlet")?.to_string())?;
+    daemon.folder.write(
+        "garden.yaml",
+        garden
+            .cluster
+            .kubeconfig_through(front.address(), "seedlet")?
+            .to_string(),
+    )?;
     let started = Instant::now();
     daemon.start().await?;
 
     let await_round = async |round: usize| {
         let have_had_it = || requests.lock().values().filter(|times| times.len() >= round).count();
-        eventually_within(2 * LIFETIME, async || (have_had_it() == SHOOTS).then_some(()).context("some are left")).await
+        eventually_within(2 * LIFETIME, async || {
+            (have_had_it() == SHOOTS).then_some(()).context("some are left")
+        })
+        .await
     };
     await_round(1).await?;
-    row(format!("{SHOOTS} Shoots: until each has a kubeconfig"), format!("{:.0?}", started.elapsed()));
+    row(
+        format!("{SHOOTS} Shoots: until each has a kubeconfig"),
+        format!("{:.0?}", started.elapsed()),
+    );
     let other_requests = || front.count("") - front.count("/viewerkubeconfig");
     let others_before = other_requests();
     let joined = Instant::now();
@@ -54,8 +68,14 @@ pub async fn run(binary: &Path) -> anyhow::Result<()> {
     let share = kept.as_secs_f64() / real(SHOOTS) / LIFETIME.as_secs_f64();
     let per_hour = |lifetime: Duration| format!("{:.0}", real(SHOOTS) * 3600.0 / (share * lifetime.as_secs_f64()));
     row("share of its life after which one is renewed", format!("{share:.2}"));
-    row("kubeconfigs an hour at that share, for a viewer", per_hour(ASKED_LIFETIME));
-    row("other requests to the garden an hour", format!("{:.0}", others * 3600.0));
+    row(
+        "kubeconfigs an hour at that share, for a viewer",
+        per_hour(ASKED_LIFETIME),
+    );
+    row(
+        "other requests to the garden an hour",
+        format!("{:.0}", others * 3600.0),
+    );
     row("most kubeconfigs in any second", most_in_a_second(&requests));
     row("RSS", mib(daemon.process()?.usage()?.resident_mib));
     Ok(())

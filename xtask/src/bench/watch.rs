@@ -36,14 +36,22 @@ pub async fn run(binary: &Path) -> anyhow::Result<()> {
         for number in 0..watchers {
             let api = daemon.fleet_api("fleet").await?;
             let version = api.get("/api/v1/pods?limit=1").await?["metadata"]["resourceVersion"].take();
-            let selector = if is_selective { format!("app=app-{number}") } else { String::new() };
+            let selector = if is_selective {
+                format!("app=app-{number}")
+            } else {
+                String::new()
+            };
             let lines = api
                 .watch(&format!(
                     "/api/v1/pods?labelSelector={selector}&resourceVersion={}",
                     version.as_str().unwrap_or_default()
                 ))
                 .await?;
-            readers.spawn(delays(lines, sent.clone(), if is_selective { EVENTS / 100 } else { EVENTS }));
+            readers.spawn(delays(
+                lines,
+                sent.clone(),
+                if is_selective { EVENTS / 100 } else { EVENTS },
+            ));
             clients.push(api);
         }
         let lines = Vec::from_iter((0..EVENTS).map(event));
@@ -55,7 +63,11 @@ pub async fn run(binary: &Path) -> anyhow::Result<()> {
         let direct = percentiles(direct(&generator, if is_selective { 1 } else { watchers }).await?);
         row(
             name,
-            format!("{} through seedlet at {:.0}% of a core; {direct} direct", percentiles(through), load * 100.0),
+            format!(
+                "{} through seedlet at {:.0}% of a core; {direct} direct",
+                percentiles(through),
+                load * 100.0
+            ),
         );
     }
     Ok(())
@@ -102,8 +114,9 @@ async fn delays(mut lines: Lines, sent: Sent, count: usize) -> anyhow::Result<Ve
     let mark = memchr::memmem::Finder::new(MARK);
     while delays.len() < count {
         let line = lines.line().await?.context("the watch ended")?;
-        let digits =
-            line[mark.find(&line).context("not one of our events")? + MARK.len()..].split(|byte| *byte == b'"').next();
+        let digits = line[mark.find(&line).context("not one of our events")? + MARK.len()..]
+            .split(|byte| *byte == b'"')
+            .next();
         let number: usize = str::from_utf8(digits.unwrap_or_default())?.parse()?;
         delays.push(sent[number].get().context("not sent yet")?.elapsed());
     }
@@ -112,5 +125,9 @@ async fn delays(mut lines: Lines, sent: Sent, count: usize) -> anyhow::Result<Ve
 
 fn percentiles(mut delays: Vec<Duration>) -> String {
     delays.sort_unstable();
-    format!("p50 {:.1?}, p99 {:.1?}", delays[delays.len() / 2], delays[delays.len() * 99 / 100])
+    format!(
+        "p50 {:.1?}, p99 {:.1?}",
+        delays[delays.len() / 2],
+        delays[delays.len() * 99 / 100]
+    )
 }

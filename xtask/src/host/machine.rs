@@ -30,7 +30,11 @@ struct Ssh {
 impl Machine {
     pub async fn boot() -> anyhow::Result<Self> {
         let files = disk_folder()?;
-        let ssh = Ssh { port: Port::reserve()?, key: files.join("key"), folder: Scratch::new()? };
+        let ssh = Ssh {
+            port: Port::reserve()?,
+            key: files.join("key"),
+            folder: Scratch::new()?,
+        };
         println!("Booting Debian in qemu.");
         let mut qemu = Process::spawn(&mut qemu(&files, &ssh.port), ssh.folder.join("console.log"))?;
         let booted = eventually_within(PATIENCE, async || {
@@ -45,7 +49,11 @@ impl Machine {
         }
         let connection = Process::spawn(&mut ssh.command(&["-M", "-N"], ""), ssh.folder.join("ssh.log"))?;
         eventually_within(PATIENCE, async || ssh.control(&["-O", "check"]).await).await?;
-        Ok(Self { _connection: connection, _qemu: qemu, ssh })
+        Ok(Self {
+            _connection: connection,
+            _qemu: qemu,
+            ssh,
+        })
     }
 
     /// Runs a script as root, in `/root`, and returns what it printed. It stops at the first command that fails.
@@ -65,17 +73,23 @@ impl Machine {
 
     /// Has `port`, on all the machine's addresses, lead to the same port on our loopback.
     pub async fn let_reach(&self, port: u16) -> anyhow::Result<()> {
-        self.ssh.control(&["-O", "forward", "-R", &format!("*:{port}:127.0.0.1:{port}")]).await
+        self.ssh
+            .control(&["-O", "forward", "-R", &format!("*:{port}:127.0.0.1:{port}")])
+            .await
     }
 
     /// Has `port` on our loopback lead to the same port on the machine's.
     pub async fn expose(&self, port: u16) -> anyhow::Result<()> {
-        self.ssh.control(&["-O", "forward", "-L", &format!("127.0.0.1:{port}:127.0.0.1:{port}")]).await
+        self.ssh
+            .control(&["-O", "forward", "-L", &format!("127.0.0.1:{port}:127.0.0.1:{port}")])
+            .await
     }
 
     async fn run_with(&self, script: &str, input: &[u8]) -> anyhow::Result<String> {
         let command = self.ssh.command(&[], &format!("set -euo pipefail\n{script}"));
-        let printed = output(command.into(), input).await.with_context(|| format!("in the machine: {script}"))?;
+        let printed = output(command.into(), input)
+            .await
+            .with_context(|| format!("in the machine: {script}"))?;
         Ok(printed.trim().into())
     }
 }
@@ -86,8 +100,15 @@ impl Ssh {
         command.args(["-F", "none", "-p", &self.port.address.port().to_string()]);
         command.arg("-i").arg(&self.key);
         command.arg("-S").arg(self.folder.join("control"));
-        command.arg(format!("-oUserKnownHostsFile={}", self.folder.join("known_hosts").display()));
-        command.args(["-oStrictHostKeyChecking=accept-new", "-oIdentityAgent=none", "-oBatchMode=yes"]);
+        command.arg(format!(
+            "-oUserKnownHostsFile={}",
+            self.folder.join("known_hosts").display()
+        ));
+        command.args([
+            "-oStrictHostKeyChecking=accept-new",
+            "-oIdentityAgent=none",
+            "-oBatchMode=yes",
+        ]);
         command.args(["-oConnectTimeout=10", "-oLogLevel=ERROR"]);
         command.args(options).args(["root@127.0.0.1", script]);
         command
@@ -108,8 +129,14 @@ fn disk_folder() -> anyhow::Result<PathBuf> {
     }
     println!("Making a Debian disk in target/host, once.");
     std::fs::create_dir_all(&folder)?;
-    let made = Command::new("sh").args(["-c", MAKE_DISK]).current_dir(&folder).status()?;
-    ensure!(made.success(), "cannot make the disk, which needs root, mmdebstrap, mke2fs and ssh-keygen");
+    let made = Command::new("sh")
+        .args(["-c", MAKE_DISK])
+        .current_dir(&folder)
+        .status()?;
+    ensure!(
+        made.success(),
+        "cannot make the disk, which needs root, mmdebstrap, mke2fs and ssh-keygen"
+    );
     std::fs::write(stamp, MAKE_DISK)?;
     Ok(folder)
 }
@@ -122,6 +149,9 @@ fn qemu(files: &Path, ssh: &Port) -> Command {
     command.args(["-kernel", "kernel", "-initrd", "initrd", "-append", KERNEL_ARGUMENTS]);
     command.args(["-drive", "file=disk,format=raw,if=virtio,snapshot=on"]);
     command.args(["-device", "virtio-rng-pci"]);
-    command.args(["-nic", &format!("user,model=virtio-net-pci,restrict=on,hostfwd=tcp:{}-:22", ssh.address)]);
+    command.args([
+        "-nic",
+        &format!("user,model=virtio-net-pci,restrict=on,hostfwd=tcp:{}-:22", ssh.address),
+    ]);
     command
 }

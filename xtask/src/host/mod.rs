@@ -50,9 +50,14 @@ struct Host {
 }
 
 pub async fn run(options: Options) -> anyhow::Result<()> {
-    ensure!(consts::OS == "linux" && consts::ARCH == "x86_64", "this needs Linux on x86-64");
+    ensure!(
+        consts::OS == "linux" && consts::ARCH == "x86_64",
+        "this needs Linux on x86-64"
+    );
     let binary = match options.binary {
-        Some(binary) => binary.canonicalize().with_context(|| format!("cannot find {}", binary.display()))?,
+        Some(binary) => binary
+            .canonicalize()
+            .with_context(|| format!("cannot find {}", binary.display()))?,
         None => crate::cargo::build("seedlet", true)?,
     };
     let host = Host::start(binary).await?;
@@ -74,7 +79,13 @@ impl Host {
         machine.let_reach(garden.cluster.address().port()).await?;
         let folder = Scratch::new()?;
         folder.write("admin.yaml", garden.cluster.kubeconfig("admin")?.to_string())?;
-        Ok(Self { machine, garden, binary, folder, started: Instant::now() })
+        Ok(Self {
+            machine,
+            garden,
+            binary,
+            folder,
+            started: Instant::now(),
+        })
     }
 
     /// A kubectl that may do all in the garden.
@@ -99,7 +110,10 @@ impl Host {
     /// Prints the end of the machine's journal if `outcome` is an error.
     async fn with_journal(&self, outcome: anyhow::Result<()>) -> anyhow::Result<()> {
         if outcome.is_err() {
-            eprintln!("{}", self.machine.run("journalctl --lines 60").await.unwrap_or_default());
+            eprintln!(
+                "{}",
+                self.machine.run("journalctl --lines 60").await.unwrap_or_default()
+            );
         }
         outcome
     }
@@ -108,7 +122,11 @@ impl Host {
 /// The standard output of a program that succeeds in time.
 async fn output(mut command: Command, input: &[u8]) -> anyhow::Result<String> {
     let program = command.as_std().get_program().display().to_string();
-    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).kill_on_drop(true);
+    command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .kill_on_drop(true);
     let mut child = command.spawn().with_context(|| format!("cannot start {program}"))?;
     let mut stdin = child.stdin.take().context("no input")?;
     let feed = async move {
@@ -116,9 +134,15 @@ async fn output(mut command: Command, input: &[u8]) -> anyhow::Result<String> {
         let _ = stdin.write_all(input).await;
     };
     let finish = futures::future::join(feed, child.wait_with_output());
-    let ((), output) = tokio::time::timeout(PATIENCE, finish).await.with_context(|| format!("{program} hangs"))?;
+    let ((), output) = tokio::time::timeout(PATIENCE, finish)
+        .await
+        .with_context(|| format!("{program} hangs"))?;
     let output = output?;
     let printed = String::from_utf8_lossy(&output.stdout).into_owned();
-    ensure!(output.status.success(), "{program} failed:\n{printed}{}", String::from_utf8_lossy(&output.stderr));
+    ensure!(
+        output.status.success(),
+        "{program} failed:\n{printed}{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     Ok(printed)
 }

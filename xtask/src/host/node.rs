@@ -22,7 +22,11 @@ pub struct Node {
 impl Node {
     pub async fn start(host: &Host) -> anyhow::Result<Self> {
         let kubelet = Binaries::find()?.path("kubelet");
-        ensure!(kubelet.exists(), "{} is missing: conda-forge's kubernetes-server has it", kubelet.display());
+        ensure!(
+            kubelet.exists(),
+            "{} is missing: conda-forge's kubernetes-server has it",
+            kubelet.display()
+        );
         let kubelet_port = Port::reserve()?;
         let port = kubelet_port.address.port();
 
@@ -38,8 +42,15 @@ impl Node {
         machine.run("mkdir node").await?;
         machine.copy(&kubelet, "node/kubelet").await?;
         machine.copy(&host.binary, "node/seedlet").await?;
-        machine.copy(&crate::cargo::root().join("Dockerfile"), "node/Dockerfile").await?;
-        machine.write("node/kubelet.yaml", host.garden.cluster.kubeconfig("kubelet")?.to_string()).await?;
+        machine
+            .copy(&crate::cargo::root().join("Dockerfile"), "node/Dockerfile")
+            .await?;
+        machine
+            .write(
+                "node/kubelet.yaml",
+                host.garden.cluster.kubeconfig("kubelet")?.to_string(),
+            )
+            .await?;
         machine.write("node/node.sh", SET_UP).await?;
         machine.run(&format!("cd node; sh node.sh {port}")).await?;
 
@@ -49,14 +60,25 @@ impl Node {
         eventually_within(PATIENCE, async || output(host.kubectl(&wait)?, &[]).await).await?;
 
         let node = host.garden.get(NODE).await?;
-        ensure!(node["status"]["addresses"] == status["addresses"], "the kubelet has changed its Node's addresses");
-        let version = |name: &str| node["status"]["nodeInfo"][name].as_str().context("the Node names no version");
+        ensure!(
+            node["status"]["addresses"] == status["addresses"],
+            "the kubelet has changed its Node's addresses"
+        );
+        let version = |name: &str| {
+            node["status"]["nodeInfo"][name]
+                .as_str()
+                .context("the Node names no version")
+        };
         host.conclude(&format!(
             "kubelet {} is Ready on {}",
             version("kubeletVersion")?,
             version("containerRuntimeVersion")?
         ));
-        Ok(Self { _controllers: controllers, _scheduler: scheduler, _kubelet_port: kubelet_port })
+        Ok(Self {
+            _controllers: controllers,
+            _scheduler: scheduler,
+            _kubelet_port: kubelet_port,
+        })
     }
 }
 

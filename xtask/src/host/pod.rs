@@ -16,7 +16,10 @@ pub async fn check(host: &Host) -> anyhow::Result<()> {
     let _node = Node::start(host).await?;
     let outcome = check_chart(host).await;
     if outcome.is_err() {
-        for args in [&["get", "events"][..], &["logs", "--selector=app.kubernetes.io/name=seedlet", "--tail=20"]] {
+        for args in [
+            &["get", "events"][..],
+            &["logs", "--selector=app.kubernetes.io/name=seedlet", "--tail=20"],
+        ] {
             let mut kubectl = host.kubectl(args)?;
             kubectl.arg("--namespace=garden");
             eprintln!("{}", output(kubectl, &[]).await.unwrap_or_default());
@@ -56,7 +59,8 @@ fn values(host: &Host) -> Value {
 
 async fn deploy(host: &Host, verb: &str, more: &[&str]) -> anyhow::Result<()> {
     let mut helm = host.tool("helm", &[verb, "seedlet", "deploy/helm/seedlet", "--namespace=garden"]);
-    helm.args(["--values=deploy/helm/seedlet/observer.yaml", "--values=-"]).args(more);
+    helm.args(["--values=deploy/helm/seedlet/observer.yaml", "--values=-"])
+        .args(more);
     output(helm, values(host).to_string().as_bytes()).await?;
     Ok(())
 }
@@ -67,8 +71,14 @@ async fn install(host: &Host) -> anyhow::Result<()> {
     deploy(host, "install", &[]).await?;
     let pods = eventually_within(PATIENCE, async || settled_pods(host).await).await?;
     for pod in &pods {
-        let is_ipv6 = pod["status"]["podIP"].as_str().is_some_and(|address| address.parse::<Ipv6Addr>().is_ok());
-        ensure!(is_ipv6 && pod["status"]["podIPs"][1].is_null(), "a Pod has {}", pod["status"]["podIPs"]);
+        let is_ipv6 = pod["status"]["podIP"]
+            .as_str()
+            .is_some_and(|address| address.parse::<Ipv6Addr>().is_ok());
+        ensure!(
+            is_ipv6 && pod["status"]["podIPs"][1].is_null(),
+            "a Pod has {}",
+            pod["status"]["podIPs"]
+        );
     }
     await_holder(host, &pods).await?;
     host.conclude("two restricted Pods with only IPv6 pass their probes, and one holds the Lease");
@@ -79,8 +89,17 @@ async fn install(host: &Host) -> anyhow::Result<()> {
 async fn logs(host: &Host) -> anyhow::Result<()> {
     let port = Port::reserve()?;
     let ports = format!("{}:2791", port.address.port());
-    let forward = ["--namespace=garden", "port-forward", "--address=127.0.0.1", "service/seedlet", &ports];
-    let _forward = Process::spawn(&mut host.kubectl(&forward)?.into_std(), host.folder.join("port-forward.log"))?;
+    let forward = [
+        "--namespace=garden",
+        "port-forward",
+        "--address=127.0.0.1",
+        "service/seedlet",
+        &ports,
+    ];
+    let _forward = Process::spawn(
+        &mut host.kubectl(&forward)?.into_std(),
+        host.folder.join("port-forward.log"),
+    )?;
     let authority = host.folder.write("ca.crt", fleet_secret(host, "ca.crt").await?)?;
     let token = fleet_secret(host, "token").await?;
     let pods = settled_pods(host).await?;
@@ -94,7 +113,10 @@ async fn logs(host: &Host) -> anyhow::Result<()> {
     });
     let through_fleet = through_fleet.await?;
     let direct = output(host.kubectl(&["--namespace=garden", "logs", pod])?, &[]).await?;
-    ensure!(!through_fleet.is_empty() && direct.starts_with(&through_fleet), "the fleet gave:\n{through_fleet}");
+    ensure!(
+        !through_fleet.is_empty() && direct.starts_with(&through_fleet),
+        "the fleet gave:\n{through_fleet}"
+    );
     host.conclude("kubectl logs through the fleet API gives what the kubelet has");
     Ok(())
 }
@@ -108,24 +130,39 @@ async fn rollout(host: &Host) -> anyhow::Result<()> {
         let pods = host.garden.list(PODS).await?;
         fewest_ready = fewest_ready.min(pods.iter().filter(|pod| is_serving(pod)).count());
         let pods = settled_pods(host).await?;
-        ensure!(pods.iter().all(|pod| old.iter().all(|old| name(old) != name(pod))), "an old Pod is left");
+        ensure!(
+            pods.iter().all(|pod| old.iter().all(|old| name(old) != name(pod))),
+            "an old Pod is left"
+        );
         Ok(pods)
     });
     let new = new.await?;
-    ensure!(fewest_ready == REPLICAS, "only {fewest_ready} Pods were ready at one time");
-    ensure!(fleet_secret(host, "token").await? == token, "the upgrade changed the token");
+    ensure!(
+        fewest_ready == REPLICAS,
+        "only {fewest_ready} Pods were ready at one time"
+    );
+    ensure!(
+        fleet_secret(host, "token").await? == token,
+        "the upgrade changed the token"
+    );
     await_holder(host, &new).await?;
     host.conclude("a rollout keeps two Pods ready and the token, and hands the Lease on");
     Ok(())
 }
 
 async fn liveness(host: &Host) -> anyhow::Result<()> {
-    ensure!(restarts(&settled_pods(host).await?) == 0, "a container was restarted while it was well");
+    ensure!(
+        restarts(&settled_pods(host).await?) == 0,
+        "a container was restarted while it was well"
+    );
     let processes = host.machine.run("grep -slx seedlet /proc/[0-9]*/comm || true").await?;
     let process = processes.split('/').nth(2).context("no seedlet runs")?;
     host.machine.run(&format!("kill -STOP {process}")).await?;
     eventually_within(PATIENCE, async || {
-        ensure!(host.garden.list(PODS).await?.iter().any(|pod| !is_serving(pod)), "both Pods are ready");
+        ensure!(
+            host.garden.list(PODS).await?.iter().any(|pod| !is_serving(pod)),
+            "both Pods are ready"
+        );
         Ok(())
     })
     .await?;
@@ -140,8 +177,13 @@ async fn liveness(host: &Host) -> anyhow::Result<()> {
 
 async fn uninstall(host: &Host) -> anyhow::Result<()> {
     let requests = host.garden.cluster.requests("system:serviceaccount:garden:seedlet")?;
-    let unwanted = requests.iter().find(|request| request.is_write() && !request.is_lease());
-    ensure!(!requests.is_empty() && unwanted.is_none(), "the observer sent {unwanted:?}");
+    let unwanted = requests
+        .iter()
+        .find(|request| request.is_write() && !request.is_lease());
+    ensure!(
+        !requests.is_empty() && unwanted.is_none(),
+        "the observer sent {unwanted:?}"
+    );
     output(host.tool("helm", &["uninstall", "seedlet", "--namespace=garden"]), &[]).await?;
     eventually_within(PATIENCE, async || {
         ensure!(host.garden.list(PODS).await?.is_empty(), "a Pod is left");
@@ -156,15 +198,25 @@ async fn uninstall(host: &Host) -> anyhow::Result<()> {
 async fn settled_pods(host: &Host) -> anyhow::Result<Vec<Value>> {
     let pods = host.garden.list(PODS).await?;
     let ready = pods.iter().filter(|pod| is_serving(pod)).count();
-    ensure!(ready == REPLICAS && pods.len() == REPLICAS, "{ready} of {} Pods are ready", pods.len());
+    ensure!(
+        ready == REPLICAS && pods.len() == REPLICAS,
+        "{ready} of {} Pods are ready",
+        pods.len()
+    );
     Ok(pods)
 }
 
 async fn await_holder(host: &Host, pods: &[Value]) -> anyhow::Result<()> {
     eventually_within(PATIENCE, async || {
-        let lease = host.garden.get("/apis/coordination.k8s.io/v1/namespaces/garden/leases/seedlet-0").await?;
+        let lease = host
+            .garden
+            .get("/apis/coordination.k8s.io/v1/namespaces/garden/leases/seedlet-0")
+            .await?;
         let holder = lease["spec"]["holderIdentity"].as_str().unwrap_or_default();
-        ensure!(pods.iter().any(|pod| holder.starts_with(name(pod))), "the holder is {holder:?}");
+        ensure!(
+            pods.iter().any(|pod| holder.starts_with(name(pod))),
+            "the holder is {holder:?}"
+        );
         Ok(())
     })
     .await
@@ -172,7 +224,11 @@ async fn await_holder(host: &Host, pods: &[Value]) -> anyhow::Result<()> {
 
 async fn fleet_secret(host: &Host, key: &str) -> anyhow::Result<String> {
     let template = format!("--output=go-template={{{{ index .data {key:?} | base64decode }}}}");
-    output(host.kubectl(&["--namespace=garden", "get", "secret", "seedlet", &template])?, &[]).await
+    output(
+        host.kubectl(&["--namespace=garden", "get", "secret", "seedlet", &template])?,
+        &[],
+    )
+    .await
 }
 
 fn name(pod: &Value) -> &str {
@@ -184,5 +240,7 @@ fn is_serving(pod: &Value) -> bool {
 }
 
 fn restarts(pods: &[Value]) -> u64 {
-    pods.iter().filter_map(|pod| pod["status"]["containerStatuses"][0]["restartCount"].as_u64()).sum()
+    pods.iter()
+        .filter_map(|pod| pod["status"]["containerStatuses"][0]["restartCount"].as_u64())
+        .sum()
 }

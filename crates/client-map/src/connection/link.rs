@@ -49,12 +49,20 @@ impl Link {
     pub fn open(provider: impl Provider, settings: ClientSettings) -> Self {
         let (sender, state) = watch::channel(None);
         let recheck_interval = settings.recheck_interval;
-        let task = maintain(ClientMap::new(Only(DynProvider::new(provider)), settings), recheck_interval, sender);
+        let task = maintain(
+            ClientMap::new(Only(DynProvider::new(provider)), settings),
+            recheck_interval,
+            sender,
+        );
         let task = Arc::new(AbortOnDropHandle::new(tokio::spawn(task.in_current_span())));
         let route = Route { state, _task: task };
         let for_requests = route.clone();
         let service = tower::service_fn(move |request| for_requests.clone().forward(request));
-        Self { client: Client::new(service, "default"), route, recheck_interval }
+        Self {
+            client: Client::new(service, "default"),
+            route,
+            recheck_interval,
+        }
     }
 
     /// A client that always uses the current connection.
@@ -86,7 +94,12 @@ impl Link {
 
 impl Route {
     async fn connection(&mut self) -> Result<Connection, ConnectError> {
-        let outcome = self.state.wait_for(Option::is_some).await.ok().and_then(|outcome| outcome.clone());
+        let outcome = self
+            .state
+            .wait_for(Option::is_some)
+            .await
+            .ok()
+            .and_then(|outcome| outcome.clone());
         outcome.unwrap_or(Err(ConnectError::Invalidated))
     }
 
@@ -96,7 +109,10 @@ impl Route {
             if let Ok(connection) = &connection {
                 exchange.note_cluster(connection.succession_id());
             }
-            exchange.note_route(replaced(self.state.clone(), connection.as_ref().ok().map(Connection::retirement)));
+            exchange.note_route(replaced(
+                self.state.clone(),
+                connection.as_ref().ok().map(Connection::retirement),
+            ));
         }
         // Only the client is held, so that a replaced connection closes and ends its watches.
         let client = connection.map(|connection| connection.client().clone())?;
@@ -129,6 +145,8 @@ async fn maintain(map: ClientMap<(), Only>, interval: Duration, state: watch::Se
 
 impl std::fmt::Debug for Link {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Link").field("problem", &self.problem()).finish_non_exhaustive()
+        f.debug_struct("Link")
+            .field("problem", &self.problem())
+            .finish_non_exhaustive()
     }
 }

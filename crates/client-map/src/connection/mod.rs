@@ -108,7 +108,9 @@ impl Connection {
         let unless_opened = transport.closed.clone().drop_guard();
         let client = build_client(&credentials, settings, home, &transport).await?;
         let probe = async { Ok((version(&client).await?, cluster_uid(&client).await?)) };
-        let (version, cluster_uid) = probe.await.map_err(|error| ConnectError::from_probe(&error, &credentials))?;
+        let (version, cluster_uid) = probe
+            .await
+            .map_err(|error| ConnectError::from_probe(&error, &credentials))?;
         unless_opened.disarm();
         transport.has_dialed.store(false, Relaxed);
         let succession = match previous {
@@ -119,7 +121,14 @@ impl Connection {
             _ => Arc::new(Succession::new(&client, version, home.invalidated.child_token())),
         };
         let retired = transport.closed.child_token();
-        Ok(Self(Arc::new(Shared { client, credentials, cluster_uid, succession, retired, transport })))
+        Ok(Self(Arc::new(Shared {
+            client,
+            credentials,
+            cluster_uid,
+            succession,
+            retired,
+            transport,
+        })))
     }
 
     /// Where the uid cannot be read, it takes the same address and authority. A rebuilt cluster has a new authority.
@@ -267,10 +276,20 @@ impl Connection {
             let version = version(self.client()).await?;
             // Another cluster can answer only on another socket.
             let may_be_another = self.0.transport.has_dialed.swap(false, Relaxed) || self.trouble().server.is_some();
-            let uid = if may_be_another { cluster_uid(self.client()).await? } else { None };
-            Ok((version, uid.zip(self.0.cluster_uid.as_ref()).is_none_or(|(now, before)| now == *before)))
+            let uid = if may_be_another {
+                cluster_uid(self.client()).await?
+            } else {
+                None
+            };
+            Ok((
+                version,
+                uid.zip(self.0.cluster_uid.as_ref())
+                    .is_none_or(|(now, before)| now == *before),
+            ))
         };
-        let outcome = probe.await.map_err(|error| ConnectError::from_probe(&error, self.credentials()));
+        let outcome = probe
+            .await
+            .map_err(|error| ConnectError::from_probe(&error, self.credentials()));
         let succession = &self.0.succession;
         let (version, is_same) =
             outcome.inspect_err(|error| succession.seen.lock().trouble.server = Some(error.to_string()))?;
@@ -337,6 +356,8 @@ async fn cluster_uid(client: &Client) -> kube::Result<Option<String>> {
 
 impl std::fmt::Debug for Connection {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.debug_struct("Connection").field("server", &self.server()).finish_non_exhaustive()
+        f.debug_struct("Connection")
+            .field("server", &self.server())
+            .finish_non_exhaustive()
     }
 }

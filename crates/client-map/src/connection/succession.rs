@@ -45,7 +45,11 @@ impl Succession {
             id: NEXT_ID.fetch_add(1, Relaxed),
             discovery: Discovery::new(client.clone()),
             client,
-            seen: Mutex::new(Seen { version, last_contact: Timestamp::now(), trouble: Trouble::default() }),
+            seen: Mutex::new(Seen {
+                version,
+                last_contact: Timestamp::now(),
+                trouble: Trouble::default(),
+            }),
             ended,
             newest,
             caches_synced: OnceLock::new(),

@@ -84,10 +84,19 @@ impl Credentials {
             Login::Header(header) => token_expiry(header),
             _ => None,
         };
-        let certificate = access.certificate.as_ref().and_then(|c| certificate_expiry(&c.chain_pem));
+        let certificate = access
+            .certificate
+            .as_ref()
+            .and_then(|c| certificate_expiry(&c.chain_pem));
         let expiry = token.into_iter().chain(certificate).min();
         let fingerprint = hash(&access);
-        Self { fingerprint, route: Route::Network(Arc::new(access)), expiry, minted: false, alternatives: Vec::new() }
+        Self {
+            fingerprint,
+            route: Route::Network(Arc::new(access)),
+            expiry,
+            minted: false,
+            alternatives: Vec::new(),
+        }
     }
 
     /// Wraps a client of your own, which keeps its own transport: no deadline, limit or
@@ -105,7 +114,11 @@ impl Credentials {
     /// Marks credentials that are issued anew by each read. They are read again before two thirds of their life are
     /// over, and never polled.
     pub fn minted_until(self, expiry: Timestamp) -> Self {
-        Self { expiry: Some(expiry), minted: true, ..self }
+        Self {
+            expiry: Some(expiry),
+            minted: true,
+            ..self
+        }
     }
 
     /// Adds another way to the same cluster, which a [`ClientMap`](crate::ClientMap) tries if no earlier one answers.
@@ -144,7 +157,13 @@ impl Credentials {
     /// Whether they log in with this bearer token.
     #[doc(hidden)]
     pub fn has_token(&self, token: &str) -> bool {
-        let Some(Access { login: Login::Header(header), .. }) = self.access() else { return false };
+        let Some(Access {
+            login: Login::Header(header),
+            ..
+        }) = self.access()
+        else {
+            return false;
+        };
         authorization("Bearer", token).as_ref() == Some(header)
     }
 
@@ -164,7 +183,9 @@ impl PartialEq for Credentials {
 
 impl fmt::Debug for Credentials {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Credentials").field("server", &self.access().map(|a| &a.server)).finish_non_exhaustive()
+        f.debug_struct("Credentials")
+            .field("server", &self.access().map(|a| &a.server))
+            .finish_non_exhaustive()
     }
 }
 
@@ -182,7 +203,9 @@ pub(crate) fn authorization(scheme: &str, secret: &str) -> Option<HeaderValue> {
 }
 
 fn token_expiry(header: &HeaderValue) -> Option<Timestamp> {
-    let claims = BASE64_URL_SAFE_NO_PAD.decode(header.to_str().ok()?.split('.').nth(1)?).ok()?;
+    let claims = BASE64_URL_SAFE_NO_PAD
+        .decode(header.to_str().ok()?.split('.').nth(1)?)
+        .ok()?;
     Timestamp::from_second(serde_json::from_slice::<serde_json::Value>(&claims).ok()?["exp"].as_i64()?).ok()
 }
 

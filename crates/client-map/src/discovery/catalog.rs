@@ -104,7 +104,10 @@ impl Resource {
 
     /// The form that kube's `Api` takes.
     pub fn api_resource(&self) -> ApiResource {
-        ApiResource::from_gvk_with_plural(&GroupVersionKind::gvk(&self.group, &self.version, &self.kind), &self.plural)
+        ApiResource::from_gvk_with_plural(
+            &GroupVersionKind::gvk(&self.group, &self.version, &self.kind),
+            &self.plural,
+        )
     }
 
     /// Whether kubectl would take `name` for it, were there no other resource: `deploy`, or `Deployment.v1.apps`.
@@ -120,7 +123,11 @@ impl Resource {
 
     /// `pods`, or `deployments.apps`.
     pub fn qualified_name(&self) -> String {
-        if self.group.is_empty() { self.plural.clone() } else { format!("{}.{}", self.plural, self.group) }
+        if self.group.is_empty() {
+            self.plural.clone()
+        } else {
+            format!("{}.{}", self.plural, self.group)
+        }
     }
 }
 
@@ -137,13 +144,19 @@ impl Catalog {
 
     /// Looks for a resource by its plural, at `version` or else at the preferred one.
     pub fn find(&self, group: &str, version: Option<&str>, plural: &str) -> Served<'_> {
-        self.search(|gv| gv.group == group && version.is_none_or(|v| gv.version == v), |r| r.plural == plural)
+        self.search(
+            |gv| gv.group == group && version.is_none_or(|v| gv.version == v),
+            |r| r.plural == plural,
+        )
     }
 
     /// Looks for a kind at an `apiVersion`.
     pub fn find_kind(&self, api_version: &str, kind: &str) -> Served<'_> {
         let (group, version) = api_version.split_once('/').unwrap_or(("", api_version));
-        self.search(|gv| gv.group == group && gv.version == version, |resource| resource.kind == kind)
+        self.search(
+            |gv| gv.group == group && gv.version == version,
+            |resource| resource.kind == kind,
+        )
     }
 
     /// Looks a name up as kubectl does: `deploy`, `Deployment`, `deployments.apps` or `deployments.v1.apps`.
@@ -158,15 +171,22 @@ impl Catalog {
 
     /// What is stale, and why.
     pub fn problem(&self) -> Option<String> {
-        self.failure.as_ref().map(|failure| format!("discovery failed: {failure}")).or_else(|| {
-            let stale = self.versions.iter().find(|gv| gv.stale)?;
-            Some(format!("discovery of {}/{} failed", stale.group, stale.version))
-        })
+        self.failure
+            .as_ref()
+            .map(|failure| format!("discovery failed: {failure}"))
+            .or_else(|| {
+                let stale = self.versions.iter().find(|gv| gv.stale)?;
+                Some(format!("discovery of {}/{} failed", stale.group, stale.version))
+            })
     }
 
     fn search(&self, within: impl Fn(&GroupVersion) -> bool, wanted: impl Fn(&Resource) -> bool) -> Served<'_> {
         let mut candidates = self.versions.iter().filter(|gv| within(gv));
-        match candidates.clone().flat_map(|gv| &gv.resources).find(|resource| wanted(resource)) {
+        match candidates
+            .clone()
+            .flat_map(|gv| &gv.resources)
+            .find(|resource| wanted(resource))
+        {
             Some(resource) => Served::Yes(resource),
             None if self.failure.is_some() || candidates.any(|gv| gv.stale) => Served::Unknown,
             None => Served::No,
@@ -177,7 +197,8 @@ impl Catalog {
     pub(super) fn doubt_unless_it_has(&mut self, groups: &BTreeSet<String>) {
         let is_missing = |group: &&String| !self.versions.iter().any(|gv| gv.group == **group);
         if let Some(group) = groups.iter().find(is_missing) {
-            self.failure.get_or_insert_with(|| crate::printable(&format!("it does not show {group} yet")).into());
+            self.failure
+                .get_or_insert_with(|| crate::printable(&format!("it does not show {group} yet")).into());
         }
     }
 
@@ -191,8 +212,14 @@ impl Catalog {
             intern(next)
         };
         match fetched {
-            Ok(versions) => Self { versions: versions.into_iter().map(keep_last_answer).collect(), failure: None },
-            Err(error) => Self { versions: previous, failure: Some(crate::describe(&error).into()) },
+            Ok(versions) => Self {
+                versions: versions.into_iter().map(keep_last_answer).collect(),
+                failure: None,
+            },
+            Err(error) => Self {
+                versions: previous,
+                failure: Some(crate::describe(&error).into()),
+            },
         }
     }
 }
@@ -202,12 +229,16 @@ fn intern(version: GroupVersion) -> Arc<GroupVersion> {
     static KNOWN: LazyLock<Mutex<HashMap<u64, Weak<GroupVersion>>>> = LazyLock::new(Mutex::default);
     let hash = crate::credentials::hash(&version);
     let mut known = KNOWN.lock();
-    known.get(&hash).and_then(Weak::upgrade).filter(|shared| **shared == version).unwrap_or_else(|| {
-        let shared = Arc::new(version);
-        known.retain(|_, other| other.strong_count() > 0);
-        known.insert(hash, Arc::downgrade(&shared));
-        shared
-    })
+    known
+        .get(&hash)
+        .and_then(Weak::upgrade)
+        .filter(|shared| **shared == version)
+        .unwrap_or_else(|| {
+            let shared = Arc::new(version);
+            known.retain(|_, other| other.strong_count() > 0);
+            known.insert(hash, Arc::downgrade(&shared));
+            shared
+        })
 }
 
 #[cfg(test)]
@@ -222,14 +253,28 @@ mod tests {
             ..Resource::new(&ApiResource::erase::<Deployment>(&()), true)
         };
         let resources = if stale { vec![] } else { vec![deployments] };
-        vec![GroupVersion { group: "apps".into(), version: "v1".into(), stale, resources }]
+        vec![GroupVersion {
+            group: "apps".into(),
+            version: "v1".into(),
+            stale,
+            resources,
+        }]
     }
 
     #[test]
     fn resolves_the_names_that_kubectl_does() {
         let catalog = Catalog::merge(None, Ok(apps(false)));
-        for name in ["deploy", "Deployment", "deployments", "deploy.apps", "deployments.v1.apps"] {
-            assert!(matches!(catalog.resolve(name), Served::Yes(found) if found.plural == "deployments"), "{name}");
+        for name in [
+            "deploy",
+            "Deployment",
+            "deployments",
+            "deploy.apps",
+            "deployments.v1.apps",
+        ] {
+            assert!(
+                matches!(catalog.resolve(name), Served::Yes(found) if found.plural == "deployments"),
+                "{name}"
+            );
         }
         for name in ["deployments.batch", "deployments.v2.apps", "pods"] {
             assert_eq!(catalog.resolve(name), Served::No, "{name}");

@@ -12,8 +12,10 @@ use super::catalog::{GroupVersion, Resource, Subresource};
 const CONCURRENT_REQUESTS: usize = 8;
 
 pub async fn groups(client: &Client) -> kube::Result<Vec<GroupVersion>> {
-    let (core, others) =
-        tokio::try_join!(client.list_core_api_versions_aggregated(), client.list_api_groups_aggregated())?;
+    let (core, others) = tokio::try_join!(
+        client.list_core_api_versions_aggregated(),
+        client.list_api_groups_aggregated()
+    )?;
     // A server without aggregated discovery answers with the legacy document, which decodes as an empty list.
     if core.items.is_empty() || others.items.is_empty() {
         return legacy(client).await;
@@ -22,7 +24,9 @@ pub async fn groups(client: &Client) -> kube::Result<Vec<GroupVersion>> {
 }
 
 fn is_watchable(verbs: &[String]) -> bool {
-    ["list", "watch"].iter().all(|wanted| verbs.iter().any(|verb| verb == wanted))
+    ["list", "watch"]
+        .iter()
+        .all(|wanted| verbs.iter().any(|verb| verb == wanted))
 }
 
 fn aggregated(list: APIGroupDiscoveryList) -> impl Iterator<Item = GroupVersion> {
@@ -42,11 +46,20 @@ fn aggregated(list: APIGroupDiscoveryList) -> impl Iterator<Item = GroupVersion>
                     namespaced: resource.scope.as_deref() == Some("Namespaced"),
                     watchable: is_watchable(&resource.verbs),
                     verbs: resource.verbs,
-                    subresources: resource.subresources.into_iter().filter_map(aggregated_subresource).collect(),
+                    subresources: resource
+                        .subresources
+                        .into_iter()
+                        .filter_map(aggregated_subresource)
+                        .collect(),
                 })
             });
             let stale = entry.freshness.as_deref() == Some("Stale");
-            GroupVersion { resources: resources.collect(), group: group.clone(), version, stale }
+            GroupVersion {
+                resources: resources.collect(),
+                group: group.clone(),
+                version,
+                stale,
+            }
         })
     })
 }
@@ -66,7 +79,11 @@ async fn legacy(client: &Client) -> kube::Result<Vec<GroupVersion>> {
     for group in client.list_api_groups().await?.groups {
         let mut versions = group.versions;
         versions.sort_by_key(|version| Some(version) != group.preferred_version.as_ref());
-        names.extend(versions.into_iter().map(|version| (group.name.clone(), version.version)));
+        names.extend(
+            versions
+                .into_iter()
+                .map(|version| (group.name.clone(), version.version)),
+        );
     }
     let fetches = stream::iter(names).map(|(group, version)| legacy_version(client, group, version));
     Ok(fetches.buffered(CONCURRENT_REQUESTS).collect().await)
@@ -93,7 +110,10 @@ async fn legacy_version(client: &Client, group: String, version: String) -> Grou
         group: group.clone(),
         version: version.clone(),
         watchable: is_watchable(&entry.verbs),
-        subresources: below.iter().filter_map(|child| subresource(child, &entry.name)).collect(),
+        subresources: below
+            .iter()
+            .filter_map(|child| subresource(child, &entry.name))
+            .collect(),
         verbs: entry.verbs,
         kind: entry.kind,
         plural: entry.name,
@@ -103,5 +123,10 @@ async fn legacy_version(client: &Client, group: String, version: String) -> Grou
         namespaced: entry.namespaced,
     };
     let resources = main.into_iter().map(resource).collect();
-    GroupVersion { group, version, stale, resources }
+    GroupVersion {
+        group,
+        version,
+        stale,
+        resources,
+    }
 }

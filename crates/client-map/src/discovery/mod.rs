@@ -106,9 +106,18 @@ impl Discovery {
         {
             catalog.doubt_unless_it_has(groups);
         }
-        let mut backoff = held.take().filter(|held| held.retry_at.is_some()).map(|h| h.backoff).unwrap_or_default();
+        let mut backoff = held
+            .take()
+            .filter(|held| held.retry_at.is_some())
+            .map(|h| h.backoff)
+            .unwrap_or_default();
         let retry_at = catalog.problem().map(|_| Instant::now() + backoff.next_delay());
-        *held = Some(Held { catalog: catalog.clone(), generation, backoff, retry_at });
+        *held = Some(Held {
+            catalog: catalog.clone(),
+            generation,
+            backoff,
+            retry_at,
+        });
         (catalog, retry_at)
     }
 
@@ -181,7 +190,12 @@ impl Discovery {
 
     /// Refreshes a catalog that has failed in part at once, rather than after its backoff.
     pub(crate) fn retry_now(&self) {
-        if self.0.held.try_lock().is_ok_and(|held| held.as_ref().is_some_and(|held| held.retry_at.is_some())) {
+        if self
+            .0
+            .held
+            .try_lock()
+            .is_ok_and(|held| held.as_ref().is_some_and(|held| held.retry_at.is_some()))
+        {
             self.invalidate();
         }
     }

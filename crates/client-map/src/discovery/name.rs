@@ -12,8 +12,14 @@ pub struct Name<'a> {
 impl<'a> Name<'a> {
     pub fn parse(text: &'a str) -> Self {
         match text.split_once('.') {
-            Some((resource, qualifier)) => Self { resource, qualifier: Some(qualifier) },
-            None => Self { resource: text, qualifier: None },
+            Some((resource, qualifier)) => Self {
+                resource,
+                qualifier: Some(qualifier),
+            },
+            None => Self {
+                resource: text,
+                qualifier: None,
+            },
         }
     }
 
@@ -30,6 +36,9 @@ impl<'a> Name<'a> {
     }
 
     pub fn is_short_for(&self, resource: &Resource) -> bool {
-        resource.short_names.iter().any(|known| known.eq_ignore_ascii_case(self.resource))
+        resource
+            .short_names
+            .iter()
+            .any(|known| known.eq_ignore_ascii_case(self.resource))
     }
 }

@@ -24,7 +24,11 @@ impl Backoff {
 
     /// Notes a failure and returns the time to wait.
     pub fn next_delay(&mut self) -> Duration {
-        if self.working_since.take().is_some_and(|since| since.elapsed() >= LASTING) {
+        if self
+            .working_since
+            .take()
+            .is_some_and(|since| since.elapsed() >= LASTING)
+        {
             self.failures = 0;
         }
         let full = FIRST.saturating_mul(1 << self.failures.min(16)).min(LONGEST);

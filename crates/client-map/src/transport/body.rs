@@ -102,12 +102,24 @@ struct Arriving {
 impl Arriving {
     fn new(answer: Answer) -> Self {
         let deadline = answer.patience.map(|patience| Box::pin(tokio::time::sleep(patience)));
-        Self { answer: Some(answer), deadline, received: 0, received_at_last_progress: 0 }
+        Self {
+            answer: Some(answer),
+            deadline,
+            received: 0,
+            received_at_last_progress: 0,
+        }
     }
 
     fn note(&mut self, chunk: &[u8]) {
         self.received += chunk.len();
-        let Some(Answer { shape, patience: Some(patience), .. }) = self.answer else { return };
+        let Some(Answer {
+            shape,
+            patience: Some(patience),
+            ..
+        }) = self.answer
+        else {
+            return;
+        };
         if let Some(deadline) = &mut self.deadline
             && (shape == Shape::Watch || self.received - self.received_at_last_progress >= PROGRESS)
         {
@@ -117,7 +129,16 @@ impl Arriving {
     }
 
     fn finish(&mut self) -> io::Result<()> {
-        let Some(Answer { channel, shape, asked, in_flight, .. }) = self.answer.take() else { return Ok(()) };
+        let Some(Answer {
+            channel,
+            shape,
+            asked,
+            in_flight,
+            ..
+        }) = self.answer.take()
+        else {
+            return Ok(());
+        };
         channel.release();
         drop(in_flight);
         // Counted from the request, since a buffering proxy sends the head of a quiet watch only at its end.
@@ -132,9 +153,13 @@ impl Stream for Arriving {
     type Item = io::Result<Bytes>;
 
     fn poll_next(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<io::Result<Bytes>>> {
-        let Some(answer) = &mut self.answer else { return Poll::Ready(None) };
+        let Some(answer) = &mut self.answer else {
+            return Poll::Ready(None);
+        };
         let Poll::Ready(frame) = Pin::new(&mut answer.body).poll_frame(cx) else {
-            let Some(deadline) = &mut self.deadline else { return Poll::Pending };
+            let Some(deadline) = &mut self.deadline else {
+                return Poll::Pending;
+            };
             ready!(deadline.as_mut().poll(cx));
             return Poll::Ready(Some(Err(io::Error::other("the answer stalled"))));
         };

@@ -50,7 +50,10 @@ impl Dialer {
         let tls = if address.scheme_str() == Some("https") {
             let name = access.tls_server_name.as_deref().unwrap_or(bare_host(&address));
             let name = ServerName::try_from(name.to_owned()).context("the server's name is no host name or IP")?;
-            Some((TlsConnector::from(Arc::new(tls::for_server(access, certificate)?)), name))
+            Some((
+                TlsConnector::from(Arc::new(tls::for_server(access, certificate)?)),
+                name,
+            ))
         } else {
             None
         };
@@ -61,7 +64,12 @@ impl Dialer {
         let parse = |url| Matcher::builder().all(url).build().intercept(&address);
         let unusable = "the proxy in proxy-url, HTTPS_PROXY or HTTP_PROXY is not an http, https or socks5 URL";
         let proxy = proxy.map(|url| parse(url).context(unusable)).transpose()?;
-        Ok(Self { address, proxy, tls, has_authority: access.authority_pem.is_some() || access.insecure })
+        Ok(Self {
+            address,
+            proxy,
+            tls,
+            has_authority: access.authority_pem.is_some() || access.insecure,
+        })
     }
 
     pub fn address(&self) -> &str {
@@ -70,7 +78,9 @@ impl Dialer {
 
     /// The proxy, if it takes whole requests rather than a tunnel. Proxies often refuse tunnels for plain HTTP.
     pub fn forwarding_proxy(&self) -> Option<&Intercept> {
-        self.proxy.as_ref().filter(|proxy| self.tls.is_none() && !is_socks(proxy.uri()))
+        self.proxy
+            .as_ref()
+            .filter(|proxy| self.tls.is_none() && !is_socks(proxy.uri()))
     }
 
     /// Returns the stream, and whether the server speaks HTTP/2 on it.
@@ -82,7 +92,9 @@ impl Dialer {
             }
             None => tcp(self.address.clone()).await?,
         };
-        let Some((connector, name)) = &self.tls else { return Ok((stream, false)) };
+        let Some((connector, name)) = &self.tls else {
+            return Ok((stream, false));
+        };
         let step = if self.has_authority {
             "TLS handshake"
         } else {
@@ -90,7 +102,9 @@ impl Dialer {
         };
         let handshake = match protocols {
             Protocols::Any => connector.connect(name.clone(), stream),
-            Protocols::Http1 => connector.with_alpn(vec![b"http/1.1".into()]).connect(name.clone(), stream),
+            Protocols::Http1 => connector
+                .with_alpn(vec![b"http/1.1".into()])
+                .connect(name.clone(), stream),
         };
         let stream = handshake.await.map_err(tls::explain_handshake).context(step)?;
         let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
@@ -146,7 +160,12 @@ fn with_port(uri: &Uri) -> anyhow::Result<Uri> {
         "http" => 80,
         _ => 1080,
     };
-    Ok(format!("{scheme}://{}:{}", uri.host().unwrap_or_default(), uri.port_u16().unwrap_or(usual)).parse()?)
+    Ok(format!(
+        "{scheme}://{}:{}",
+        uri.host().unwrap_or_default(),
+        uri.port_u16().unwrap_or(usual)
+    )
+    .parse()?)
 }
 
 fn bare_host(uri: &Uri) -> &str {

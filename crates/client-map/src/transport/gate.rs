@@ -39,12 +39,18 @@ enum State {
 impl WriteGate {
     /// A gate that lets writes through.
     pub fn new_open() -> Self {
-        Self { state: Arc::new(Mutex::new(State::Open)), is_strict: false }
+        Self {
+            state: Arc::new(Mutex::new(State::Open)),
+            is_strict: false,
+        }
     }
 
     /// A gate that refuses writes.
     pub fn new_closed() -> Self {
-        Self { state: Arc::new(Mutex::new(State::Closed)), is_strict: false }
+        Self {
+            state: Arc::new(Mutex::new(State::Closed)),
+            is_strict: false,
+        }
     }
 
     /// The same gate, but one that makes an exception only for a client with a [`Pass`].
@@ -52,7 +58,10 @@ impl WriteGate {
     /// Use it under code that you do not control: a closed gate that passes Leases lets a controller win an election,
     /// and so idle the real one.
     pub fn strict(self) -> Self {
-        Self { is_strict: true, ..self }
+        Self {
+            is_strict: true,
+            ..self
+        }
     }
 
     /// Lets writes through until `deadline`. No task has to run for it to close, so it holds after a pause, too.
@@ -107,9 +116,16 @@ impl Pass {
             ["apis", "coordination.k8s.io", _, "namespaces", _, "leases", ..] => Some(Self::Leases),
             _ if head.method != Method::POST => None,
             ["apis", "authentication.k8s.io" | "authorization.k8s.io", ..] => Some(Self::Reviews),
-            ["apis", _, _, "namespaces", _, "shoots", _, "adminkubeconfig" | "viewerkubeconfig"] => {
-                Some(Self::ShootKubeconfigs)
-            }
+            [
+                "apis",
+                _,
+                _,
+                "namespaces",
+                _,
+                "shoots",
+                _,
+                "adminkubeconfig" | "viewerkubeconfig",
+            ] => Some(Self::ShootKubeconfigs),
             _ => None,
         }
     }
@@ -125,7 +141,10 @@ mod tests {
     const EXCEPTIONS: [(Pass, &str); 3] = [
         (Pass::Leases, "/apis/coordination.k8s.io/v1/namespaces/garden/leases"),
         (Pass::Reviews, "/apis/authentication.k8s.io/v1/tokenreviews"),
-        (Pass::ShootKubeconfigs, "/apis/core.gardener.cloud/v1beta1/namespaces/g/shoots/s/viewerkubeconfig"),
+        (
+            Pass::ShootKubeconfigs,
+            "/apis/core.gardener.cloud/v1beta1/namespaces/g/shoots/s/viewerkubeconfig",
+        ),
     ];
 
     fn head(request: http::request::Builder) -> Parts {
@@ -154,7 +173,10 @@ mod tests {
             assert!(!gate.admits(&head(Request::post(path))), "{path}");
             assert!(!gate.admits(&head(Request::post(POLICY).extension(needed))));
             for (shown, _) in EXCEPTIONS {
-                assert_eq!(gate.admits(&head(Request::post(path).extension(shown))), shown == needed);
+                assert_eq!(
+                    gate.admits(&head(Request::post(path).extension(shown))),
+                    shown == needed
+                );
             }
         }
     }

@@ -43,7 +43,10 @@ pub struct Identity {
 
 impl Identity {
     pub fn named(name: Option<String>) -> Self {
-        Self { name, last_plugin: Mutex::default() }
+        Self {
+            name,
+            last_plugin: Mutex::default(),
+        }
     }
 }
 
@@ -75,11 +78,20 @@ impl Authenticator {
             Login::None | Login::Header(_) | Login::TokenFile { .. } => Arc::default(),
         };
         let name = identity.name.as_deref().or(access.server.host()).unwrap_or_default();
-        Self { access: access.clone(), settings: settings.clone(), name: crate::printable(name), renewer, certificate }
+        Self {
+            access: access.clone(),
+            settings: settings.clone(),
+            name: crate::printable(name),
+            renewer,
+            certificate,
+        }
     }
 
     pub async fn session(&self) -> anyhow::Result<Session> {
-        let with_header = |header: &HeaderValue| Session { header: Some(header.clone()), ..Session::default() };
+        let with_header = |header: &HeaderValue| Session {
+            header: Some(header.clone()),
+            ..Session::default()
+        };
         match &self.access.login {
             Login::None => Ok(Session::default()),
             Login::Header(header) => Ok(with_header(header)),
@@ -91,7 +103,8 @@ impl Authenticator {
             Login::Plugin(plugin) => {
                 let run = || plugin::run(plugin.clone(), self.name.clone(), self.settings.clone()).boxed();
                 let session = self.renewer.session(run).await?;
-                self.certificate.advance(session.certificate_generation, session.certificate.as_ref());
+                self.certificate
+                    .advance(session.certificate_generation, session.certificate.as_ref());
                 Ok(session)
             }
         }
@@ -153,12 +166,19 @@ impl Renewer {
             if let Some(standing) = renewal.standing_outcome() {
                 return standing;
             }
-            renewal.running.as_ref().and_then(WeakShared::upgrade).unwrap_or_else(|| {
-                let renewer = self.clone();
-                let running = issue().map(move |issued| renewer.0.lock().finish(issued)).boxed().shared();
-                renewal.running = running.downgrade();
-                running
-            })
+            renewal
+                .running
+                .as_ref()
+                .and_then(WeakShared::upgrade)
+                .unwrap_or_else(|| {
+                    let renewer = self.clone();
+                    let running = issue()
+                        .map(move |issued| renewer.0.lock().finish(issued))
+                        .boxed()
+                        .shared();
+                    renewal.running = running.downgrade();
+                    running
+                })
         };
         running.await.map_err(anyhow::Error::msg)
     }
@@ -192,12 +212,20 @@ impl Renewal {
         let is_new_certificate =
             certificate.as_ref().map(|pair| &pair.cert) != before.certificate.as_ref().map(|pair| &pair.cert);
         let certificate_generation = before.certificate_generation + u64::from(is_new_certificate);
-        let session = Session { header, certificate, certificate_generation };
+        let session = Session {
+            header,
+            certificate,
+            certificate_generation,
+        };
 
         let now = Instant::now();
         let usable = |life: Duration| life.saturating_sub(RENEWAL_MARGIN.min(life / 3)).max(SHORTEST_LIFETIME);
         let renew_at = issued.lifetime.and_then(|life| now.checked_add(usable(life)));
-        self.held = Some(Held { session: session.clone(), obtained: now, renew_at });
+        self.held = Some(Held {
+            session: session.clone(),
+            obtained: now,
+            renew_at,
+        });
         self.backoff.working();
         Ok(session)
     }
@@ -207,7 +235,11 @@ async fn read_token(path: PathBuf) -> anyhow::Result<Issued> {
     let read = move || {
         let token = String::from_utf8_lossy(&crate::credentials::kubeconfig::read_file(&path)?).into_owned();
         ensure!(!token.trim().is_empty(), "the token file {} is empty", path.display());
-        Ok(Issued { token: Some(token), certificate: None, lifetime: Some(TOKEN_FILE_LIFETIME) })
+        Ok(Issued {
+            token: Some(token),
+            certificate: None,
+            lifetime: Some(TOKEN_FILE_LIFETIME),
+        })
     };
     tokio::task::spawn_blocking(read).await?
 }

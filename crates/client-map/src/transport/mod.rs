@@ -94,8 +94,18 @@ pub(crate) fn client(
     let certificate = Arc::new(tls::CurrentCertificate::new(access.certificate.as_ref())?);
     let dialer = Arc::new(dial::Dialer::new(access, certificate.clone())?);
     let transport = Arc::new(Transport {
-        relay_pool: Pool::new(dialer.clone(), settings.clone(), handle.invalidated.clone(), Arc::default()),
-        pool: Pool::new(dialer, settings.clone(), handle.closed.clone(), handle.has_dialed.clone()),
+        relay_pool: Pool::new(
+            dialer.clone(),
+            settings.clone(),
+            handle.invalidated.clone(),
+            Arc::default(),
+        ),
+        pool: Pool::new(
+            dialer,
+            settings.clone(),
+            handle.closed.clone(),
+            handle.has_dialed.clone(),
+        ),
         authenticator: Authenticator::new(access, settings, identity, certificate),
         throttle: Throttle::new(settings.qps, settings.burst),
         access: access.clone(),
@@ -158,7 +168,11 @@ impl Transport {
 
         // HTTP/1.1 has no pings. A short watch stands in for them: one that fails to end is dead.
         let is_short_watch = shape == Shape::Watch && !channel.is_multiplexed();
-        let patience = if is_short_watch { self.settings.silence_timeout } else { self.settings.request_timeout };
+        let patience = if is_short_watch {
+            self.settings.silence_timeout
+        } else {
+            self.settings.request_timeout
+        };
         let asks_for_gzip = matches!(shape, Shape::Document | Shape::Page)
             && self.access.compression
             && !head.headers.contains_key(header::ACCEPT_ENCODING);
@@ -167,7 +181,9 @@ impl Transport {
         request.headers_mut().remove(header::USER_AGENT);
         self.add_login(request.headers_mut(), session.header.clone());
         if asks_for_gzip {
-            request.headers_mut().insert(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
+            request
+                .headers_mut()
+                .insert(header::ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
         }
 
         // Checked last, so that no wait above can carry a write past the end of a Lease.
@@ -175,7 +191,9 @@ impl Transport {
         exchange.inspect(|exchange| exchange.note_sent());
         let asked = Instant::now();
         let response = timeout(patience, channel.send(request)).await;
-        let (mut head, body) = response.with_context(|| format!("no answer within {patience:?}"))??.into_parts();
+        let (mut head, body) = response
+            .with_context(|| format!("no answer within {patience:?}"))??
+            .into_parts();
         if head.status == StatusCode::UNAUTHORIZED {
             self.authenticator.rejected(&session);
         }
@@ -183,18 +201,39 @@ impl Transport {
             return Err(anyhow!("the server redirects ({}), which is not followed", head.status).into());
         }
 
-        let is_gzipped = asks_for_gzip && head.headers.get(header::CONTENT_ENCODING).is_some_and(|name| name == "gzip");
+        let is_gzipped = asks_for_gzip
+            && head
+                .headers
+                .get(header::CONTENT_ENCODING)
+                .is_some_and(|name| name == "gzip");
         if is_gzipped {
             head.headers.remove(header::CONTENT_ENCODING);
             head.headers.remove(header::CONTENT_LENGTH);
         }
-        let shape = if head.status == StatusCode::OK { shape } else { Shape::Document };
+        let shape = if head.status == StatusCode::OK {
+            shape
+        } else {
+            Shape::Document
+        };
         let patience = (is_short_watch || matches!(shape, Shape::Document | Shape::Page)).then_some(patience);
-        Ok(Response::from_parts(head, Answer { body, channel, shape, patience, is_gzipped, asked, in_flight: None }))
+        Ok(Response::from_parts(
+            head,
+            Answer {
+                body,
+                channel,
+                shape,
+                patience,
+                is_gzipped,
+                asked,
+                in_flight: None,
+            },
+        ))
     }
 
     fn add_login(&self, headers: &mut http::HeaderMap, authorization: Option<HeaderValue>) {
-        headers.entry(header::USER_AGENT).or_insert(HeaderValue::from_static(USER_AGENT));
+        headers
+            .entry(header::USER_AGENT)
+            .or_insert(HeaderValue::from_static(USER_AGENT));
         if let Some(authorization) = authorization {
             headers.insert(header::AUTHORIZATION, authorization);
         }
@@ -206,7 +245,10 @@ impl Transport {
     fn check_gate(&self, head: &Parts) -> anyhow::Result<()> {
         let path = head.uri.path();
         if !self.settings.write_gate.admits(head) {
-            bail!("refused to send {} {path}: this process is read-only or does not hold its Lease", head.method);
+            bail!(
+                "refused to send {} {path}: this process is read-only or does not hold its Lease",
+                head.method
+            );
         }
         Ok(())
     }
@@ -216,12 +258,23 @@ impl Transport {
         let mut query: Vec<String> = parameters(request).map(String::from).collect();
         if let Some(longest) = longest {
             let asked = query.extract_if(.., |p| p.starts_with("timeoutSeconds=")).last();
-            let asked = asked.and_then(|p| p.split_once('=')?.1.parse().ok()).filter(|seconds| *seconds > 0);
-            query.push(format!("timeoutSeconds={}", asked.unwrap_or(u64::MAX).min(longest.as_secs().max(1))));
+            let asked = asked
+                .and_then(|p| p.split_once('=')?.1.parse().ok())
+                .filter(|seconds| *seconds > 0);
+            query.push(format!(
+                "timeoutSeconds={}",
+                asked.unwrap_or(u64::MAX).min(longest.as_secs().max(1))
+            ));
         }
         let server = self.access.server.to_string();
         let separator = if query.is_empty() { "" } else { "?" };
-        Ok(format!("{}{}{separator}{}", server.trim_end_matches('/'), request.path(), query.join("&")).parse()?)
+        Ok(format!(
+            "{}{}{separator}{}",
+            server.trim_end_matches('/'),
+            request.path(),
+            query.join("&")
+        )
+        .parse()?)
     }
 }
 
@@ -240,5 +293,8 @@ fn shape_of(head: &Parts) -> Shape {
 }
 
 fn parameters(uri: &Uri) -> impl Iterator<Item = &str> {
-    uri.query().unwrap_or_default().split('&').filter(|parameter| !parameter.is_empty())
+    uri.query()
+        .unwrap_or_default()
+        .split('&')
+        .filter(|parameter| !parameter.is_empty())
 }

@@ -110,7 +110,15 @@ impl Pool {
         has_dialed: Arc<AtomicBool>,
     ) -> Self {
         let stream_limit = Arc::new(USUAL_STREAM_LIMIT.into());
-        Self { dialer, settings, closed, has_dialed, sockets: Arc::default(), stream_limit, last_failure: None.into() }
+        Self {
+            dialer,
+            settings,
+            closed,
+            has_dialed,
+            sockets: Arc::default(),
+            stream_limit,
+            last_failure: None.into(),
+        }
     }
 
     /// Sockets that were opened with an earlier client certificate get no new requests.
@@ -132,7 +140,10 @@ impl Pool {
             return self.open(Protocols::Any).await.map(channel);
         }
         let opened = self.open(Protocols::Any).await;
-        *last_failure = opened.as_ref().err().map(|error| (Instant::now(), crate::describe(error.as_ref())));
+        *last_failure = opened
+            .as_ref()
+            .err()
+            .map(|error| (Instant::now(), crate::describe(error.as_ref())));
         opened.map(channel)
     }
 
@@ -144,12 +155,21 @@ impl Pool {
     fn reuse(&self, certificate_generation: u64) -> Option<Socket> {
         let mut sockets = self.sockets.lock();
         if sockets.certificate_generation < certificate_generation {
-            *sockets = Sockets { certificate_generation, ..Sockets::default() };
+            *sockets = Sockets {
+                certificate_generation,
+                ..Sockets::default()
+            };
         }
         sockets.shared.retain(|shared| !shared.sender.is_closed());
-        sockets.idle.retain(|(since, idle)| since.elapsed() < IDLE_LIFETIME && !idle.sender.is_closed());
+        sockets
+            .idle
+            .retain(|(since, idle)| since.elapsed() < IDLE_LIFETIME && !idle.sender.is_closed());
         let limit = self.stream_limit.load(Relaxed).max(1);
-        let free = sockets.shared.iter().find(|shared| Arc::strong_count(shared) <= limit).cloned();
+        let free = sockets
+            .shared
+            .iter()
+            .find(|shared| Arc::strong_count(shared) <= limit)
+            .cloned();
         if free.is_some() {
             sockets.shared.retain(|shared| Arc::strong_count(shared) > 1);
         }
@@ -172,7 +192,10 @@ impl Pool {
         let (stream, is_http2) = self.dialer.dial(protocols).await?;
         self.has_dialed.store(true, Relaxed);
         let tasks = SocketTasks(self.closed.child_token());
-        let guard = SocketGuard { _ends_its_tasks: tasks.0.clone().drop_guard(), _share_of_the_limit: permit };
+        let guard = SocketGuard {
+            _ends_its_tasks: tasks.0.clone().drop_guard(),
+            _share_of_the_limit: permit,
+        };
         if protocols == Protocols::Any {
             self.sockets.lock().http1_only = !is_http2;
         }
@@ -180,8 +203,13 @@ impl Pool {
             let (sender, connection) = http1::handshake(TokioIo::new(stream)).await?;
             tasks.execute(connection.with_upgrades());
             let forwarding_proxy = self.dialer.forwarding_proxy().cloned().map(Box::new);
-            let socket =
-                Exclusive { sender, certificate_generation, forwarding_proxy, was_idle: false, _socket: guard };
+            let socket = Exclusive {
+                sender,
+                certificate_generation,
+                forwarding_proxy,
+                was_idle: false,
+                _socket: guard,
+            };
             return Ok(Socket::Http1(socket));
         }
         let stream_limit = self.stream_limit.clone();
@@ -244,7 +272,13 @@ impl Channel {
         if let (Socket::Http1(exclusive), Some(sockets)) = (self.0, self.1.upgrade()) {
             let mut sockets = sockets.lock();
             if sockets.idle.len() < MAX_IDLE && exclusive.certificate_generation == sockets.certificate_generation {
-                sockets.idle.push((Instant::now(), Exclusive { was_idle: true, ..exclusive }));
+                sockets.idle.push((
+                    Instant::now(),
+                    Exclusive {
+                        was_idle: true,
+                        ..exclusive
+                    },
+                ));
             }
         }
     }
@@ -254,10 +288,14 @@ impl Exclusive {
     /// HTTP/1.1 names the host in a header, and only to a proxy in the request line too.
     fn address(&self, request: &mut Request<Full<Bytes>>) -> anyhow::Result<()> {
         let parts = request.uri().clone().into_parts();
-        request.headers_mut().insert(header::HOST, parts.authority.context("no host")?.as_str().parse()?);
+        request
+            .headers_mut()
+            .insert(header::HOST, parts.authority.context("no host")?.as_str().parse()?);
         match &self.forwarding_proxy {
             Some(proxy) => {
-                let login = proxy.basic_auth().map(|login| (header::PROXY_AUTHORIZATION, login.clone()));
+                let login = proxy
+                    .basic_auth()
+                    .map(|login| (header::PROXY_AUTHORIZATION, login.clone()));
                 request.headers_mut().extend(login);
             }
             None => *request.uri_mut() = parts.path_and_query.context("no path")?.into(),

@@ -8,16 +8,27 @@ use ipnet::IpNet;
 /// `address` has a port. `ALL_PROXY` is not read, and loopback never goes to a proxy.
 pub fn from_environment(address: &Uri, variable: impl Fn(&str) -> Option<String>) -> Option<String> {
     let in_either_case = |name: &str| {
-        [name.to_owned(), name.to_lowercase()].iter().filter_map(|name| variable(name)).find(|value| !value.is_empty())
+        [name.to_owned(), name.to_lowercase()]
+            .iter()
+            .filter_map(|name| variable(name))
+            .find(|value| !value.is_empty())
     };
-    let proxy = in_either_case(if address.scheme_str() == Some("https") { "HTTPS_PROXY" } else { "HTTP_PROXY" })?;
+    let proxy = in_either_case(if address.scheme_str() == Some("https") {
+        "HTTPS_PROXY"
+    } else {
+        "HTTP_PROXY"
+    })?;
     let host = address.host()?.trim_matches(['[', ']']).to_lowercase();
     let port = address.port_u16()?;
     let exemptions = in_either_case("NO_PROXY").unwrap_or_default().to_lowercase();
     if is_loopback(&host) || exemptions.split(',').any(|entry| exempts(entry.trim(), &host, port)) {
         return None;
     }
-    Some(if proxy.contains("://") { proxy } else { format!("http://{proxy}") })
+    Some(if proxy.contains("://") {
+        proxy
+    } else {
+        format!("http://{proxy}")
+    })
 }
 
 pub fn is_loopback(host: &str) -> bool {
@@ -60,8 +71,12 @@ mod tests {
     use super::*;
 
     fn proxy(server: &str, variables: &[(&str, &str)]) -> Option<String> {
-        let variable =
-            |name: &str| variables.iter().find(|(other, _)| *other == name).map(|(_, value)| (*value).into());
+        let variable = |name: &str| {
+            variables
+                .iter()
+                .find(|(other, _)| *other == name)
+                .map(|(_, value)| (*value).into())
+        };
         from_environment(&server.parse().unwrap(), variable)
     }
 
@@ -84,8 +99,15 @@ mod tests {
             ("[fd00::1]:443", "[fd00::1]:80", false),
             ("localhost:443", "", true),
         ] {
-            let found = proxy(&format!("https://{host}"), &[("https_proxy", "p:1"), ("no_proxy", no_proxy)]);
-            assert_eq!(found, (!is_exempt).then(|| "http://p:1".into()), "{host} with {no_proxy}");
+            let found = proxy(
+                &format!("https://{host}"),
+                &[("https_proxy", "p:1"), ("no_proxy", no_proxy)],
+            );
+            assert_eq!(
+                found,
+                (!is_exempt).then(|| "http://p:1".into()),
+                "{host} with {no_proxy}"
+            );
         }
     }
 }

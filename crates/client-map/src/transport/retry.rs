@@ -9,7 +9,14 @@ pub const SHORTEST_RETRY_AFTER: Duration = Duration::from_millis(250);
 pub const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(30);
 
 pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    headers.get(header::RETRY_AFTER)?.to_str().ok()?.trim().parse().ok().map(Duration::from_secs)
+    headers
+        .get(header::RETRY_AFTER)?
+        .to_str()
+        .ok()?
+        .trim()
+        .parse()
+        .ok()
+        .map(Duration::from_secs)
 }
 
 /// What is left of one request's repeats.
@@ -20,7 +27,10 @@ pub struct Repeats {
 
 impl Repeats {
     pub fn within(waiting_time: Duration) -> Self {
-        Self { count: MOST_REPEATS, waiting_time }
+        Self {
+            count: MOST_REPEATS,
+            waiting_time,
+        }
     }
 
     /// Uses up one repeat, and returns whether there was one.
@@ -58,10 +68,16 @@ mod tests {
         assert_eq!(pauses(&Method::POST, 429, "2"), [2000; 10]);
         assert_eq!(pauses(&Method::GET, 503, "0"), [250; 10]);
         assert_eq!(pauses(&Method::GET, 429, "12"), [12_000; 2]);
-        for (method, status, retry_after) in
-            [(Method::POST, 504, "1"), (Method::GET, 404, "1"), (Method::GET, 429, "3600"), (Method::GET, 429, "soon")]
-        {
-            assert!(pauses(&method, status, retry_after).is_empty(), "{method} {status} {retry_after}");
+        for (method, status, retry_after) in [
+            (Method::POST, 504, "1"),
+            (Method::GET, 404, "1"),
+            (Method::GET, 429, "3600"),
+            (Method::GET, 429, "soon"),
+        ] {
+            assert!(
+                pauses(&method, status, retry_after).is_empty(),
+                "{method} {status} {retry_after}"
+            );
         }
     }
 }

@@ -17,12 +17,18 @@ pub struct SocketLimit {
 impl SocketLimit {
     /// Allows this many.
     pub fn new(most: usize) -> Self {
-        Self { free: Arc::new(Semaphore::new(most.min(Semaphore::MAX_PERMITS))), most }
+        Self {
+            free: Arc::new(Semaphore::new(most.min(Semaphore::MAX_PERMITS))),
+            most,
+        }
     }
 
     pub(super) fn take(&self) -> anyhow::Result<OwnedSemaphorePermit> {
         self.free.clone().try_acquire_owned().map_err(|_| {
-            anyhow!("left out, since all {} sockets are in use; raise the limit on open files (ulimit -n)", self.most)
+            anyhow!(
+                "left out, since all {} sockets are in use; raise the limit on open files (ulimit -n)",
+                self.most
+            )
         })
     }
 }

@@ -18,7 +18,11 @@ pub struct Throttle {
 impl Throttle {
     pub fn new(qps: u32, burst: u32) -> Self {
         let interval = Duration::from_secs(1) / qps.max(1);
-        Self { interval, capacity: interval * burst.max(1), full_at: Mutex::new(Instant::now()) }
+        Self {
+            interval,
+            capacity: interval * burst.max(1),
+            full_at: Mutex::new(Instant::now()),
+        }
     }
 
     pub async fn admit(&self) -> anyhow::Result<()> {
@@ -27,7 +31,10 @@ impl Throttle {
             let mut full_at = self.full_at.lock();
             let next = full_at.max(now) + self.interval;
             let wait = (next - now).saturating_sub(self.capacity);
-            ensure!(wait <= LONGEST_WAIT, "a minute's worth of requests already waits for the client's rate limit");
+            ensure!(
+                wait <= LONGEST_WAIT,
+                "a minute's worth of requests already waits for the client's rate limit"
+            );
             *full_at = next;
             wait
         };
@@ -47,7 +54,9 @@ mod tests {
         let throttle = Throttle::new(10, 5);
         let start = Instant::now();
         for (requests, elapsed) in [(5, 0), (20, 2)] {
-            futures::future::try_join_all((0..requests).map(|_| throttle.admit())).await.unwrap();
+            futures::future::try_join_all((0..requests).map(|_| throttle.admit()))
+                .await
+                .unwrap();
             assert_eq!(start.elapsed(), Duration::from_secs(elapsed));
         }
         let outcomes = futures::future::join_all((0..700).map(|_| throttle.admit())).await;

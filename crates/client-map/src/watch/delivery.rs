@@ -27,7 +27,11 @@ enum Mode {
 
 impl Default for Delivery {
     fn default() -> Self {
-        Self { mode: Mode::Streamed, header_patience: HEADER_PATIENCE, headers_mislead: false }
+        Self {
+            mode: Mode::Streamed,
+            header_patience: HEADER_PATIENCE,
+            headers_mislead: false,
+        }
     }
 }
 
@@ -51,7 +55,10 @@ impl Delivery {
     }
 
     pub fn note_list(&mut self, head: &Parts) {
-        let server = head.headers.get(header::SERVER).map_or(&b""[..], |name| name.as_bytes());
+        let server = head
+            .headers
+            .get(header::SERVER)
+            .map_or(&b""[..], |name| name.as_bytes());
         let is_nginx = server.starts_with(b"nginx") || server.starts_with(b"openresty");
         if is_nginx && head.version == Version::HTTP_2 && !self.headers_mislead {
             self.headers_mislead = true;

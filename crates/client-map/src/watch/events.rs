@@ -44,7 +44,12 @@ pub enum EventKind {
 
 impl Events {
     pub fn new(body: Body, tables: bool) -> Self {
-        Self { body, chunk: Bytes::new(), partial: Vec::new(), tables }
+        Self {
+            body,
+            chunk: Bytes::new(),
+            partial: Vec::new(),
+            tables,
+        }
     }
 
     pub fn is_within_an_event(&self) -> bool {
@@ -111,18 +116,29 @@ fn decode(line: &[u8], tables: bool) -> Result<Event, Error> {
     } else {
         (Some(RawObject::new(object.get().into())), None, None)
     };
-    let own_version = object.as_ref().and_then(|object| object.meta().resource_version.clone());
-    let version = own_version.into_iter().chain(version).find(|version| !version.is_empty());
+    let own_version = object
+        .as_ref()
+        .and_then(|object| object.meta().resource_version.clone());
+    let version = own_version
+        .into_iter()
+        .chain(version)
+        .find(|version| !version.is_empty());
     let kind = match (&*r#type, object) {
         ("ADDED" | "MODIFIED", Some(object)) => EventKind::Applied(object),
         ("DELETED", Some(object)) => EventKind::Deleted(object),
         ("BOOKMARK", _) => EventKind::Bookmark,
         _ => return Err(Error::UNDECODABLE),
     };
-    Ok(Event { kind, version, columns: columns.filter(|columns| !columns.is_empty()) })
+    Ok(Event {
+        kind,
+        version,
+        columns: columns.filter(|columns| !columns.is_empty()),
+    })
 }
 
 /// None if the server has sent the plain object instead.
 fn as_table(object: &RawValue) -> Option<Table> {
-    serde_json::from_str::<Table>(object.get()).ok().filter(|table| table.api_version.starts_with("meta.k8s.io/"))
+    serde_json::from_str::<Table>(object.get())
+        .ok()
+        .filter(|table| table.api_version.starts_with("meta.k8s.io/"))
 }

@@ -40,20 +40,30 @@ enum Standing {
 impl ListWatch {
     /// Sends nothing until it is polled.
     pub fn new(client: Client, query: Query) -> Self {
-        Self { progress: Machine::new(client, query).into_stream(), standing: Standing::NotLive }
+        Self {
+            progress: Machine::new(client, query).into_stream(),
+            standing: Standing::NotLive,
+        }
     }
 
     /// For a reader who serves an older copy until the first list ends. That copy is behind from now on.
     #[doc(hidden)]
     pub fn replacing_a_copy(mut self, why: &str) -> Self {
-        self.standing = Standing::behind(WatchFailure { code: None, message: crate::printable(why), refusal: None });
+        self.standing = Standing::behind(WatchFailure {
+            code: None,
+            message: crate::printable(why),
+            refusal: None,
+        });
         self
     }
 }
 
 impl Standing {
     fn behind(cause: WatchFailure) -> Self {
-        Self::Behind { grace: Box::pin(sleep(GRACE)), cause }
+        Self::Behind {
+            grace: Box::pin(sleep(GRACE)),
+            cause,
+        }
     }
 
     /// Returns what the reader should hear of it.
@@ -87,7 +97,9 @@ impl Stream for ListWatch {
                 self.standing = Standing::NotLive;
                 return Poll::Ready(Some(stale));
             }
-            let Some(progress) = ready!(self.progress.poll_next_unpin(cx)) else { return Poll::Ready(None) };
+            let Some(progress) = ready!(self.progress.poll_next_unpin(cx)) else {
+                return Poll::Ready(None);
+            };
             if let Some(step) = self.standing.take_in(progress) {
                 return Poll::Ready(Some(step));
             }

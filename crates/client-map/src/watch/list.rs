@@ -53,8 +53,20 @@ enum Place {
 
 impl Page {
     pub fn new(body: Body) -> Self {
-        let input = Input { body, buffer: BytesMut::new(), is_over: false, received: 0, since_object: 0 };
-        Self { input, place: Place::Start, metadata: Metadata::default(), is_list: false, objects: 0 }
+        let input = Input {
+            body,
+            buffer: BytesMut::new(),
+            is_over: false,
+            received: 0,
+            since_object: 0,
+        };
+        Self {
+            input,
+            place: Place::Start,
+            metadata: Metadata::default(),
+            is_list: false,
+            objects: 0,
+        }
     }
 
     /// How much of it has arrived.
@@ -175,7 +187,11 @@ impl Input {
     }
 
     async fn expect(&mut self, punctuation: u8) -> Result<(), Error> {
-        if self.skip(punctuation).await? { Ok(()) } else { Err(Error::UNDECODABLE) }
+        if self.skip(punctuation).await? {
+            Ok(())
+        } else {
+            Err(Error::UNDECODABLE)
+        }
     }
 
     /// The name of a member, and its colon.
@@ -268,10 +284,21 @@ mod tests {
             let (first, rest) = json.as_bytes().split_at(cut);
             let mut page = Page::new(rest.to_vec().into());
             page.input.buffer.extend_from_slice(first);
-            assert!(matches!(page.next().await, Ok(Part::Object(a)) if a.key().name == "a"), "{cut}");
-            assert!(matches!(page.next().await, Ok(Part::Object(b)) if b.key().name == "b"), "{cut}");
-            let Ok(Part::End(metadata)) = page.next().await else { panic!("{cut}") };
-            assert_eq!((metadata.resource_version.as_deref(), metadata.token), (Some("7"), None));
+            assert!(
+                matches!(page.next().await, Ok(Part::Object(a)) if a.key().name == "a"),
+                "{cut}"
+            );
+            assert!(
+                matches!(page.next().await, Ok(Part::Object(b)) if b.key().name == "b"),
+                "{cut}"
+            );
+            let Ok(Part::End(metadata)) = page.next().await else {
+                panic!("{cut}")
+            };
+            assert_eq!(
+                (metadata.resource_version.as_deref(), metadata.token),
+                (Some("7"), None)
+            );
         }
     }
 
@@ -284,7 +311,11 @@ mod tests {
 
     #[tokio::test]
     async fn only_a_whole_list_passes_for_one() {
-        for empty in [r#"{"items":null}"#, r#"{"kind":"PodList","metadata":null}"#, r#"{"rows":[]}"#] {
+        for empty in [
+            r#"{"items":null}"#,
+            r#"{"kind":"PodList","metadata":null}"#,
+            r#"{"rows":[]}"#,
+        ] {
             assert_eq!(read(empty.into()).await.unwrap(), (vec![], None));
         }
         for (json, cause) in [

@@ -89,7 +89,10 @@ impl<T: PartialEq + Send + Sync + 'static> Mirror<T> {
                 }
             }
         };
-        Self { state, _task: AbortOnDropHandle::new(tokio::spawn(task.in_current_span())) }
+        Self {
+            state,
+            _task: AbortOnDropHandle::new(tokio::spawn(task.in_current_span())),
+        }
     }
 }
 
@@ -114,12 +117,18 @@ impl<T> MirrorState<T> {
 
     /// Why the watch is down, if it is.
     pub fn failure(&self) -> Option<&WatchFailure> {
-        if let Freshness::Stale(failure) = &self.freshness { Some(failure) } else { None }
+        if let Freshness::Stale(failure) = &self.freshness {
+            Some(failure)
+        } else {
+            None
+        }
     }
 
     /// The failure of the watch, or else of the first object that did not decode.
     pub fn problem(&self) -> Option<String> {
-        self.failure().map(ToString::to_string).or_else(|| self.undecodable.values().next().map(ToString::to_string))
+        self.failure()
+            .map(ToString::to_string)
+            .or_else(|| self.undecodable.values().next().map(ToString::to_string))
     }
 
     fn empty() -> Self {
@@ -163,7 +172,10 @@ impl<T: PartialEq> MirrorState<T> {
 
     /// Returns whether that is a change.
     fn insert(&mut self, key: ObjectKey, reduced: Result<T, DecodeError>) -> bool {
-        if reduced.as_ref().is_ok_and(|value| self.objects.get(&key) == Some(value)) {
+        if reduced
+            .as_ref()
+            .is_ok_and(|value| self.objects.get(&key) == Some(value))
+        {
             return false;
         }
         self.remove(&key);

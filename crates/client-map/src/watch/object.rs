@@ -43,10 +43,17 @@ impl RawObject {
     /// `json` must be valid.
     pub(crate) fn new(json: Box<str>) -> Self {
         let mut meta = Box::default();
-        let identity = Identity { meta: &mut meta, in_metadata: false };
+        let identity = Identity {
+            meta: &mut meta,
+            in_metadata: false,
+        };
         // Stopping early counts as an error, and an object of the wrong shape keeps what was found.
         let _ = identity.deserialize(&mut serde_json::Deserializer::from_str(&json));
-        Self { meta, json, cells: None }
+        Self {
+            meta,
+            json,
+            cells: None,
+        }
     }
 
     pub(crate) fn with_cells(self, cells: Option<Box<str>>) -> Self {
@@ -65,14 +72,20 @@ impl RawObject {
 
     /// The namespace and name.
     pub fn key(&self) -> ObjectKey {
-        ObjectKey::new(self.meta.namespace.as_deref().unwrap_or(""), self.meta.name.as_deref().unwrap_or(""))
+        ObjectKey::new(
+            self.meta.namespace.as_deref().unwrap_or(""),
+            self.meta.name.as_deref().unwrap_or(""),
+        )
     }
 
     /// Decodes the object.
     pub fn decode<T: DeserializeOwned>(&self) -> Result<T, DecodeError> {
         serde_json::from_str(self.json()).map_err(|_| {
             let traced = serde_path_to_error::deserialize::<_, T>(&mut serde_json::Deserializer::from_str(self.json()));
-            DecodeError { key: self.key(), path: traced.err().map_or(".".into(), |error| error.path().to_string()) }
+            DecodeError {
+                key: self.key(),
+                path: traced.err().map_or(".".into(), |error| error.path().to_string()),
+            }
         })
     }
 }
@@ -80,13 +93,22 @@ impl RawObject {
 impl ObjectKey {
     /// Pass an empty namespace for a cluster-scoped object.
     pub fn new(namespace: impl Into<String>, name: impl Into<String>) -> Self {
-        Self { namespace: namespace.into(), name: name.into() }
+        Self {
+            namespace: namespace.into(),
+            name: name.into(),
+        }
     }
 }
 
 impl fmt::Display for ObjectKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}{}", self.namespace, if self.namespace.is_empty() { "" } else { "/" }, self.name)
+        write!(
+            f,
+            "{}{}{}",
+            self.namespace,
+            if self.namespace.is_empty() { "" } else { "/" },
+            self.name
+        )
     }
 }
 
@@ -149,7 +171,12 @@ impl<'de> Visitor<'de> for Identity<'_> {
             && let Some(field) = map.next_key()?
         {
             let place = match (in_metadata, field) {
-                (false, Field::Metadata) => return map.next_value_seed(Self { meta, in_metadata: true }),
+                (false, Field::Metadata) => {
+                    return map.next_value_seed(Self {
+                        meta,
+                        in_metadata: true,
+                    });
+                }
                 (true, Field::Name) => &mut meta.name,
                 (true, Field::Namespace) => &mut meta.namespace,
                 (true, Field::Uid) => &mut meta.uid,
@@ -209,7 +236,10 @@ mod tests {
         let object: RawObject = serde_json::from_str(&json).unwrap();
         assert_eq!(object.meta.resource_version.as_deref(), Some("5"));
         assert_eq!(object.json(), json);
-        assert_eq!(object.decode::<Secret>().unwrap_err().to_string(), "a does not decode at metadata.uid");
+        assert_eq!(
+            object.decode::<Secret>().unwrap_err().to_string(),
+            "a does not decode at metadata.uid"
+        );
     }
 
     #[test]
@@ -225,13 +255,20 @@ mod tests {
                 "a",
                 Some("5"),
             ),
-            (r#"{"metadata":{"labels":{"name":"x"},"metadata":{"name":"y"},"name":"a"},"namespace":"z"}"#, "a", None),
+            (
+                r#"{"metadata":{"labels":{"name":"x"},"metadata":{"name":"y"},"name":"a"},"namespace":"z"}"#,
+                "a",
+                None,
+            ),
             (r#"{"metadata":null}"#, "", None),
             ("[]", "", None),
         ] {
             let object: RawObject = serde_json::from_str(json).unwrap();
             assert_eq!(
-                (object.key().to_string().as_str(), object.meta.resource_version.as_deref()),
+                (
+                    object.key().to_string().as_str(),
+                    object.meta.resource_version.as_deref()
+                ),
                 (key, version),
                 "{json}"
             );

@@ -13,7 +13,10 @@ pub struct PageSize {
 
 impl Default for PageSize {
     fn default() -> Self {
-        Self { wanted_bytes: USUAL_BYTES, limit: FIRST_LIMIT }
+        Self {
+            wanted_bytes: USUAL_BYTES,
+            limit: FIRST_LIMIT,
+        }
     }
 }
 

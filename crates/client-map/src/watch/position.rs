@@ -41,7 +41,10 @@ pub enum Verdict {
 impl Position {
     /// Keeps the newest object of a list as its witness.
     pub fn note_item(&mut self, object: &RawObject) {
-        let newest = self.witnesses.front().and_then(|witness| number(witness.version.as_deref()));
+        let newest = self
+            .witnesses
+            .front()
+            .and_then(|witness| number(witness.version.as_deref()));
         if number(object.meta().resource_version.as_deref()) > newest {
             self.witnesses.clear();
             self.note_applied(object);
@@ -50,7 +53,10 @@ impl Position {
 
     pub fn note_applied(&mut self, object: &RawObject) {
         if let Some(version) = &object.meta().resource_version {
-            self.note(Witness { key: object.key(), version: Some(version.clone()) });
+            self.note(Witness {
+                key: object.key(),
+                version: Some(version.clone()),
+            });
         }
     }
 

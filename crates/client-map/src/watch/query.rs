@@ -29,7 +29,14 @@ const METADATA_LIST: &str = "application/json;as=PartialObjectMetadataList;g=met
 impl Query {
     /// Every object of a resource.
     pub fn new(resource: ApiResource) -> Self {
-        Self { resource, namespace: None, labels: None, fields: None, metadata_only: false, tables: false }
+        Self {
+            resource,
+            namespace: None,
+            labels: None,
+            fields: None,
+            metadata_only: false,
+            tables: false,
+        }
     }
 
     /// Every object of a typed resource.
@@ -39,22 +46,34 @@ impl Query {
 
     /// Only one namespace; an empty name means all.
     pub fn namespace(self, namespace: impl Into<String>) -> Self {
-        Self { namespace: Some(namespace.into()).filter(|name| !name.is_empty()), ..self }
+        Self {
+            namespace: Some(namespace.into()).filter(|name| !name.is_empty()),
+            ..self
+        }
     }
 
     /// Only objects with these labels.
     pub fn labels(self, selector: &Selector) -> Self {
-        Self { labels: (!selector.is_empty()).then(|| selector.to_string()), ..self }
+        Self {
+            labels: (!selector.is_empty()).then(|| selector.to_string()),
+            ..self
+        }
     }
 
     /// Only objects that match a field selector.
     pub fn fields(self, selector: impl Into<String>) -> Self {
-        Self { fields: Some(selector.into()).filter(|selector| !selector.is_empty()), ..self }
+        Self {
+            fields: Some(selector.into()).filter(|selector| !selector.is_empty()),
+            ..self
+        }
     }
 
     /// Only the objects' metadata.
     pub fn metadata_only(self) -> Self {
-        Self { metadata_only: true, ..self }
+        Self {
+            metadata_only: true,
+            ..self
+        }
     }
 
     /// Also asks for the [cells](RawObject::cells) that kubectl would print. A server may send none.
@@ -80,7 +99,12 @@ impl Query {
 
     /// The smallest list, for the server's current version.
     pub(super) fn current_version(&self) -> Ask {
-        Self { metadata_only: true, tables: false, ..self.clone() }.page(Some(1), None)
+        Self {
+            metadata_only: true,
+            tables: false,
+            ..self.clone()
+        }
+        .page(Some(1), None)
     }
 
     /// A list of one object as it was at `version`. It needs no right that the watch does not.
@@ -90,10 +114,20 @@ impl Query {
             Some(fields) => format!("{fields},metadata.name={name}"),
             None => format!("metadata.name={name}"),
         };
-        let narrow = Self { metadata_only: true, tables: false, ..self.clone() };
-        let parameters =
-            [("limit", Some("1")), ("resourceVersion", Some(version)), ("resourceVersionMatch", Some("Exact"))];
-        narrow.namespace(&key.namespace).fields(fields).ask(METADATA_LIST, &parameters)
+        let narrow = Self {
+            metadata_only: true,
+            tables: false,
+            ..self.clone()
+        };
+        let parameters = [
+            ("limit", Some("1")),
+            ("resourceVersion", Some(version)),
+            ("resourceVersionMatch", Some("Exact")),
+        ];
+        narrow
+            .namespace(&key.namespace)
+            .fields(fields)
+            .ask(METADATA_LIST, &parameters)
     }
 
     fn ask(&self, accept_for_metadata: &'static str, parameters: &[(&str, Option<&str>)]) -> Ask {
@@ -108,11 +142,21 @@ impl Query {
             ("labelSelector", self.labels.as_deref()),
             ("includeObject", include),
         ];
-        let given = parameters.iter().chain(&selection).filter_map(|(name, value)| Some((name, (*value)?)));
-        let query = form_urlencoded::Serializer::new(String::new()).extend_pairs(given).finish();
-        let namespace =
-            self.namespace.as_ref().map(|name| String::from_iter(form_urlencoded::byte_serialize(name.as_bytes())));
+        let given = parameters
+            .iter()
+            .chain(&selection)
+            .filter_map(|(name, value)| Some((name, (*value)?)));
+        let query = form_urlencoded::Serializer::new(String::new())
+            .extend_pairs(given)
+            .finish();
+        let namespace = self
+            .namespace
+            .as_ref()
+            .map(|name| String::from_iter(form_urlencoded::byte_serialize(name.as_bytes())));
         let path = RawObject::url_path(&self.resource, namespace.as_deref());
-        Ask { uri: format!("{path}?{query}"), accept }
+        Ask {
+            uri: format!("{path}?{query}"),
+            accept,
+        }
     }
 }

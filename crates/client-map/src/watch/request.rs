@@ -23,7 +23,11 @@ pub enum Error {
     #[error("{0}")]
     Connection(String),
     #[error("{message} (HTTP {code})")]
-    Refused { code: u16, message: String, retry_after: Option<Duration> },
+    Refused {
+        code: u16,
+        message: String,
+        retry_after: Option<Duration>,
+    },
     /// Never quotes the answer, which may hold a Secret.
     #[error("{0}")]
     Malformed(&'static str),
@@ -37,16 +41,33 @@ impl Error {
     pub fn from_status(status: &Status) -> Self {
         let seconds = status.details.as_ref().map_or(0, |details| details.retry_after_seconds);
         let retry_after = (seconds > 0).then(|| Duration::from_secs(seconds.into()));
-        Self::Refused { code: status.code, message: printable(&status.message), retry_after }
+        Self::Refused {
+            code: status.code,
+            message: printable(&status.message),
+            retry_after,
+        }
     }
 
     pub fn code(&self) -> Option<u16> {
-        if let Self::Refused { code, .. } = self { Some(*code) } else { None }
+        if let Self::Refused { code, .. } = self {
+            Some(*code)
+        } else {
+            None
+        }
     }
 
     /// How long the server wants us to wait before we ask the same again.
     pub fn retry_after(&self) -> Option<Duration> {
-        if let Self::Refused { code: 429 | 500.., retry_after, .. } = self { *retry_after } else { None }
+        if let Self::Refused {
+            code: 429 | 500..,
+            retry_after,
+            ..
+        } = self
+        {
+            *retry_after
+        } else {
+            None
+        }
     }
 }
 
@@ -61,7 +82,9 @@ impl From<kube::Error> for Error {
 
 /// Returns the answer if it is a success.
 pub async fn send(client: &Client, ask: Ask, exchange: &Arc<Exchange>) -> Result<Response<Body>, Error> {
-    let request = Request::get(ask.uri).header(header::ACCEPT, ask.accept).extension(exchange.clone());
+    let request = Request::get(ask.uri)
+        .header(header::ACCEPT, ask.accept)
+        .extension(exchange.clone());
     let request = request.body(Body::empty()).map_err(kube::Error::HttpError)?;
     let (head, body) = client.send(request).await?.into_parts();
     if head.status.is_success() {

@@ -75,7 +75,14 @@ impl Selector {
     /// Takes out the requirements whose key starts with `prefix`, and returns them without it.
     pub fn split_off_prefixed(&mut self, prefix: &str) -> Self {
         let taken = self.0.extract_if(.., |requirement| requirement.key.starts_with(prefix));
-        Self(taken.map(|Requirement { key, test }| Requirement { key: key[prefix.len()..].into(), test }).collect())
+        Self(
+            taken
+                .map(|Requirement { key, test }| Requirement {
+                    key: key[prefix.len()..].into(),
+                    test,
+                })
+                .collect(),
+        )
     }
 }
 
@@ -92,7 +99,10 @@ impl FromStr for Selector {
             c == ',' && !in_list
         });
         let parse = |term: &str| {
-            requirement(term.trim()).map_err(|problem| SelectorError { term: crate::printable(term), problem })
+            requirement(term.trim()).map_err(|problem| SelectorError {
+                term: crate::printable(term),
+                problem,
+            })
         };
         terms.map(parse).collect::<Result<_, _>>().map(Self)
     }
@@ -100,12 +110,22 @@ impl FromStr for Selector {
 
 fn requirement(term: &str) -> Result<Requirement, &'static str> {
     if let Some(name) = term.strip_prefix('!') {
-        return Ok(Requirement { key: key(name.trim())?, test: Test::Absent });
+        return Ok(Requirement {
+            key: key(name.trim())?,
+            test: Test::Absent,
+        });
     }
-    let end = term.find(|c: char| c.is_whitespace() || "=!<>(".contains(c)).unwrap_or(term.len());
+    let end = term
+        .find(|c: char| c.is_whitespace() || "=!<>(".contains(c))
+        .unwrap_or(term.len());
     let key = key(&term[..end])?;
     let rest = term[end..].trim();
-    let number = |text: &str| value(text).ok().and_then(|text| text.parse().ok()).ok_or("< and > need a number from 0");
+    let number = |text: &str| {
+        value(text)
+            .ok()
+            .and_then(|text| text.parse().ok())
+            .ok_or("< and > need a number from 0")
+    };
     let test = if rest.is_empty() {
         Test::Exists
     } else if let Some(text) = rest.strip_prefix("!=") {
@@ -148,7 +168,11 @@ fn key(text: &str) -> Result<String, &'static str> {
         Some((prefix, name)) => is_domain(prefix) && is_name(name),
         None => is_name(own),
     };
-    if is_valid { Ok(text.into()) } else { Err("expected a label key, such as env or example.com/tier") }
+    if is_valid {
+        Ok(text.into())
+    } else {
+        Err("expected a label key, such as env or example.com/tier")
+    }
 }
 
 fn value(text: &str) -> Result<String, &'static str> {
@@ -160,7 +184,10 @@ fn value(text: &str) -> Result<String, &'static str> {
 
 fn values(text: &str) -> Result<Vec<String>, &'static str> {
     let list = text.trim().strip_prefix('(').and_then(|text| text.strip_suffix(')'));
-    list.ok_or("in and notin need a list in parentheses")?.split(',').map(value).collect()
+    list.ok_or("in and notin need a list in parentheses")?
+        .split(',')
+        .map(value)
+        .collect()
 }
 
 impl TryFrom<String> for Selector {
@@ -178,14 +205,21 @@ impl TryFrom<&LabelSelector> for Selector {
         let mut requirements = Vec::new();
         let mut add = |name: &str, operator: &str, given: &[String]| {
             let requirement = structured(name, operator, given);
-            requirements.push(requirement.map_err(|problem| SelectorError { term: crate::printable(name), problem })?);
+            requirements.push(requirement.map_err(|problem| SelectorError {
+                term: crate::printable(name),
+                problem,
+            })?);
             Ok(())
         };
         for (name, value) in selector.match_labels.iter().flatten() {
             add(name, "In", std::slice::from_ref(value))?;
         }
         for expression in selector.match_expressions.iter().flatten() {
-            add(&expression.key, &expression.operator, expression.values.as_deref().unwrap_or_default())?;
+            add(
+                &expression.key,
+                &expression.operator,
+                expression.values.as_deref().unwrap_or_default(),
+            )?;
         }
         Ok(Self(requirements))
     }
@@ -235,12 +269,31 @@ mod tests {
 
     #[test]
     fn matches_as_kubernetes_does() {
-        let labels = [("env", "prod"), ("a.io/n", "7"), ("blank", "")].map(|(k, v)| (k.into(), v.into())).into();
+        let labels = [("env", "prod"), ("a.io/n", "7"), ("blank", "")]
+            .map(|(k, v)| (k.into(), v.into()))
+            .into();
         let matches = |text: &str| text.parse::<Selector>().unwrap().matches(&labels);
-        for text in ["", "env=prod", "env == prod", "env in (dev, prod),!paused", "x!=y", "x notin (y)", "blank="] {
+        for text in [
+            "",
+            "env=prod",
+            "env == prod",
+            "env in (dev, prod),!paused",
+            "x!=y",
+            "x notin (y)",
+            "blank=",
+        ] {
             assert!(matches(text), "{text}");
         }
-        for text in ["env=dev", "!env", "paused", "env notin(prod)", "a.io/n>7", "a.io/n<7", "env>1", "x="] {
+        for text in [
+            "env=dev",
+            "!env",
+            "paused",
+            "env notin(prod)",
+            "a.io/n>7",
+            "a.io/n<7",
+            "env>1",
+            "x=",
+        ] {
             assert!(!matches(text), "{text}");
         }
         assert!(matches("a.io/n>6,a.io/n<8"));
@@ -259,7 +312,18 @@ mod tests {
 
     #[test]
     fn rejects_what_is_no_selector() {
-        for text in ["env in prod", "env in (prod", "a=b,", "=b", "a b", "a=b=c", "a>x", "!a=b", "a=é", "a/=b"] {
+        for text in [
+            "env in prod",
+            "env in (prod",
+            "a=b,",
+            "=b",
+            "a b",
+            "a=b=c",
+            "a>x",
+            "!a=b",
+            "a=é",
+            "a/=b",
+        ] {
             assert!(text.parse::<Selector>().is_err(), "{text}");
         }
     }

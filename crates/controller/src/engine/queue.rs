@@ -68,7 +68,13 @@ impl<'a> Queue<'a> {
     /// An empty queue that runs this many keys at once.
     pub fn new(concurrency: usize) -> Self {
         let running = FuturesUnordered::new();
-        Self { entries: BTreeMap::new(), timers: None, running, running_keys: BTreeSet::new(), concurrency }
+        Self {
+            entries: BTreeMap::new(),
+            timers: None,
+            running,
+            running_keys: BTreeSet::new(),
+            concurrency,
+        }
     }
 
     /// Makes a key due now. If it is running, it runs again afterwards.
@@ -144,10 +150,16 @@ impl<'a> Queue<'a> {
         entry.due = Some(due);
         let timers = self.timers.get_or_insert_with(|| {
             let (requests, received) = unbounded();
-            Timers { requests, scheduler: Box::pin(scheduler(received)) }
+            Timers {
+                requests,
+                scheduler: Box::pin(scheduler(received)),
+            }
         });
         // The scheduler holds the other end.
-        let _ = timers.requests.unbounded_send(ScheduleRequest { message: key.clone(), run_at: due });
+        let _ = timers.requests.unbounded_send(ScheduleRequest {
+            message: key.clone(),
+            run_at: due,
+        });
     }
 
     fn next_due(&mut self, cx: &mut Context) -> Option<ObjectKey> {
@@ -162,8 +174,12 @@ impl<'a> Queue<'a> {
                 return None;
             }
             let is_free = |key: &ObjectKey| !self.running_keys.contains(key);
-            let Poll::Ready(Some(key)) = scheduler.hold_unless(is_free).poll_next_unpin(cx) else { return None };
-            let Some(entry) = self.entries.get_mut(&key) else { continue };
+            let Poll::Ready(Some(key)) = scheduler.hold_unless(is_free).poll_next_unpin(cx) else {
+                return None;
+            };
+            let Some(entry) = self.entries.get_mut(&key) else {
+                continue;
+            };
             match entry.due {
                 Some(due) if due > Instant::now() => self.schedule(&key, due),
                 Some(_) => {
@@ -180,10 +196,18 @@ impl<'a> Queue<'a> {
         self.running_keys.remove(key);
         let reason = outcome.as_ref().err().map(reason_of);
         // The outcome is about a state that has passed.
-        let Some(entry) = self.entries.get_mut(key).filter(|entry| !entry.is_new) else { return reason };
+        let Some(entry) = self.entries.get_mut(key).filter(|entry| !entry.is_new) else {
+            return reason;
+        };
         let pause = match outcome {
-            Ok(Completed { differences, again_after }) => {
-                *entry = Entry { differences: differences.into_iter().map(Arc::new).collect(), ..Entry::default() };
+            Ok(Completed {
+                differences,
+                again_after,
+            }) => {
+                *entry = Entry {
+                    differences: differences.into_iter().map(Arc::new).collect(),
+                    ..Entry::default()
+                };
                 again_after
             }
             Err(error) => {
@@ -237,7 +261,15 @@ mod tests {
     }
 
     fn succeed(again_after: Option<Duration>) -> impl Fn(&ObjectKey) -> Run<'static> {
-        move |_| async move { Ok(Completed { again_after, ..Completed::default() }) }.boxed()
+        move |_| {
+            async move {
+                Ok(Completed {
+                    again_after,
+                    ..Completed::default()
+                })
+            }
+            .boxed()
+        }
     }
 
     #[tokio::test(start_paused = true)]
@@ -266,7 +298,11 @@ mod tests {
 
     #[tokio::test(start_paused = true)]
     async fn a_key_that_changes_while_it_runs_waits_for_itself() {
-        let slow = |_: &ObjectKey| sleep(Duration::from_secs(10)).map(|()| Ok(Completed::default())).boxed();
+        let slow = |_: &ObjectKey| {
+            sleep(Duration::from_secs(10))
+                .map(|()| Ok(Completed::default()))
+                .boxed()
+        };
         let mut queue = Queue::new(5);
         let started = Instant::now();
         queue.add(&key());

@@ -25,11 +25,17 @@ struct History {
 impl RepairLimiter {
     /// Something new may always be written.
     pub fn admit(&mut self, object: &str, content: u64) -> Result<(), Contested> {
-        let Some(history) = self.0.get_mut(object).filter(|history| history.content == content) else { return Ok(()) };
+        let Some(history) = self.0.get_mut(object).filter(|history| history.content == content) else {
+            return Ok(());
+        };
         history.repairs.retain(|at| at.elapsed() < WINDOW);
         let since = history.last.elapsed();
         history.contested = history.repairs.len() >= MOST_REPAIRS || (history.contested && since < WINDOW * 2);
-        if history.contested && since < WINDOW { Err(Contested) } else { Ok(()) }
+        if history.contested && since < WINDOW {
+            Err(Contested)
+        } else {
+            Ok(())
+        }
     }
 
     pub fn wrote(&mut self, object: &str, content: u64) {
@@ -42,7 +48,15 @@ impl RepairLimiter {
         if self.0.len() == self.0.capacity() {
             self.0.retain(|_, history| history.last.elapsed() < WINDOW * 2);
         }
-        self.0.insert(object.into(), History { content, last, repairs: Vec::new(), contested: false });
+        self.0.insert(
+            object.into(),
+            History {
+                content,
+                last,
+                repairs: Vec::new(),
+                contested: false,
+            },
+        );
     }
 }
 

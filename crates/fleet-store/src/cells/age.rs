@@ -30,7 +30,9 @@ impl Age {
                 "y" => YEAR,
                 _ => return None,
             };
-            seconds = i64::from(number.parse::<u16>().ok()?).checked_mul(size)?.checked_add(seconds.unwrap_or(0));
+            seconds = i64::from(number.parse::<u16>().ok()?)
+                .checked_mul(size)?
+                .checked_add(seconds.unwrap_or(0));
         }
         seconds.map(Self)
     }
@@ -66,7 +68,10 @@ mod tests {
     #[test]
     fn precision_falls_with_age_and_what_is_printed_parses() {
         let ages = [119, 120, 121, 600, 10_860, 172_800, 180_000, 63_158_400].map(Age);
-        assert_eq!(ages.map(|age| age.to_string()), ["119s", "2m", "2m1s", "10m", "3h1m", "2d", "2d2h", "2y1d"]);
+        assert_eq!(
+            ages.map(|age| age.to_string()),
+            ["119s", "2m", "2m1s", "10m", "3h1m", "2d", "2d2h", "2y1d"]
+        );
         assert_eq!(ages.map(|age| Age::parse(&age.to_string()).unwrap()), ages);
         for other in ["", "5", "m", "<unknown>", "2026-01-01T00:00:00Z", "5é"] {
             assert_eq!(Age::parse(other), None, "{other}");

@@ -54,11 +54,17 @@ pub enum Cell<'a> {
 impl<'a> Cell<'a> {
     /// The cells of a stored row.
     pub fn all(row: &'a [u8]) -> impl Iterator<Item = Self> {
-        str::from_utf8(row).unwrap_or_default().split_terminator('\n').map(Self::parse)
+        str::from_utf8(row)
+            .unwrap_or_default()
+            .split_terminator('\n')
+            .map(Self::parse)
     }
 
     fn parse(line: &'a str) -> Self {
-        match line.strip_prefix('@').map(|time| time.split_once(' ').unwrap_or((time, ""))) {
+        match line
+            .strip_prefix('@')
+            .map(|time| time.split_once(' ').unwrap_or((time, "")))
+        {
             Some((time, "")) => Self::Since(time.parse().unwrap_or_default()),
             Some((time, count)) => Self::Restarts(count, time.parse().unwrap_or_default()),
             None if line == "=" => Self::Name,
@@ -109,7 +115,9 @@ impl RowWriter {
         out: &mut Vec<u8>,
         hasher: &mut DefaultHasher,
     ) -> Option<String> {
-        let cells: Vec<&RawValue> = cells.and_then(|cells| serde_json::from_str(cells).ok()).unwrap_or_default();
+        let cells: Vec<&RawValue> = cells
+            .and_then(|cells| serde_json::from_str(cells).ok())
+            .unwrap_or_default();
         let mut status = None;
         for (index, role) in self.0.iter().enumerate() {
             let json = cells.get(index).map(|cell| cell.get());
@@ -124,7 +132,9 @@ impl RowWriter {
                 let _ = writeln!(out, "@{} {count}", start.as_millisecond());
                 continue;
             }
-            let is_allowed = shown.as_ref().is_some_and(|shown| !subject.object.is_betrayed_by(shown));
+            let is_allowed = shown
+                .as_ref()
+                .is_some_and(|shown| !subject.object.is_betrayed_by(shown));
             let line = match (role, json) {
                 (Role::Name, _) if shown.as_ref().is_none_or(|shown| shown == subject.name) => "=",
                 (Role::Hidden, _) => "null",
@@ -135,7 +145,10 @@ impl RowWriter {
                 status = shown.map(String::from);
             }
             line.hash(hasher);
-            out.extend(line.bytes().map(|byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { byte }));
+            out.extend(
+                line.bytes()
+                    .map(|byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { byte }),
+            );
             out.push(b'\n');
         }
         status
@@ -151,7 +164,10 @@ fn moving_cell<'a>(clock: &Clock, shown: &'a str, subject: &Subject) -> Option<(
     if !count.bytes().all(|byte| byte.is_ascii_digit()) {
         return None;
     }
-    Some((clock.start(Age::parse(age)?, &subject.object.json, subject.created)?, count))
+    Some((
+        clock.start(Age::parse(age)?, &subject.object.json, subject.created)?,
+        count,
+    ))
 }
 
 #[cfg(test)]
@@ -167,7 +183,11 @@ mod tests {
         let cuts = Cuts::new(rule, &resource);
         let columns: Vec<TableColumn> = serde_json::from_value(columns).unwrap();
         let json = object.to_string();
-        let subject = Subject { object: &cuts.apply(&json).unwrap(), name: "x", created: None };
+        let subject = Subject {
+            object: &cuts.apply(&json).unwrap(),
+            name: "x",
+            created: None,
+        };
         let mut row = Vec::new();
         let writer = RowWriter::new(&columns, &resource, &cuts);
         writer.write(Some(&cells.to_string()), &subject, &mut row, &mut DefaultHasher::new());
@@ -190,7 +210,10 @@ mod tests {
         );
         let since = |at: Timestamp| Cell::Since(at.as_millisecond());
         let fixed = [r#""2026-01-01T00:00:00Z""#, r#""66m""#].map(Cell::Json);
-        assert_eq!(Vec::from_iter(Cell::all(&row)), [since(recent), since(old), since(coming), fixed[0], fixed[1]]);
+        assert_eq!(
+            Vec::from_iter(Cell::all(&row)),
+            [since(recent), since(old), since(coming), fixed[0], fixed[1]]
+        );
     }
 
     #[test]
@@ -201,6 +224,9 @@ mod tests {
         let columns = json!([{"format": "name"}, {}, {}, {"description": by_path}]);
         let row = stored(columns, &json!(["x", "a,hunter2", "Running", true]), &object, &rule);
         let null = Cell::Json("null");
-        assert_eq!(Vec::from_iter(Cell::all(&row)), [Cell::Name, null, Cell::Json(r#""Running""#), null]);
+        assert_eq!(
+            Vec::from_iter(Cell::all(&row)),
+            [Cell::Name, null, Cell::Json(r#""Running""#), null]
+        );
     }
 }

@@ -16,14 +16,32 @@ const TOLERANCE: i64 = 5;
 
 /// The built-in columns besides `Age` that show a time, each with the fields that it tries in turn.
 const BUILT_IN: &[(&str, &str, &[&str])] = &[
-    ("events", "Last Seen", &["series.lastObservedTime", "lastTimestamp", "firstTimestamp", "eventTime"]),
+    (
+        "events",
+        "Last Seen",
+        &[
+            "series.lastObservedTime",
+            "lastTimestamp",
+            "firstTimestamp",
+            "eventTime",
+        ],
+    ),
     ("events", "First Seen", &["firstTimestamp", "eventTime"]),
     (
         "events.events.k8s.io",
         "Last Seen",
-        &["series.lastObservedTime", "deprecatedLastTimestamp", "deprecatedFirstTimestamp", "eventTime"],
+        &[
+            "series.lastObservedTime",
+            "deprecatedLastTimestamp",
+            "deprecatedFirstTimestamp",
+            "eventTime",
+        ],
     ),
-    ("events.events.k8s.io", "First Seen", &["deprecatedFirstTimestamp", "eventTime"]),
+    (
+        "events.events.k8s.io",
+        "First Seen",
+        &["deprecatedFirstTimestamp", "eventTime"],
+    ),
     ("cronjobs.batch", "Last Schedule", &["status.lastScheduleTime"]),
 ];
 const LAST_RESTARTS: [&str; 2] = [
@@ -55,16 +73,31 @@ pub fn path_of(column: &TableColumn) -> Option<String> {
         depth = depth.saturating_sub(usize::from(*c == ']'));
         is_outside
     };
-    Some(column.description.strip_prefix(BY_PATH)?.chars().filter(outside_brackets).collect())
+    Some(
+        column
+            .description
+            .strip_prefix(BY_PATH)?
+            .chars()
+            .filter(outside_brackets)
+            .collect(),
+    )
 }
 
 impl Clock {
     pub fn of(column: &TableColumn, resource: &Resource) -> Option<Self> {
         let resource = resource.qualified_name();
-        if let Some((.., paths)) = BUILT_IN.iter().find(|(kind, name, _)| *kind == resource && *name == column.name) {
+        if let Some((.., paths)) = BUILT_IN
+            .iter()
+            .find(|(kind, name, _)| *kind == resource && *name == column.name)
+        {
             return Some(Self::FirstOf(paths));
         }
-        match (resource.as_str(), column.name.as_str(), column.r#type.as_str(), path_of(column)) {
+        match (
+            resource.as_str(),
+            column.name.as_str(),
+            column.r#type.as_str(),
+            path_of(column),
+        ) {
             ("pods", "Restarts", ..) => Some(Self::Restarts),
             ("jobs.batch", "Duration", ..) => Some(Self::JobDuration),
             (_, _, "date", Some(path)) if path == CREATED => Some(Self::Creation),
@@ -109,11 +142,19 @@ fn distance(shown: Age, at: Timestamp) -> i64 {
     let age = Timestamp::now().duration_since(at).as_secs();
     let prints_alike = |age| Age::parse(&Age(age).to_string()) == Some(shown);
     let is_near = (age - shown.0).abs() <= TOLERANCE;
-    if is_near || prints_alike(age) || prints_alike(age - TOLERANCE) { 0 } else { (age - shown.0).abs() }
+    if is_near || prints_alike(age) || prints_alike(age - TOLERANCE) {
+        0
+    } else {
+        (age - shown.0).abs()
+    }
 }
 
 fn all_timestamps(object: &str) -> Vec<Timestamp> {
     let parts = members(object).unwrap_or_default();
-    let parts: Vec<_> = parts.iter().filter(|(name, _)| name != "metadata").map(|(_, value)| *value).collect();
+    let parts: Vec<_> = parts
+        .iter()
+        .filter(|(name, _)| name != "metadata")
+        .map(|(_, value)| *value)
+        .collect();
     leaves(&parts).iter().filter_map(|leaf| leaf.parse().ok()).collect()
 }

@@ -58,8 +58,13 @@ impl Source {
     }
 
     async fn list(&self, store: &Store, errand: &Errand, mut intake: Box<Intake>) -> Result<Outcome, ExcerptError> {
-        let query = self.narrowed_rule(errand).query(&errand.resource, self.scope.namespace());
-        let mut steps = store.0.list_turns.pace(ListWatch::new(self.client.clone(), query).boxed());
+        let query = self
+            .narrowed_rule(errand)
+            .query(&errand.resource, self.scope.namespace());
+        let mut steps = store
+            .0
+            .list_turns
+            .pace(ListWatch::new(self.client.clone(), query).boxed());
         loop {
             match timeout(PATIENCE, steps.next()).await {
                 Ok(Some(Step::ListEnded)) => {
@@ -67,7 +72,10 @@ impl Source {
                     return Ok(Outcome::Answered(intake, Some(steps)));
                 }
                 Ok(Some(Step::Stale(failure))) => {
-                    return Ok(Outcome::Failed(self.gap(failure.message).refused(failure.code), failure.refusal));
+                    return Ok(Outcome::Failed(
+                        self.gap(failure.message).refused(failure.code),
+                        failure.refusal,
+                    ));
                 }
                 Ok(Some(step)) => intake.take_in(step),
                 Ok(None) | Err(_) => return Ok(self.silent()),
@@ -81,7 +89,14 @@ impl Source {
         let mut rule = Rule::clone(&self.rule);
         let mut terms: Vec<_> = errand.fields.iter().map(|(_, term)| term.clone()).collect();
         let is_plain = |name: &&String| !name.contains([',', '=', '\\']);
-        terms.extend(errand.selection.name.iter().filter(is_plain).map(|name| format!("metadata.name={name}")));
+        terms.extend(
+            errand
+                .selection
+                .name
+                .iter()
+                .filter(is_plain)
+                .map(|name| format!("metadata.name={name}")),
+        );
         terms.extend(Some(rule.field_selector.clone()).filter(|selector| !selector.is_empty()));
         rule.field_selector = terms.join(",");
 
@@ -96,12 +111,17 @@ impl Source {
 
     async fn get(&self, errand: &Errand, name: &str, mut intake: Box<Intake>) -> Outcome {
         let encode = |part| utf8_percent_encode(part, NON_ALPHANUMERIC).to_string();
-        let objects =
-            RawObject::url_path(&errand.resource.api_resource(), self.scope.namespace().map(encode).as_deref());
+        let objects = RawObject::url_path(
+            &errand.resource.api_resource(),
+            self.scope.namespace().map(encode).as_deref(),
+        );
         let below = if errand.is_scale { "/scale" } else { "" };
         let request = Request::get(format!("{objects}/{}{below}?includeObject=Object", encode(name)));
         let answer = async {
-            let request = request.header(header::ACCEPT, TABLE).body(Vec::new()).map_err(kube::Error::HttpError)?;
+            let request = request
+                .header(header::ACCEPT, TABLE)
+                .body(Vec::new())
+                .map_err(kube::Error::HttpError)?;
             self.client.request_text(request).await
         };
         match timeout(PATIENCE, answer).await {
@@ -136,6 +156,10 @@ fn store_answer(answer: &str, namespace: Option<&str>, name: &str, intake: &mut 
     if !at("apiVersion").is_some_and(|version| text(version).starts_with("meta.k8s.io/")) {
         return intake.put(answer, None, &key);
     }
-    intake.set_columns(at("columnDefinitions").and_then(|json| serde_json::from_str(json).ok()).unwrap_or_default());
+    intake.set_columns(
+        at("columnDefinitions")
+            .and_then(|json| serde_json::from_str(json).ok())
+            .unwrap_or_default(),
+    );
     at("rows.object").is_some_and(|object| intake.put(object, at("rows.cells"), &key))
 }

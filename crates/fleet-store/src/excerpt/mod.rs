@@ -80,19 +80,29 @@ impl Store {
     pub async fn fetch(&self, errand: &Errand) -> Result<Excerpt, ExcerptError> {
         let premises = Premises::of(self);
         let (sources, gaps) = terms::sources(self, &premises.rules, errand)?;
-        let collection = Collection::new(errand.answer_resource(), self.0.clock.clone(), self.settings().log_capacity);
+        let collection = Collection::new(
+            errand.answer_resource(),
+            self.0.clock.clone(),
+            self.settings().log_capacity,
+        );
         self.0.excerpts.lock().push(Arc::downgrade(&collection.0));
 
         let mut excerpt = Excerpt {
             collection: collection.clone(),
             is_uncovered: sources.is_empty() && gaps.is_empty(),
-            coverage: Coverage { gaps, ..Coverage::default() },
+            coverage: Coverage {
+                gaps,
+                ..Coverage::default()
+            },
             refusal: None,
             store: self.clone(),
             lists: Vec::new(),
             premises,
         };
-        let fetches: Vec<_> = sources.into_iter().map(|source| source.fetch(self, errand, &collection)).collect();
+        let fetches: Vec<_> = sources
+            .into_iter()
+            .map(|source| source.fetch(self, errand, &collection))
+            .collect();
         let mut outcomes = stream::iter(fetches).buffered(SEEDS_AT_ONCE);
         let mut refusals = Vec::new();
         while let Some((seed, outcome)) = outcomes.next().await {
@@ -117,15 +127,28 @@ impl Store {
         let room = (self.settings().on_demand.budget / 4).max(LEAST_ROOM);
         let mut excerpts = self.0.excerpts.lock();
         excerpts.retain(|excerpt| excerpt.strong_count() > 0);
-        let used: usize = excerpts.iter().filter_map(Weak::upgrade).map(|one| Collection(one).usage().present).sum();
-        if used > room { Err(ExcerptError::TooLarge(room)) } else { Ok(()) }
+        let used: usize = excerpts
+            .iter()
+            .filter_map(Weak::upgrade)
+            .map(|one| Collection(one).usage().present)
+            .sum();
+        if used > room {
+            Err(ExcerptError::TooLarge(room))
+        } else {
+            Ok(())
+        }
     }
 }
 
 impl Errand {
     fn answer_resource(&self) -> Resource {
         let mut resource = self.resource.clone();
-        if let Some(scale) = self.resource.subresources.iter().find(|below| self.is_scale && below.name == "scale") {
+        if let Some(scale) = self
+            .resource
+            .subresources
+            .iter()
+            .find(|below| self.is_scale && below.name == "scale")
+        {
             resource.group.clone_from(&scale.group);
             resource.version.clone_from(&scale.version);
             resource.kind.clone_from(&scale.kind);
@@ -138,15 +161,25 @@ impl Premises {
     fn of(store: &Store) -> Self {
         let is_up = |phase| matches!(phase, Phase::Running | Phase::Degraded);
         let members = store.members();
-        let seeds = members.iter().map(|member| (member.handle.description(), is_up(member.handle.phase().0)));
-        Self { rules: store.0.desired.borrow().rules.clone(), seeds: seeds.collect() }
+        let seeds = members
+            .iter()
+            .map(|member| (member.handle.description(), is_up(member.handle.phase().0)));
+        Self {
+            rules: store.0.desired.borrow().rules.clone(),
+            seeds: seeds.collect(),
+        }
     }
 
     /// A description changes with each heartbeat of a Gardener Seed, so only what selects seeds is compared.
     fn hold(&self, store: &Store) -> bool {
         let now = Self::of(store);
         let key = |(seed, is_up): &(Arc<seedlet_supervisor::Seed>, bool)| {
-            (seed.name().to_owned(), seed.uid().to_owned(), seed.labels().clone(), *is_up)
+            (
+                seed.name().to_owned(),
+                seed.uid().to_owned(),
+                seed.labels().clone(),
+                *is_up,
+            )
         };
         self.rules == now.rules && self.seeds.iter().map(key).eq(now.seeds.iter().map(key))
     }
@@ -167,9 +200,18 @@ impl Excerpt {
 
     /// Keeps the collection current. Once that fails, or the seeds or rules change, it closes the collection.
     pub async fn follow(self) {
-        let Self { collection, store, lists, premises, .. } = self;
+        let Self {
+            collection,
+            store,
+            lists,
+            premises,
+            ..
+        } = self;
         let (mut intakes, watches): (Vec<_>, Vec<_>) = lists.into_iter().unzip();
-        let numbered = watches.into_iter().enumerate().map(|(index, watch)| watch.map(move |step| (index, step)));
+        let numbered = watches
+            .into_iter()
+            .enumerate()
+            .map(|(index, watch)| watch.map(move |step| (index, step)));
         let mut steps = stream::select_all(numbered);
         let mut checks = tokio::time::interval(CHECK_INTERVAL);
         loop {

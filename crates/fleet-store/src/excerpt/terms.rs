@@ -26,8 +26,10 @@ pub fn sources(store: &Store, rules: &[Arc<Rule>], errand: &Errand) -> Result<(V
     let mut gaps = Vec::new();
     for member in store.members_for(&errand.selection) {
         let seed = member.handle.description();
-        let may_be_wanted =
-            is_open_to_all || rules.iter().any(|rule| resource.answers_to(&rule.name) && rule.applies_to(&seed));
+        let may_be_wanted = is_open_to_all
+            || rules
+                .iter()
+                .any(|rule| resource.answers_to(&rule.name) && rule.applies_to(&seed));
         let catalog = member.state.lock().catalog.clone();
         let Some(catalog) = catalog else {
             let is_dropped = store.settings().drop_unready && seed.unready_reason().is_some();
@@ -47,13 +49,22 @@ pub fn sources(store: &Store, rules: &[Arc<Rule>], errand: &Errand) -> Result<(V
         }
         check(rule, cached, errand)?;
         let (phase, reason) = member.handle.phase();
-        let client = if phase == Phase::Unreachable { None } else { store.client_for_readers(seed.name()) };
+        let client = if phase == Phase::Unreachable {
+            None
+        } else {
+            store.client_for_readers(seed.name())
+        };
         let Some(client) = client else {
             gaps.push(Gap::missing(seed.name(), reason));
             continue;
         };
         for scope in scopes(rule, &seed, errand) {
-            sources.push(Source { member: member.clone(), client: client.clone(), rule: rule.clone(), scope });
+            sources.push(Source {
+                member: member.clone(),
+                client: client.clone(),
+                rule: rule.clone(),
+                scope,
+            });
         }
     }
     Ok((sources, gaps))
@@ -62,7 +73,12 @@ pub fn sources(store: &Store, rules: &[Arc<Rule>], errand: &Errand) -> Result<(V
 /// What both the rule and the reader want.
 fn scopes(rule: &Rule, seed: &seedlet_supervisor::Seed, errand: &Errand) -> Vec<Scope> {
     let allowed = rule.scopes(&errand.resource, seed);
-    let asked = errand.selection.namespace.clone().filter(|name| !name.is_empty()).map(Scope::Namespace);
+    let asked = errand
+        .selection
+        .namespace
+        .clone()
+        .filter(|name| !name.is_empty())
+        .map(Scope::Namespace);
     match asked {
         None => allowed.into_iter().collect(),
         Some(asked) if allowed.contains(&Scope::All) || allowed.contains(&asked) => vec![asked],
@@ -75,7 +91,9 @@ fn check(rule: &Rule, cached: &Resource, errand: &Errand) -> Result<(), ExcerptE
     let resource = &errand.resource;
     let withheld = |what: &str| {
         let name = resource.qualified_name();
-        Err(ExcerptError::Withheld(format!("{what} is not forwarded, since fields of {name} are pruned or hidden")))
+        Err(ExcerptError::Withheld(format!(
+            "{what} is not forwarded, since fields of {name} are pruned or hidden"
+        )))
     };
     let cuts = Cuts::new(rule, resource);
     let prunes_content = rule.prune.iter().any(|path| path.0[0] != "metadata");

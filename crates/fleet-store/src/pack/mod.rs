@@ -66,7 +66,11 @@ impl Packed {
         match self {
             Self::Nothing => {}
             Self::Whole(whole) => whole.unpack(out),
-            Self::Difference { template, bytes, unpacked_len } => template.unpack_difference(bytes, *unpacked_len, out),
+            Self::Difference {
+                template,
+                bytes,
+                unpacked_len,
+            } => template.unpack_difference(bytes, *unpacked_len, out),
         }
     }
 
@@ -81,7 +85,9 @@ impl Packed {
 impl Packer {
     /// Objects of one `family` are likely to be alike, and so is the object's `former` state.
     pub fn pack(&self, body: &[u8], family: Option<u64>, former: Option<&Packed>) -> Packed {
-        let template = former.and_then(Packed::template).or_else(|| self.families.lock().get(&family?)?.upgrade());
+        let template = former
+            .and_then(Packed::template)
+            .or_else(|| self.families.lock().get(&family?)?.upgrade());
         if let Some(template) = template
             && body.len() <= LARGEST_TEMPLATE
         {
@@ -89,7 +95,11 @@ impl Packer {
             // The template may outlive its own object, so a difference has to be worth that.
             if bytes.len() <= template.size() / 2 {
                 template.count_in(&self.template_bytes);
-                return Packed::Difference { template, bytes, unpacked_len: short(body.len()) };
+                return Packed::Difference {
+                    template,
+                    bytes,
+                    unpacked_len: short(body.len()),
+                };
             }
         }
         let whole = Arc::new(Whole::pack(body, self.learner.dictionary()));
@@ -171,7 +181,10 @@ mod tests {
     fn bodies_of_every_generation_come_back_and_later_ones_are_smaller() {
         let packer = Packer::default();
         let bodies: Vec<_> = (0..1500).map(|number| format!("{}{number}", noise(0))).collect();
-        let all: Vec<_> = bodies.iter().map(|body| packer.pack(body.as_bytes(), None, None)).collect();
+        let all: Vec<_> = bodies
+            .iter()
+            .map(|body| packer.pack(body.as_bytes(), None, None))
+            .collect();
         assert_eq!(Vec::from_iter(all.iter().map(unpacked)), bodies);
         assert!(all[1499].size() * 8 < all[0].size());
     }
@@ -180,7 +193,9 @@ mod tests {
     fn siblings_share_a_template_which_is_counted_while_any_of_them_lives() {
         let packer = trained();
         let body = |number: u64| format!("{}{number}", noise(1 + number % 2));
-        let mut all: Vec<_> = (0..10).map(|n| packer.pack(body(n).as_bytes(), Some(n % 2), None)).collect();
+        let mut all: Vec<_> = (0..10)
+            .map(|n| packer.pack(body(n).as_bytes(), Some(n % 2), None))
+            .collect();
         let templates = all[0].size() + all[1].size();
         all.drain(..2);
         assert!(all.iter().all(|sibling| sibling.size() < 50));
@@ -190,7 +205,10 @@ mod tests {
         let copies: Vec<_> = all.iter().map(|packed| copier.copy(packed)).collect();
         drop((copier, all));
         assert_eq!(packer.template_bytes(), templates);
-        assert_eq!(Vec::from_iter(copies.iter().map(unpacked)), Vec::from_iter((2..10).map(body)));
+        assert_eq!(
+            Vec::from_iter(copies.iter().map(unpacked)),
+            Vec::from_iter((2..10).map(body))
+        );
         drop(copies);
         // The learner may hold a template as a sample.
         let total = packer.template_bytes.clone();

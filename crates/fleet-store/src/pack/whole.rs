@@ -35,7 +35,12 @@ impl Whole {
             None => context.compress(out, body, LEVEL),
         });
         let dictionary = dictionary.map(|dictionary| dictionary.for_unpacking);
-        Self { bytes, dictionary, unpacked_len: short(body.len()), counted_in: OnceLock::new() }
+        Self {
+            bytes,
+            dictionary,
+            unpacked_len: short(body.len()),
+            counted_in: OnceLock::new(),
+        }
     }
 
     pub fn size(&self) -> usize {
@@ -61,14 +66,18 @@ impl Whole {
     /// How `body` differs from this.
     pub fn difference_to(self: &Arc<Self>, body: &[u8]) -> Box<[u8]> {
         self.with_unpacked(|template| {
-            compress(body, |context, out| context.compress_using_dict(out, body, template, LEVEL))
+            compress(body, |context, out| {
+                context.compress_using_dict(out, body, template, LEVEL)
+            })
         })
     }
 
     /// Appends the `length` bytes that `difference` was made from.
     pub fn unpack_difference(self: &Arc<Self>, difference: &[u8], length: u32, out: &mut Vec<u8>) {
         self.with_unpacked(|template| {
-            decompress(length, out, |context, out| context.decompress_using_dict(out, difference, template));
+            decompress(length, out, |context, out| {
+                context.decompress_using_dict(out, difference, template)
+            });
         });
     }
 
@@ -117,7 +126,9 @@ impl Drop for Whole {
 
 fn compress(body: &[u8], call: impl FnOnce(&mut CCtx, &mut Vec<u8>) -> SafeResult) -> Box<[u8]> {
     let mut out = Vec::with_capacity(compress_bound(body.len()));
-    COMPRESSOR.with_borrow_mut(|context| call(context, &mut out)).expect("the buffer has room for the worst case");
+    COMPRESSOR
+        .with_borrow_mut(|context| call(context, &mut out))
+        .expect("the buffer has room for the worst case");
     out[..].into()
 }
 
@@ -126,5 +137,7 @@ fn decompress(length: u32, out: &mut Vec<u8>, call: impl FnOnce(&mut DCtx, &mut 
     let end = out.len() as u64;
     let mut out = Cursor::new(out);
     out.set_position(end);
-    DECOMPRESSOR.with_borrow_mut(|context| call(context, &mut out)).expect("what we compressed decompresses");
+    DECOMPRESSOR
+        .with_borrow_mut(|context| call(context, &mut out))
+        .expect("what we compressed decompresses");
 }

@@ -113,7 +113,9 @@ impl Feed {
             _ => None,
         };
         let Some(intake) = &mut self.intake else {
-            let (Step::Item(crd) | Step::Applied(crd)) = step else { return news };
+            let (Step::Item(crd) | Step::Applied(crd)) = step else {
+                return news;
+            };
             return Some(News::Defined(definition(&crd, &self.collection.resource().version)));
         };
         if matches!(step, Step::Columns(_)) && intake.has_table && !intake.is_listing() {
@@ -142,7 +144,9 @@ impl Feed {
 fn definition(crd: &RawObject, version: &str) -> Definition {
     let crd: Value = crd.decode().unwrap_or_default();
     let mut versions = crd["spec"]["versions"].as_array().into_iter().flatten();
-    let served = versions.find(|served| served["name"] == version).unwrap_or(&Value::Null);
+    let served = versions
+        .find(|served| served["name"] == version)
+        .unwrap_or(&Value::Null);
     let fields = served["selectableFields"].as_array().into_iter().flatten();
     let paths = fields.filter_map(|field| field["jsonPath"].as_str());
     Definition {

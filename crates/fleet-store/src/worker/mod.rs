@@ -39,8 +39,13 @@ impl Worker for CacheWorker {
             store.0.members.write().remove(seed.name());
             leave(store, &earlier);
         }
-        let member =
-            store.0.members.write().entry(seed.name().into()).or_insert_with(|| Member::new(seed).into()).clone();
+        let member = store
+            .0
+            .members
+            .write()
+            .entry(seed.name().into())
+            .or_insert_with(|| Member::new(seed).into())
+            .clone();
         let before = std::mem::replace(&mut *member.described.lock(), description.clone());
         if before.labels() != description.labels() {
             store.cache().seed_relabelled(&before, &description);
@@ -68,7 +73,10 @@ impl Worker for CacheWorker {
 
     async fn run(&self, context: Context) -> anyhow::Result<()> {
         let member = self.0.member(context.seed().name()).context("the seed is gone")?;
-        context.token().run_until_cancelled(SeedCache::new(&self.0, &context, member).run()).await;
+        context
+            .token()
+            .run_until_cancelled(SeedCache::new(&self.0, &context, member).run())
+            .await;
         Ok(())
     }
 }
@@ -81,10 +89,19 @@ fn announce(store: &Store, event: SeedEvent) {
 /// Takes all of a seed's objects out of the store.
 fn leave(store: &Store, member: &Member) {
     let state = std::mem::take(&mut *member.state.lock());
-    let objects = state.holdings.iter().flat_map(|holding| holding.collection.retain(member.handle.name(), |_| false));
+    let objects = state
+        .holdings
+        .iter()
+        .flat_map(|holding| holding.collection.retain(member.handle.name(), |_| false));
     let objects: Arc<[Object]> = objects.collect();
     if state.available {
-        announce(store, SeedEvent::Unavailable { seed: member.handle.description(), objects });
+        announce(
+            store,
+            SeedEvent::Unavailable {
+                seed: member.handle.description(),
+                objects,
+            },
+        );
     }
     store.0.progress.send_replace(());
 }

@@ -35,8 +35,14 @@ pub fn plan(
     let desired = store.0.desired.borrow();
     let mut wanted = Vec::<Wanted>::new();
     for (rule, demand) in desired.all().filter(|(rule, _)| rule.applies_to(seed)) {
-        let Served::Yes(resource) = catalog.resolve(&rule.name) else { continue };
-        if !resource.watchable || wanted.iter().any(|earlier| is_same(earlier.collection.resource(), resource)) {
+        let Served::Yes(resource) = catalog.resolve(&rule.name) else {
+            continue;
+        };
+        if !resource.watchable
+            || wanted
+                .iter()
+                .any(|earlier| is_same(earlier.collection.resource(), resource))
+        {
             continue;
         }
         let collection = store.collection_for(resource);
@@ -45,16 +51,34 @@ pub fn plan(
             && resource.namespaced
             && let Some(namespaces) = fallback(&collection)
         {
-            scopes.extend(namespaces.iter().chain(&demand.namespaces).cloned().map(Scope::Namespace));
+            scopes.extend(
+                namespaces
+                    .iter()
+                    .chain(&demand.namespaces)
+                    .cloned()
+                    .map(Scope::Namespace),
+            );
         }
-        wanted.push(Wanted { collection, rule: rule.clone(), on_demand: demand.is_some(), scopes });
+        wanted.push(Wanted {
+            collection,
+            rule: rule.clone(),
+            on_demand: demand.is_some(),
+            scopes,
+        });
     }
-    Plan { generation: desired.generation, wanted }
+    Plan {
+        generation: desired.generation,
+        wanted,
+    }
 }
 
 impl Wanted {
     pub fn subjects(&self) -> impl Iterator<Item = Subject> {
         let may_be_custom = self.collection.resource().group.contains('.');
-        self.scopes.iter().cloned().map(Subject::Objects).chain(may_be_custom.then_some(Subject::Definition))
+        self.scopes
+            .iter()
+            .cloned()
+            .map(Subject::Objects)
+            .chain(may_be_custom.then_some(Subject::Definition))
     }
 }

@@ -18,9 +18,17 @@ pub fn report(seed: &Seed, rules: &[Arc<Rule>], catalog: &Catalog, holdings: &[H
             Served::Unknown => report.problems.extend(catalog.problem()),
         }
     }
-    let by_rule = holdings.iter().filter(|holding| !holding.on_demand).flat_map(|holding| holding.parts.values());
-    report.problems.extend(by_rule.filter_map(|part| Some(part.failure.as_ref()?.reason.clone())));
+    let by_rule = holdings
+        .iter()
+        .filter(|holding| !holding.on_demand)
+        .flat_map(|holding| holding.parts.values());
+    report
+        .problems
+        .extend(by_rule.filter_map(|part| Some(part.failure.as_ref()?.reason.clone())));
     report.problems.dedup();
-    report.settled = !holdings.iter().flat_map(|holding| holding.parts.values()).any(crate::member::Part::is_loading);
+    report.settled = !holdings
+        .iter()
+        .flat_map(|holding| holding.parts.values())
+        .any(crate::member::Part::is_loading);
     report
 }

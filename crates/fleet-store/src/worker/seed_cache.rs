@@ -127,14 +127,22 @@ impl<'a> SeedCache<'a> {
             None => part.become_live(),
         });
         self.report();
-        if changes_the_fallback { Next::Rearrange } else { Next::GoOn }
+        if changes_the_fallback {
+            Next::Rearrange
+        } else {
+            Next::GoOn
+        }
     }
 
     fn update_part(&self, index: usize, change: impl FnOnce(&mut Part)) {
         let feed = &self.feeds[index];
-        let (Subject::Objects(scope), Some(intake)) = (&feed.subject, &feed.intake) else { return };
+        let (Subject::Objects(scope), Some(intake)) = (&feed.subject, &feed.intake) else {
+            return;
+        };
         let mut state = self.member.state.lock();
-        let Some(holding) = state.holding(&feed.collection) else { return };
+        let Some(holding) = state.holding(&feed.collection) else {
+            return;
+        };
         let part = holding.parts.entry(scope.clone()).or_default();
         change(part);
         if part.is_live() {
@@ -147,7 +155,9 @@ impl<'a> SeedCache<'a> {
         let definition = Arc::new(definition);
         collection.define(definition.clone());
         let mut state = self.member.state.lock();
-        let before = state.holding(&collection).and_then(|holding| holding.definition.replace(definition.clone()));
+        let before = state
+            .holding(&collection)
+            .and_then(|holding| holding.definition.replace(definition.clone()));
         drop(state);
         if before.is_some_and(|before| before.columns != definition.columns) {
             let of_objects = |feed: &&mut Feed| feed.collection.is(&collection) && feed.intake.is_some();
@@ -173,7 +183,9 @@ impl<'a> SeedCache<'a> {
             self.member.state.lock().mark_stale(&problem);
             return self.report();
         }
-        let plan = plan(self.store, &seed, &self.catalog, |collection| self.fallback_namespaces(collection));
+        let plan = plan(self.store, &seed, &self.catalog, |collection| {
+            self.fallback_namespaces(collection)
+        });
         let mut running = std::mem::take(&mut self.feeds);
         for wanted in &plan.wanted {
             for subject in wanted.subjects() {
@@ -206,7 +218,13 @@ impl<'a> SeedCache<'a> {
             _ => false,
         };
         drop(state);
-        let mut feed = Feed::start(self.context.client(), &self.member, &wanted.collection, subject, &wanted.rule);
+        let mut feed = Feed::start(
+            self.context.client(),
+            &self.member,
+            &wanted.collection,
+            subject,
+            &wanted.rule,
+        );
         if has_a_live_copy {
             feed.replace_the_copy("its rule has changed", Duration::ZERO);
         } else if wanted.on_demand {
@@ -247,13 +265,20 @@ impl<'a> SeedCache<'a> {
             collection.retain(self.context.seed().name(), is_covered);
         }
         if has_joined {
-            announce(self.store, SeedEvent::Available { seed: self.context.seed().description() });
+            announce(
+                self.store,
+                SeedEvent::Available {
+                    seed: self.context.seed().description(),
+                },
+            );
         }
     }
 
     fn may_still_serve(&self, collection: &Collection) -> bool {
         let resource = collection.resource();
-        let served = self.catalog.find(&resource.group, Some(&resource.version), &resource.plural);
+        let served = self
+            .catalog
+            .find(&resource.group, Some(&resource.version), &resource.plural);
         served == Served::Unknown && !collection.is_closed()
     }
 
@@ -299,6 +324,13 @@ async fn next_step(feeds: &mut [Feed], turn: &mut usize) -> (usize, Step) {
 }
 
 async fn listable_namespaces(client: kube::Client) -> BTreeSet<String> {
-    let listed = Api::<Namespace>::all(client).list_metadata(&ListParams::default()).await;
-    listed.into_iter().flatten().filter_map(|namespace| namespace.metadata.name).take(MOST_NAMESPACES).collect()
+    let listed = Api::<Namespace>::all(client)
+        .list_metadata(&ListParams::default())
+        .await;
+    listed
+        .into_iter()
+        .flatten()
+        .filter_map(|namespace| namespace.metadata.name)
+        .take(MOST_NAMESPACES)
+        .collect()
 }

@@ -16,6 +16,9 @@ pub fn any_kind(object: &Value, now: Timestamp) -> Option<Symptom> {
         Some("Unknown") => is_overdue(time(&condition["lastTransitionTime"]), now),
         _ => false,
     };
-    let bad = ["Ready", "Available", "Healthy"].map(|name| condition(object, name)).into_iter().find(is_bad)?;
+    let bad = ["Ready", "Available", "Healthy"]
+        .map(|name| condition(object, name))
+        .into_iter()
+        .find(is_bad)?;
     Some(Symptom::of_condition(Cause::NotReady, bad))
 }

@@ -14,8 +14,16 @@ pub fn check(object: &Value, _now: Timestamp) -> Option<Symptom> {
         return None;
     }
     if matches!(state, "Error" | "Failed") {
-        let reason = format!("{} {state}: {}", text(&operation["type"]), text(&operation["description"]));
-        return Some(Symptom::new(Cause::OperationFailed, time(&operation["lastUpdateTime"]), &reason));
+        let reason = format!(
+            "{} {state}: {}",
+            text(&operation["type"]),
+            text(&operation["description"])
+        );
+        return Some(Symptom::new(
+            Cause::OperationFailed,
+            time(&operation["lastUpdateTime"]),
+            &reason,
+        ));
     }
     let gardenlet = condition(object, "GardenletReady");
     matches!(text(&gardenlet["status"]), "False" | "Unknown").then(|| Symptom::of_condition(Cause::NotReady, gardenlet))

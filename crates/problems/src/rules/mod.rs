@@ -31,7 +31,11 @@ pub struct Symptom {
 
 impl Symptom {
     pub fn new(cause: Cause, since: Option<Timestamp>, reason: &str) -> Self {
-        Self { cause, since, reason: printable(reason) }
+        Self {
+            cause,
+            since,
+            reason: printable(reason),
+        }
     }
 
     fn of_condition(cause: Cause, condition: &Value) -> Self {
@@ -69,11 +73,17 @@ fn is_overdue(since: Option<Timestamp>, now: Timestamp) -> bool {
 
 /// Null if there is none.
 fn condition<'a>(object: &'a Value, name: &str) -> &'a Value {
-    items(&object["status"]["conditions"]).find(|condition| condition["type"] == name).unwrap_or(&Value::Null)
+    items(&object["status"]["conditions"])
+        .find(|condition| condition["type"] == name)
+        .unwrap_or(&Value::Null)
 }
 
 /// The `reason` and `message` of a condition or a container's state.
 fn explanation(state: &Value) -> String {
     let parts = [text(&state["reason"]), text(&state["message"])];
-    parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join(": ")
+    parts
+        .into_iter()
+        .filter(|part| !part.is_empty())
+        .collect::<Vec<_>>()
+        .join(": ")
 }

@@ -9,7 +9,10 @@ const PRESSURES: [&str; 4] = ["MemoryPressure", "DiskPressure", "PIDPressure", "
 pub fn check(node: &Value, now: Timestamp) -> Option<Symptom> {
     let ready = condition(node, "Ready");
     if ready["status"] == "True" {
-        let pressure = PRESSURES.map(|name| condition(node, name)).into_iter().find(|one| one["status"] == "True")?;
+        let pressure = PRESSURES
+            .map(|name| condition(node, name))
+            .into_iter()
+            .find(|one| one["status"] == "True")?;
         return Some(Symptom::of_condition(Cause::NodeUnderPressure, pressure));
     }
     if ready.is_null() {

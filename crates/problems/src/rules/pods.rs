@@ -14,8 +14,16 @@ pub fn check(pod: &Value, now: Timestamp) -> Option<Symptom> {
     let status = &pod["status"];
     if let Some(deadline) = time(&pod["metadata"]["deletionTimestamp"]) {
         let finalizers: Vec<_> = items(&pod["metadata"]["finalizers"]).map(text).collect();
-        let holder = if finalizers.is_empty() { "its kubelet".into() } else { finalizers.join(", ") };
-        let symptom = Symptom::new(Cause::StuckTerminating, Some(deadline), &format!("it waits for {holder}"));
+        let holder = if finalizers.is_empty() {
+            "its kubelet".into()
+        } else {
+            finalizers.join(", ")
+        };
+        let symptom = Symptom::new(
+            Cause::StuckTerminating,
+            Some(deadline),
+            &format!("it waits for {holder}"),
+        );
         return is_overdue(Some(deadline), now).then_some(symptom);
     }
     let mut containers = items(&status["initContainerStatuses"]).chain(items(&status["containerStatuses"]));
@@ -24,14 +32,20 @@ pub fn check(pod: &Value, now: Timestamp) -> Option<Symptom> {
         // Its owner has replaced it, or has a problem of its own.
         "Failed" if controller_of(pod).is_some() => None,
         "Failed" if status["reason"].is_string() => Some(Symptom::new(Cause::Crashing, None, &explanation(status))),
-        _ => containers.find_map(|container| of_container(pod, container, now)).or_else(|| not_started(pod, now)),
+        _ => containers
+            .find_map(|container| of_container(pod, container, now))
+            .or_else(|| not_started(pod, now)),
     }
 }
 
 fn of_container(pod: &Value, container: &Value, now: Timestamp) -> Option<Symptom> {
     let waiting = &container["state"]["waiting"];
     let ended = &container["state"]["terminated"];
-    let last_end = if ended.is_null() { &container["lastState"]["terminated"] } else { ended };
+    let last_end = if ended.is_null() {
+        &container["lastState"]["terminated"]
+    } else {
+        ended
+    };
     let ended_at = time(&last_end["finishedAt"]);
     let restarts = container["restartCount"].as_u64().unwrap_or(0);
     let has_failed = |end: &Value| end["exitCode"].as_i64().is_some_and(|code| code != 0);
@@ -55,9 +69,17 @@ fn of_container(pod: &Value, container: &Value, now: Timestamp) -> Option<Sympto
         _ => return None,
     };
     let ready = condition(pod, "Ready");
-    let unready_since = if ready["status"] == "False" { time(&ready["lastTransitionTime"]) } else { None };
+    let unready_since = if ready["status"] == "False" {
+        time(&ready["lastTransitionTime"])
+    } else {
+        None
+    };
     let since = unready_since.or(ended_at).or(created(pod));
-    Some(Symptom::new(cause, since, &format!("container {}: {said}", text(&container["name"]))))
+    Some(Symptom::new(
+        cause,
+        since,
+        &format!("container {}: {said}", text(&container["name"])),
+    ))
 }
 
 fn crash(waiting: &Value, last_end: &Value, restarts: u64) -> String {

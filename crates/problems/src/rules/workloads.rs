@@ -36,7 +36,11 @@ pub fn stateful_set(set: &Value, now: Timestamp) -> Option<Symptom> {
 }
 
 pub fn daemon_set(set: &Value, now: Timestamp) -> Option<Symptom> {
-    unless_new(set, now, shortage(count(set, "numberReady"), count(set, "desiredNumberScheduled"))?)
+    unless_new(
+        set,
+        now,
+        shortage(count(set, "numberReady"), count(set, "desiredNumberScheduled"))?,
+    )
 }
 
 /// These kinds have no conditions, so only their age tells one that is starting.
@@ -45,8 +49,13 @@ fn unless_new(workload: &Value, now: Timestamp, symptom: Symptom) -> Option<Symp
 }
 
 fn shortage(ready: u64, wanted: u64) -> Option<Symptom> {
-    (ready < wanted)
-        .then(|| Symptom::new(Cause::ShortOfReplicas, None, &format!("{ready} of {wanted} replicas are ready")))
+    (ready < wanted).then(|| {
+        Symptom::new(
+            Cause::ShortOfReplicas,
+            None,
+            &format!("{ready} of {wanted} replicas are ready"),
+        )
+    })
 }
 
 fn replicas(workload: &Value) -> u64 {

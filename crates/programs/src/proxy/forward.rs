@@ -49,7 +49,10 @@ impl Forwarder {
         admitted.cancel();
         // The body is read first, so that the rights are those at the time of sending.
         let Ok(body) = Limited::new(body, LARGEST_REQUEST).collect().await else {
-            return failure(StatusCode::PAYLOAD_TOO_LARGE, "the request broke off, or is larger than 32 MiB");
+            return failure(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                "the request broke off, or is larger than 32 MiB",
+            );
         };
         let from_program = head.extensions.remove::<OnUpgrade>();
         head.extensions.clear();
@@ -65,18 +68,25 @@ impl Forwarder {
         head.extensions.insert(Relayed);
         head.version = http::Version::HTTP_11;
         strip(&mut head.headers);
-        let is_watch =
-            head.uri.query().is_some_and(|query| query.split('&').any(|pair| matches!(pair, "watch=true" | "watch=1")));
+        let is_watch = head
+            .uri
+            .query()
+            .is_some_and(|query| query.split('&').any(|pair| matches!(pair, "watch=true" | "watch=1")));
 
         let request = Request::from_parts(head, Body::from(body.to_bytes()));
         match self.route.client.send(request).await {
             Ok(answer) => self.pass_back(answer, from_program, is_watch),
-            Err(error) => failure(StatusCode::BAD_GATEWAY, &format!("seed {}: {}", self.route.seed, describe(&error))),
+            Err(error) => failure(
+                StatusCode::BAD_GATEWAY,
+                &format!("seed {}: {}", self.route.seed, describe(&error)),
+            ),
         }
     }
 
     fn has_our_token(&self, headers: &HeaderMap) -> bool {
-        let given = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        let given = headers
+            .get(header::AUTHORIZATION)
+            .and_then(|value| value.to_str().ok()?.split_once(' '));
         given.is_some_and(|(_, token)| verify_slices_are_equal(token.as_bytes(), self.token.as_bytes()).is_ok())
     }
 
@@ -133,6 +143,8 @@ fn failure(code: StatusCode, message: &str) -> Response {
     });
     let mut response = Response::new(whole(status.to_string()));
     *response.status_mut() = code;
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response
+        .headers_mut()
+        .insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
     response
 }

@@ -53,7 +53,9 @@ struct Tasks(CancellationToken);
 impl Certificate {
     pub fn generate() -> anyhow::Result<Self> {
         let mut authority = CertificateParams::default();
-        authority.distinguished_name.push(DnType::CommonName, "seedlet proxy authority");
+        authority
+            .distinguished_name
+            .push(DnType::CommonName, "seedlet proxy authority");
         authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
         let authority_key = KeyPair::generate()?;
@@ -69,15 +71,22 @@ impl Certificate {
         let tls = rustls::ServerConfig::builder_with_provider(provider).with_safe_default_protocol_versions()?;
         let mut tls = tls.with_no_client_auth().with_single_cert(chain, key.into())?;
         tls.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
-        Ok(Self { acceptor: Arc::new(tls).into(), authority_pem })
+        Ok(Self {
+            acceptor: Arc::new(tls).into(),
+            authority_pem,
+        })
     }
 }
 
 impl Proxy {
     pub async fn start(certificate: &Certificate, route: Route) -> anyhow::Result<Self> {
-        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await.context("cannot listen on loopback")?;
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))
+            .await
+            .context("cannot listen on loopback")?;
         let mut secret = [0; 32];
-        aws_lc_rs::rand::fill(&mut secret).ok().context("the system gives no random numbers")?;
+        aws_lc_rs::rand::fill(&mut secret)
+            .ok()
+            .context("the system gives no random numbers")?;
         let token = BASE64_URL_SAFE_NO_PAD.encode(secret);
 
         let name = &route.seed;
@@ -94,9 +103,17 @@ impl Proxy {
         });
 
         let tasks = Tasks(CancellationToken::new());
-        let forwarder = Arc::new(Forwarder { route, token: token.clone(), tasks: tasks.clone() });
+        let forwarder = Arc::new(Forwarder {
+            route,
+            token: token.clone(),
+            tasks: tasks.clone(),
+        });
         tasks.spawn(accept(listener, certificate.acceptor.clone(), forwarder));
-        Ok(Self { kubeconfig: kubeconfig.to_string(), token, _closes: tasks.0.drop_guard() })
+        Ok(Self {
+            kubeconfig: kubeconfig.to_string(),
+            token,
+            _closes: tasks.0.drop_guard(),
+        })
     }
 }
 
@@ -113,7 +130,10 @@ impl<F: Future<Output: Send> + Send + 'static> hyper::rt::Executor<F> for Tasks 
 }
 
 async fn accept(listener: TcpListener, acceptor: TlsAcceptor, forwarder: Arc<Forwarder>) {
-    accept_each(listener, MOST_CONNECTIONS, |stream| serve(stream, acceptor.clone(), forwarder.clone())).await;
+    accept_each(listener, MOST_CONNECTIONS, |stream| {
+        serve(stream, acceptor.clone(), forwarder.clone())
+    })
+    .await;
 }
 
 async fn serve(stream: TcpStream, acceptor: TlsAcceptor, forwarder: Arc<Forwarder>) {
@@ -127,7 +147,11 @@ async fn serve(stream: TcpStream, acceptor: TlsAcceptor, forwarder: Arc<Forwarde
         stream.set_nodelay(true)?;
         let stream = TokioIo::new(acceptor.accept(stream).await?);
         let mut builder = auto::Builder::new(forwarder.tasks.clone());
-        builder.http2().timer(TokioTimer::new()).max_concurrent_streams(1000).max_send_buf_size(64 << 10);
+        builder
+            .http2()
+            .timer(TokioTimer::new())
+            .max_concurrent_streams(1000)
+            .max_send_buf_size(64 << 10);
         builder.serve_connection_with_upgrades(stream, service).await
     };
     tokio::select! {

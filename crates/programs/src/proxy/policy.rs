@@ -37,7 +37,9 @@ pub enum Kind {
 impl Kind {
     pub fn of(head: &Parts) -> Self {
         let poses = |name: &header::HeaderName| {
-            ["impersonate-", "x-remote-"].iter().any(|start| name.as_str().starts_with(start))
+            ["impersonate-", "x-remote-"]
+                .iter()
+                .any(|start| name.as_str().starts_with(start))
         };
         if head.headers.keys().any(poses) {
             Self::Impersonation

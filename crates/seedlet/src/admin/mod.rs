@@ -71,7 +71,11 @@ impl Daemon {
         let unsynced = self.status.sources().into_iter().find(|source| !source.synced);
         let is_cold = self.fleet.as_ref().is_some_and(|fleet| !*fleet.warmed_up.borrow());
         let unsynced = unsynced.map(|source| {
-            format!("the source {} has not listed its seeds. {}", source.name, source.problems.join("; "))
+            format!(
+                "the source {} has not listed its seeds. {}",
+                source.name,
+                source.problems.join("; ")
+            )
         });
         unsynced.or(is_cold.then(|| "the fleet cache is still filling".into()))
     }
@@ -80,7 +84,9 @@ impl Daemon {
 type Shared = State<Arc<Daemon>>;
 
 fn probe(problem: Option<String>) -> (StatusCode, String) {
-    problem.map_or((StatusCode::OK, "ok\n".into()), |problem| (StatusCode::SERVICE_UNAVAILABLE, problem + "\n"))
+    problem.map_or((StatusCode::OK, "ok\n".into()), |problem| {
+        (StatusCode::SERVICE_UNAVAILABLE, problem + "\n")
+    })
 }
 
 /// `axum::serve` sets no deadline for a request's head and no limit on connections.
@@ -92,7 +98,10 @@ pub async fn serve(listener: TcpListener, daemon: Arc<Daemon>, most_connections:
         .route("/seeds/{name}", get(page::seed))
         .route("/healthz", get(async move |daemon: Shared| probe(is_stuck(&daemon))))
         .route("/readyz", get(async |daemon: Shared| probe(daemon.why_not_ready())))
-        .route("/status", get(async |daemon: Shared| Json(summary::Summary::of(&daemon))))
+        .route(
+            "/status",
+            get(async |daemon: Shared| Json(summary::Summary::of(&daemon))),
+        )
         .route(
             "/metrics",
             get(async |daemon: Shared| ([(header::CONTENT_TYPE, metrics::TYPE)], metrics::render(&daemon))),
@@ -100,7 +109,9 @@ pub async fn serve(listener: TcpListener, daemon: Arc<Daemon>, most_connections:
         .with_state(daemon);
     let serve = |stream| {
         let service = TowerToHyperService::new(router.clone());
-        http1::Builder::new().timer(TokioTimer::new()).serve_connection(TokioIo::new(stream), service)
+        http1::Builder::new()
+            .timer(TokioTimer::new())
+            .serve_connection(TokioIo::new(stream), service)
     };
     accept_each(listener, most_connections, serve).await
 }

@@ -36,6 +36,12 @@ pub async fn seed(daemon: Shared, Path(name): Path<String>) -> Response {
 }
 
 fn respond(page: &impl Template) -> Response {
-    let policy = [(header::CONTENT_SECURITY_POLICY, "default-src 'none'; style-src 'unsafe-inline'")];
-    page.render().map(|html| (policy, Html(html))).map_err(|_| StatusCode::INTERNAL_SERVER_ERROR).into_response()
+    let policy = [(
+        header::CONTENT_SECURITY_POLICY,
+        "default-src 'none'; style-src 'unsafe-inline'",
+    )];
+    page.render()
+        .map(|html| (policy, Html(html)))
+        .map_err(|_| StatusCode::INTERNAL_SERVER_ERROR)
+        .into_response()
 }

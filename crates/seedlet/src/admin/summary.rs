@@ -41,7 +41,13 @@ pub struct CoordinationStatus {
 impl Summary {
     pub fn of(daemon: &Daemon) -> Self {
         let coordination = daemon.election.as_ref().map(|(lease, standing)| {
-            let crate::coordination::Standing { holder, holding, problem, warning, .. } = standing.borrow().clone();
+            let crate::coordination::Standing {
+                holder,
+                holding,
+                problem,
+                warning,
+                ..
+            } = standing.borrow().clone();
             CoordinationStatus {
                 shard: lease.shard,
                 shards: lease.shards,
@@ -57,7 +63,9 @@ impl Summary {
             ready: daemon.why_not_ready().is_none(),
             read_only: daemon.read_only,
             config_problem: daemon.config_problem.lock().clone(),
-            garden: daemon.garden.as_ref().map(|link| GardenStatus { problem: link.problem() }),
+            garden: daemon.garden.as_ref().map(|link| GardenStatus {
+                problem: link.problem(),
+            }),
             coordination,
             sources: daemon.status.sources(),
             seeds: daemon.status.seeds().iter().map(SeedHandle::status).collect(),
@@ -66,10 +74,13 @@ impl Summary {
     }
 
     pub fn put_trouble_first(&mut self) {
-        self.seeds.sort_by_key(|seed| (seed.phase, super::words::differences(seed) == 0));
+        self.seeds
+            .sort_by_key(|seed| (seed.phase, super::words::differences(seed) == 0));
     }
 
     pub fn phases(&self) -> impl Iterator<Item = (Phase, usize)> {
-        Phase::ALL.iter().map(|phase| (*phase, self.seeds.iter().filter(|seed| seed.phase == *phase).count()))
+        Phase::ALL
+            .iter()
+            .map(|phase| (*phase, self.seeds.iter().filter(|seed| seed.phase == *phase).count()))
     }
 }

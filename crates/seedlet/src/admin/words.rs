@@ -8,8 +8,10 @@ use super::summary::Summary;
 
 impl Summary {
     pub fn headline(&self) -> String {
-        let mut parts =
-            vec![format!("seedlet {}", self.version), if self.ready { "ready" } else { "not ready" }.into()];
+        let mut parts = vec![
+            format!("seedlet {}", self.version),
+            if self.ready { "ready" } else { "not ready" }.into(),
+        ];
         parts.extend(self.read_only.then(|| "read-only".into()));
         parts.extend(self.coordination.as_ref().map(|lease| {
             let role = match &lease.holder {
@@ -23,23 +25,43 @@ impl Summary {
     }
 
     pub fn notes(&self) -> Vec<String> {
-        let of_sources = self.sources.iter().flat_map(|source| source.notes.iter().map(|note| (&source.name, note)));
-        of_sources.map(|(source, note)| format!("source {source}: {note}")).collect()
+        let of_sources = self
+            .sources
+            .iter()
+            .flat_map(|source| source.notes.iter().map(|note| (&source.name, note)));
+        of_sources
+            .map(|(source, note)| format!("source {source}: {note}"))
+            .collect()
     }
 
     /// Those that belong to no seed.
     pub fn problems(&self) -> Vec<String> {
         let general = [
             ("config", self.config_problem.as_ref()),
-            ("garden", self.garden.as_ref().and_then(|garden| garden.problem.as_ref())),
-            ("Lease", self.coordination.as_ref().and_then(|lease| lease.problem.as_ref())),
-            ("Lease", self.coordination.as_ref().and_then(|lease| lease.warning.as_ref())),
+            (
+                "garden",
+                self.garden.as_ref().and_then(|garden| garden.problem.as_ref()),
+            ),
+            (
+                "Lease",
+                self.coordination.as_ref().and_then(|lease| lease.problem.as_ref()),
+            ),
+            (
+                "Lease",
+                self.coordination.as_ref().and_then(|lease| lease.warning.as_ref()),
+            ),
         ];
-        let general = general.into_iter().filter_map(|(place, problem)| Some(format!("{place}: {}", problem?)));
-        let of_sources =
-            self.sources.iter().flat_map(|s| s.problems.iter().map(|problem| format!("source {}: {problem}", s.name)));
-        let of_tasks =
-            self.tasks.iter().filter_map(|task| Some(format!("task {}: {}", task.name, task.failure.as_ref()?)));
+        let general = general
+            .into_iter()
+            .filter_map(|(place, problem)| Some(format!("{place}: {}", problem?)));
+        let of_sources = self
+            .sources
+            .iter()
+            .flat_map(|s| s.problems.iter().map(|problem| format!("source {}: {problem}", s.name)));
+        let of_tasks = self
+            .tasks
+            .iter()
+            .filter_map(|task| Some(format!("task {}: {}", task.name, task.failure.as_ref()?)));
         general.chain(of_sources).chain(of_tasks).collect()
     }
 }
@@ -68,7 +90,11 @@ pub fn modes(seed: &SeedStatus) -> String {
         [only] => format!("{only} {mode}"),
         _ => format!("{} {mode}", names.len()),
     };
-    if groups.is_empty() { "-".into() } else { Vec::from_iter(groups.iter().map(group)).join(", ") }
+    if groups.is_empty() {
+        "-".into()
+    } else {
+        Vec::from_iter(groups.iter().map(group)).join(", ")
+    }
 }
 
 pub fn activity(worker: &WorkerStatus) -> String {
@@ -92,7 +118,10 @@ pub fn activity(worker: &WorkerStatus) -> String {
 }
 
 pub fn facts(seed: &SeedStatus) -> Vec<(&'static str, String)> {
-    let time = |at: Option<Timestamp>| at.map(|at| format!("{at:.0} ({})", relative(Some(at)))).unwrap_or_default();
+    let time = |at: Option<Timestamp>| {
+        at.map(|at| format!("{at:.0} ({})", relative(Some(at))))
+            .unwrap_or_default()
+    };
     let facts = [
         ("Reason", seed.reason.clone()),
         ("Since", time(Some(seed.since))),
@@ -111,5 +140,9 @@ pub fn facts(seed: &SeedStatus) -> Vec<(&'static str, String)> {
 pub fn relative(time: Option<Timestamp>) -> String {
     let Some(time) = time else { return "-".into() };
     let seconds = time.duration_since(Timestamp::now()).as_secs();
-    if seconds > 0 { format!("in {}", Age(seconds)) } else { format!("{} ago", Age(-seconds)) }
+    if seconds > 0 {
+        format!("in {}", Age(seconds))
+    } else {
+        format!("{} ago", Age(-seconds))
+    }
 }

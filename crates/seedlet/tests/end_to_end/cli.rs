@@ -8,12 +8,32 @@ use crate::setup::*;
 async fn help_stays_as_released() -> Result<()> {
     let seedlet = TestDaemon::new("")?;
     let mut help = seedlet.says(&["--help"], 0).await?;
-    for command in ["run", "fleet", "check", "doctor", "plan", "status", "rbac", "completions"] {
-        help.extend(["\n$ seedlet ", command, " --help\n", &seedlet.says(&[command, "--help"], 0).await?]);
+    for command in [
+        "run",
+        "fleet",
+        "check",
+        "doctor",
+        "plan",
+        "status",
+        "rbac",
+        "completions",
+    ] {
+        help.extend([
+            "\n$ seedlet ",
+            command,
+            " --help\n",
+            &seedlet.says(&[command, "--help"], 0).await?,
+        ]);
     }
     insta::assert_snapshot!(help);
-    assert_eq!(seedlet.says(&["--version"], 0).await?, format!("seedlet {}\n", env!("CARGO_PKG_VERSION")));
-    assert_has(&seedlet.says(&["completions", "bash"], 0).await?, &["doctor", "--service-account"]);
+    assert_eq!(
+        seedlet.says(&["--version"], 0).await?,
+        format!("seedlet {}\n", env!("CARGO_PKG_VERSION"))
+    );
+    assert_has(
+        &seedlet.says(&["completions", "bash"], 0).await?,
+        &["doctor", "--service-account"],
+    );
     Ok(())
 }
 
@@ -23,7 +43,10 @@ async fn bad_usage_exits_with_2_and_other_failures_with_1() -> Result<()> {
     for command in ["check", "run", "doctor", "plan"] {
         let output = seedlet.output(&[command]).await?;
         assert_eq!(output.status.code(), Some(2));
-        assert_has(&everything(&output), &["seedlet.toml:2:1", "workers.network_policy.mode", "did you mean write?"]);
+        assert_has(
+            &everything(&output),
+            &["seedlet.toml:2:1", "workers.network_policy.mode", "did you mean write?"],
+        );
     }
     seedlet.says(&["check", "--config", "absent.toml"], 2).await?;
     seedlet.says(&["frobnicate"], 2).await?;
@@ -45,8 +68,9 @@ async fn systemd_hears_of_readiness_progress_and_the_stop() -> Result<()> {
     let path = seedlet.folder.join("notify");
     let socket = UnixDatagram::bind(&path)?;
     socket.set_nonblocking(true)?;
-    let seedlet =
-        seedlet.with_variable("NOTIFY_SOCKET", &path.display().to_string()).with_variable("WATCHDOG_USEC", "4000000");
+    let seedlet = seedlet
+        .with_variable("NOTIFY_SOCKET", &path.display().to_string())
+        .with_variable("WATCHDOG_USEC", "4000000");
     let mut seedlet = seedlet.started().await?;
     let mut heard = String::new();
     let mut await_message = async |message: &str| {
@@ -75,7 +99,14 @@ async fn a_systemd_that_does_not_listen_holds_up_nothing() -> Result<()> {
         sender.set_nonblocking(true)?;
         sender.send_to(b"x", &path)
     };
-    let full = std::iter::repeat_with(fill).find_map(Result::err).context("never full")?;
+    let full = std::iter::repeat_with(fill)
+        .find_map(Result::err)
+        .context("never full")?;
     assert_eq!(full.kind(), std::io::ErrorKind::WouldBlock);
-    seedlet.with_variable("NOTIFY_SOCKET", &path.display().to_string()).started().await?.stop().await
+    seedlet
+        .with_variable("NOTIFY_SOCKET", &path.display().to_string())
+        .started()
+        .await?
+        .stop()
+        .await
 }

@@ -16,7 +16,12 @@ use seedlet_testbed::TestFleet;
 use crate::setup::*;
 
 fn config_map(name: &str, text: &str) -> Value {
-    object("v1", "ConfigMap", &format!("default/{name}"), json!({"data": {"text": text}}))
+    object(
+        "v1",
+        "ConfigMap",
+        &format!("default/{name}"),
+        json!({"data": {"text": text}}),
+    )
 }
 
 fn maps() -> Query {
@@ -25,7 +30,12 @@ fn maps() -> Query {
 
 async fn await_text(api: &Api, name: &str, wanted: &str) -> Result<()> {
     let path = format!("/api/v1/namespaces/default/configmaps/{name}");
-    eventually(async || (api.get(&path).await?["data"]["text"] == wanted).then_some(()).context("it differs")).await
+    eventually(async || {
+        (api.get(&path).await?["data"]["text"] == wanted)
+            .then_some(())
+            .context("it differs")
+    })
+    .await
 }
 
 /// The dead seed hangs in a reconcile, and there is one slot more than it can take.
@@ -38,7 +48,10 @@ async fn one_dead_seed_among_a_hundred_holds_up_no_other() -> Result<()> {
     let originals = GardenObjects::<ConfigMap>::watch(&fleet.garden(), maps());
     let copy = async |originals: GardenObjects<ConfigMap>, request: Request, target: Target| {
         let original = originals.get(&request.key).known()?.context("it is gone")?;
-        let mut copy = ConfigMap { data: original.data.clone(), ..ConfigMap::default() };
+        let mut copy = ConfigMap {
+            data: original.data.clone(),
+            ..ConfigMap::default()
+        };
         copy.metadata.namespace = Some("default".into());
         copy.metadata.name = Some(request.seed);
         target.apply(&copy).await.map(|()| Next::OnChange)
@@ -51,7 +64,9 @@ async fn one_dead_seed_among_a_hundred_holds_up_no_other() -> Result<()> {
     let mut settings = seedlet::client_map::ClientSettings::default();
     settings.silence_timeout = std::time::Duration::from_secs(3600);
     settings.request_timeout = settings.silence_timeout;
-    let program = seedlet::Seedlet::new(settings).source(fleet.source()).worker(controller);
+    let program = seedlet::Seedlet::new(settings)
+        .source(fleet.source())
+        .worker(controller);
 
     let story = async {
         let seed = fleet.cluster("seed-0")?.api().await?;
@@ -72,17 +87,31 @@ async fn one_dead_seed_among_a_hundred_holds_up_no_other() -> Result<()> {
 fn quotas(mode: Mode) -> impl seedlet::Worker {
     let parents = SeedObjects::<ConfigMap>::watch(maps());
     let children = SeedObjects::<ResourceQuota>::watch(Query::of::<ResourceQuota>());
-    Controller::new("quotas").mode(mode).for_each(&parents).owns(&children).reconcile(move |request, target| {
-        let parent = parents.get(&request.seed, &request.key);
-        async move {
-            if parent.known()?.is_none() {
-                return target.delete::<ResourceQuota>(&request.key).await.map(|()| Next::OnChange);
+    Controller::new("quotas")
+        .mode(mode)
+        .for_each(&parents)
+        .owns(&children)
+        .reconcile(move |request, target| {
+            let parent = parents.get(&request.seed, &request.key);
+            async move {
+                if parent.known()?.is_none() {
+                    return target
+                        .delete::<ResourceQuota>(&request.key)
+                        .await
+                        .map(|()| Next::OnChange);
+                }
+                let quota = object(
+                    "v1",
+                    "ResourceQuota",
+                    &request.key.to_string(),
+                    json!({"spec": {"hard": {"cpu": "0.5"}}}),
+                );
+                target
+                    .apply(&serde_json::from_value::<ResourceQuota>(quota)?)
+                    .await
+                    .map(|()| Next::OnChange)
             }
-            let quota =
-                object("v1", "ResourceQuota", &request.key.to_string(), json!({"spec": {"hard": {"cpu": "0.5"}}}));
-            target.apply(&serde_json::from_value::<ResourceQuota>(quota)?).await.map(|()| Next::OnChange)
-        }
-    })
+        })
 }
 
 #[tokio::test]
@@ -92,7 +121,8 @@ async fn writes_are_observed_spare_what_is_not_ours_and_are_limited_in_a_fight()
     let seed = cluster.api().await?;
     let quota = |name: &str| format!("/api/v1/namespaces/default/resourcequotas/{name}");
     seed.apply_all([config_map("own", ""), config_map("taken", "")]).await?;
-    seed.apply(object("v1", "ResourceQuota", "default/taken", json!({}))).await?;
+    seed.apply(object("v1", "ResourceQuota", "default/taken", json!({})))
+        .await?;
     let start = |mode| seedlet::Seedlet::default().source(fleet.source()).worker(quotas(mode));
     let await_report = async |status: &seedlet::supervisor::Status, part: &str| {
         let report = || Some(json!(status.seed("seed-0")?.status().workers[0]).to_string());
@@ -101,7 +131,9 @@ async fn writes_are_observed_spare_what_is_not_ours_and_are_limited_in_a_fight()
 
     let observer = start(Mode::Observe);
     let status = observer.status();
-    observer.run_until(await_report(&status, "ResourceQuota default/own")).await?;
+    observer
+        .run_until(await_report(&status, "ResourceQuota default/own"))
+        .await?;
     assert!(cluster.writes("seed-0")?.is_empty());
 
     let writer = start(Mode::Write);
@@ -126,21 +158,29 @@ async fn writes_are_observed_spare_what_is_not_ours_and_are_limited_in_a_fight()
 async fn a_task_is_restarted_after_a_failure_and_stopped_at_the_end() -> Result<()> {
     let stops = Arc::<AtomicUsize>::default();
     let counted = stops.clone();
-    let program = seedlet::Seedlet::default().source(Vec::new()).task("flaky", move |fleet| {
-        let stops = counted.clone();
-        async move {
-            fleet.status().synced().await;
-            ensure!(fleet.status().tasks()[0].restarts == 2, "not yet");
-            fleet.cancelled().await;
-            stops.fetch_add(1, Relaxed);
-            Ok(())
-        }
-    });
+    let program = seedlet::Seedlet::default()
+        .source(Vec::new())
+        .task("flaky", move |fleet| {
+            let stops = counted.clone();
+            async move {
+                fleet.status().synced().await;
+                ensure!(fleet.status().tasks()[0].restarts == 2, "not yet");
+                fleet.cancelled().await;
+                stops.fetch_add(1, Relaxed);
+                Ok(())
+            }
+        });
     let status = program.status();
     let is_steady = |status: &seedlet::supervisor::Status| {
-        status.tasks().pop().filter(|task| task.restarts == 2 && task.state == WorkerState::Running)
+        status
+            .tasks()
+            .pop()
+            .filter(|task| task.restarts == 2 && task.state == WorkerState::Running)
     };
     program.run_until(status.wait_for(is_steady)).await;
-    assert_eq!((stops.load(Relaxed), status.tasks()[0].state), (1, WorkerState::Standby));
+    assert_eq!(
+        (stops.load(Relaxed), status.tasks()[0].state),
+        (1, WorkerState::Standby)
+    );
     Ok(())
 }

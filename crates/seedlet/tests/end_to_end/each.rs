@@ -12,8 +12,12 @@ async fn three_contexts() -> Result<(Cluster, Relay, TestDaemon)> {
     let own = cluster.kubeconfig("person")?;
     let kubectl = Binaries::find()?.path("");
     let path = format!("{}:{}", kubectl.display(), std::env::var("PATH")?);
-    let seedlet = TestDaemon::new("")?.with_variable("KUBECONFIG", "all").with_variable("PATH", &path);
-    seedlet.folder.write("all", contexts(&[("a", &own), ("b", &own), ("dead", &unreachable)]))?;
+    let seedlet = TestDaemon::new("")?
+        .with_variable("KUBECONFIG", "all")
+        .with_variable("PATH", &path);
+    seedlet
+        .folder
+        .write("all", contexts(&[("a", &own), ("b", &own), ("dead", &unreachable)]))?;
     Ok((cluster, dead, seedlet))
 }
 
@@ -24,38 +28,77 @@ fn words(line: &str) -> Vec<&str> {
 #[tokio::test]
 async fn each_runs_on_every_seed_and_writes_only_if_asked() -> Result<()> {
     let (cluster, _dead, mut seedlet) = three_contexts().await?;
-    let listed = seedlet.output(&words("each -- kubectl get namespace default -o name")).await?;
+    let listed = seedlet
+        .output(&words("each -- kubectl get namespace default -o name"))
+        .await?;
     assert_eq!(listed.status.code(), Some(1));
     let printed = everything(&listed);
     assert_has(
         &printed,
-        &["a    | namespace/default\n", "b    | namespace/default\n", "dead | not reached: connecting to"],
+        &[
+            "a    | namespace/default\n",
+            "b    | namespace/default\n",
+            "dead | not reached: connecting to",
+        ],
     );
-    assert!(printed.ends_with("3 seeds: 2 succeeded, 1 not reached (dead).\n"), "{printed}");
+    assert!(
+        printed.ends_with("3 seeds: 2 succeeded, 1 not reached (dead).\n"),
+        "{printed}"
+    );
 
     let create = "--context ? --format json -- kubectl create configmap from-{seed}";
     let refused: Value = serde_json::from_str(&seedlet.says(&words(&format!("each {create}")), 1).await?)?;
-    assert!(refused["seeds"][1]["seed"] == "b" && refused["seeds"][1]["exit_code"] == 1, "{refused}");
+    assert!(
+        refused["seeds"][1]["seed"] == "b" && refused["seeds"][1]["exit_code"] == 1,
+        "{refused}"
+    );
     assert_has(text(&refused["seeds"][1]["stderr"]), &["read-only without --write"]);
     assert!(cluster.writes("person")?.is_empty());
     let created: Value = serde_json::from_str(&seedlet.says(&words(&format!("each --write {create}")), 0).await?)?;
     assert_eq!(created["seeds"][0]["stdout"], "configmap/from-a created\n");
 
-    let stopped = seedlet.output(&words("each --context ? --parallel 1 --fail-fast -- false")).await?;
-    assert_has(&everything(&stopped), &["failed: exit status: 1", "1 failed", "1 skipped"]);
+    let stopped = seedlet
+        .output(&words("each --context ? --parallel 1 --fail-fast -- false"))
+        .await?;
+    assert_has(
+        &everything(&stopped),
+        &["failed: exit status: 1", "1 failed", "1 skipped"],
+    );
 
     let script = "echo one; while ! test -e closed; do sleep 0.05; done; echo two; sleep 0.2; touch done-{seed}";
-    let mut unread =
-        seedlet.command(&["each", "--write", "--parallel", "1", "--context", "?", "--", "sh", "-c", script]);
+    let mut unread = seedlet.command(&[
+        "each",
+        "--write",
+        "--parallel",
+        "1",
+        "--context",
+        "?",
+        "--",
+        "sh",
+        "-c",
+        script,
+    ]);
     let mut unread = unread.stdout(std::process::Stdio::piped()).spawn()?;
     drop(unread.stdout.take());
     seedlet.folder.write("closed", "")?;
     assert!(tokio::task::spawn_blocking(move || unread.wait()).await??.success());
     assert!(seedlet.folder.join("done-a").exists() && seedlet.folder.join("done-b").exists());
 
-    seedlet.spawn(&["each", "--context", "?", "--", "sh", "-c", "sleep 600 & echo child $!; wait"])?;
-    let children =
-        |log: String| Vec::from_iter(log.lines().filter_map(|line| Some(line.split_once("child ")?.1.to_owned())));
+    seedlet.spawn(&[
+        "each",
+        "--context",
+        "?",
+        "--",
+        "sh",
+        "-c",
+        "sleep 600 & echo child $!; wait",
+    ])?;
+    let children = |log: String| {
+        Vec::from_iter(
+            log.lines()
+                .filter_map(|line| Some(line.split_once("child ")?.1.to_owned())),
+        )
+    };
     until(|| children(seedlet.log()).len() == 2).await?;
     seedlet.process()?.signal(Signal::INT)?;
     assert_eq!(seedlet.process()?.wait().await?.code(), Some(130));
@@ -70,10 +113,18 @@ async fn a_fleet_for_one_command_leaves_it_the_output_and_the_exit_status() -> R
         assert_eq!(printed, "namespace/default.a\nnamespace/default.b\n");
     }
     let strict = seedlet.output(&words("fleet --strict -- kubectl get pods")).await?;
-    assert!(strict.status.code() == Some(1) && everything(&strict).contains("seed dead is missing"), "{strict:?}");
+    assert!(
+        strict.status.code() == Some(1) && everything(&strict).contains("seed dead is missing"),
+        "{strict:?}"
+    );
 
-    let output = seedlet.output(&["fleet", "--", "sh", "-c", "printf %s $KUBECONFIG; exit 7"]).await?;
-    assert!(output.status.code() == Some(7) && output.stderr.is_empty(), "{output:?}");
+    let output = seedlet
+        .output(&["fleet", "--", "sh", "-c", "printf %s $KUBECONFIG; exit 7"])
+        .await?;
+    assert!(
+        output.status.code() == Some(7) && output.stderr.is_empty(),
+        "{output:?}"
+    );
     assert!(!std::path::Path::new(&everything(&output)).exists());
     seedlet.says(&words("fleet -- no-such-program"), 127).await.map(drop)
 }

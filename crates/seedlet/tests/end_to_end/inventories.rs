@@ -4,7 +4,12 @@ use crate::setup::*;
 
 fn argo(name: &str, data: &Value) -> Value {
     let metadata = json!({"labels": {"argocd.argoproj.io/secret-type": "cluster"}});
-    object("v1", "Secret", &format!("default/{name}"), json!({"metadata": metadata, "stringData": data}))
+    object(
+        "v1",
+        "Secret",
+        &format!("default/{name}"),
+        json!({"metadata": metadata, "stringData": data}),
+    )
 }
 
 #[tokio::test]
@@ -14,8 +19,14 @@ async fn argo_cds_entries_are_read_as_it_reads_them() -> Result<()> {
     let here = "https://kubernetes.default.svc";
     let token = json!({"BearerToken": Cluster::SECOND_TOKEN}).to_string();
     hub.apply_all([
-        argo("own", &json!({"server": here, "config": json!({"bearerToken": ""}).to_string()})),
-        argo("token", &json!({"server": here, "config": token, "namespaces": "garden, garden-dev"})),
+        argo(
+            "own",
+            &json!({"server": here, "config": json!({"bearerToken": ""}).to_string()}),
+        ),
+        argo(
+            "token",
+            &json!({"server": here, "config": token, "namespaces": "garden, garden-dev"}),
+        ),
     ])
     .await?;
     let config = |more: &str| {
@@ -37,7 +48,9 @@ async fn argo_cds_entries_are_read_as_it_reads_them() -> Result<()> {
     hub.patch("/api/v1/namespaces/default/secrets/token", pause).await?;
     seedlet.await_phase("token", "Waiting", "skip-reconcile").await?;
 
-    let seedlet = TestDaemon::with_garden(&own, &config(", in_cluster = true"))?.started().await?;
+    let seedlet = TestDaemon::with_garden(&own, &config(", in_cluster = true"))?
+        .started()
+        .await?;
     seedlet.await_phase("own", "Running", "").await.map(drop)
 }
 
@@ -57,7 +70,12 @@ async fn cluster_profiles_and_vclusters_are_seeds() -> Result<()> {
             "credentialProviders": [{"name": provider, "cluster": {}}],
             "conditions": [{"type": "ControlPlaneHealthy", "status": healthy}],
         });
-        object(version, "ClusterProfile", &format!("default/{name}"), json!({"status": status}))
+        object(
+            version,
+            "ClusterProfile",
+            &format!("default/{name}"),
+            json!({"status": status}),
+        )
     };
     let of_vcluster = |secret: Value| with(secret, json!({"metadata": {"labels": {"app": "vcluster"}}}));
     hub.apply_all([
@@ -80,17 +98,37 @@ async fn cluster_profiles_and_vclusters_are_seeds() -> Result<()> {
     ]"#;
     let seedlet = TestDaemon::with_garden(&own, config)?;
     let answer = json!({"apiVersion": EXEC_VERSION, "kind": "ExecCredential", "status": {"token": Cluster::TOKEN}});
-    let plugin = exec(&format!("case $KUBERNETES_EXEC_INFO in *chosen*) echo '{answer}';; esac"));
+    let plugin = exec(&format!(
+        "case $KUBERNETES_EXEC_INFO in *chosen*) echo '{answer}';; esac"
+    ));
     let plugin = with(plugin["exec"].clone(), json!({"provideClusterInfo": true}));
     seedlet.folder.write(
         "providers.json",
-        format!("\u{feff}{}", json!({"providers": [{"name": "ours", "execConfig": plugin}]})),
+        format!(
+            "\u{feff}{}",
+            json!({"providers": [{"name": "ours", "execConfig": plugin}]})
+        ),
     )?;
     let seedlet = seedlet.started().await?;
-    seedlet.await_seeds(&["default-good", "default-greedy", "default-ill", "default-strange", "garden-vc-one"]).await?;
+    seedlet
+        .await_seeds(&[
+            "default-good",
+            "default-greedy",
+            "default-ill",
+            "default-strange",
+            "garden-vc-one",
+        ])
+        .await?;
     seedlet.await_phase("default-good", "Running", "").await?;
     seedlet.await_phase("garden-vc-one", "Running", "").await?;
-    seedlet.await_phase("default-ill", "Waiting", "ControlPlaneHealthy").await?;
-    seedlet.await_phase("default-strange", "Unreachable", "none of its access providers").await?;
-    seedlet.await_phase("default-greedy", "Unreachable", "allow.files").await.map(drop)
+    seedlet
+        .await_phase("default-ill", "Waiting", "ControlPlaneHealthy")
+        .await?;
+    seedlet
+        .await_phase("default-strange", "Unreachable", "none of its access providers")
+        .await?;
+    seedlet
+        .await_phase("default-greedy", "Unreachable", "allow.files")
+        .await
+        .map(drop)
 }

@@ -40,7 +40,12 @@ struct Form {
 }
 
 fn form(name: &'static str, expected: Expected, file: impl std::fmt::Display) -> Form {
-    Form { name, expected, file: format!("{file}").into_bytes(), variables: Vec::new() }
+    Form {
+        name,
+        expected,
+        file: format!("{file}").into_bytes(),
+        variables: Vec::new(),
+    }
 }
 
 struct World {
@@ -97,31 +102,56 @@ impl World {
         vec![
             form("JSON", BothList, self.base()),
             form("YAML", BothList, &yaml),
-            Form { file: utf16, ..form("UTF-16 from Windows", BothList, "") },
+            Form {
+                file: utf16,
+                ..form("UTF-16 from Windows", BothList, "")
+            },
             form("a flag that says no", BothList, beside("insecure-skip-tls-verify: no")),
             form("a flag that says Off", BothList, beside("disable-compression: Off")),
-            form("a flag that says yes", BothList, self.yaml("insecure-skip-tls-verify: yes")),
+            form(
+                "a flag that says yes",
+                BothList,
+                self.yaml("insecure-skip-tls-verify: yes"),
+            ),
             form("a flag that says Y", BothList, self.yaml("insecure-skip-tls-verify: Y")),
-            form("a flag that says maybe", BothFail("wrong type"), beside("insecure-skip-tls-verify: maybe")),
+            form(
+                "a flag that says maybe",
+                BothFail("wrong type"),
+                beside("insecure-skip-tls-verify: maybe"),
+            ),
             form("a merge key", BothList, merged),
-            form("unknown keys", BothList, format!("{}  user: x\n  value: 1\nother: [1]\n", beside("timeout: 5"))),
+            form(
+                "unknown keys",
+                BothList,
+                format!("{}  user: x\n  value: 1\nother: [1]\n", beside("timeout: 5")),
+            ),
             form(
                 "odd keys in an extension",
                 BothList,
                 beside("extensions: [{name: x, extension: {1: a, on: 0o7, at: 2024-01-01}}]"),
             ),
-            form("a token that looks like a date", BothFail("401"), yaml.replace(Cluster::TOKEN, "2024-01-01")),
+            form(
+                "a token that looks like a date",
+                BothFail("401"),
+                yaml.replace(Cluster::TOKEN, "2024-01-01"),
+            ),
             form(
                 "a name that YAML 1.2 takes for a number",
                 BothList,
-                yaml.replace("user: a}", "user: infinity}").replace("name: a\n  user", "name: infinity\n  user"),
+                yaml.replace("user: a}", "user: infinity}")
+                    .replace("name: a\n  user", "name: infinity\n  user"),
             ),
             form(
                 "a context called no",
                 OnlySeedletLists,
-                yaml.replace("context: a", "context: no").replace("name: a\n  context", "name: no\n  context"),
+                yaml.replace("context: a", "context: no")
+                    .replace("name: a\n  context", "name: no\n  context"),
             ),
-            form("a user that is missing", BothFail("no user"), yaml.replace("user: a}", "user: b}")),
+            form(
+                "a user that is missing",
+                BothFail("no user"),
+                yaml.replace("user: a}", "user: b}"),
+            ),
         ]
     }
 
@@ -130,12 +160,24 @@ impl World {
         let http = plain(format!("http://{}", self.plain));
         let front = |path: &str| self.cluster(json!({"server": format!("https://{}{path}", self.front.address())}));
         vec![
-            form("http with a token", BothList, with_user(http.clone(), json!({"token": "never-sent"}))),
+            form(
+                "http with a token",
+                BothList,
+                with_user(http.clone(), json!({"token": "never-sent"})),
+            ),
             form("http with a plugin", BothList, with_user(http.clone(), exec("exit 1"))),
             form("http without its user", BothList, with(http, json!({"users": []}))),
             form("no scheme, no TLS", BothList, plain(self.plain.to_string())),
-            form("no scheme, an authority", OnlySeedletLists, self.cluster(json!({"server": self.cluster.address()}))),
-            form("https to a plain port", BothFail("http://"), plain(format!("https://{}", self.plain))),
+            form(
+                "no scheme, an authority",
+                OnlySeedletLists,
+                self.cluster(json!({"server": self.cluster.address()})),
+            ),
+            form(
+                "https to a plain port",
+                BothFail("http://"),
+                plain(format!("https://{}", self.plain)),
+            ),
             form("a path", BothList, front("/k8s/clusters/c-1/")),
             form("a path and a query", BothList, front("/k8s/clusters/c-1?x=1")),
             form("a redirect", OnlyKubectlLists("redirects"), front("/moved")),
@@ -144,7 +186,11 @@ impl World {
                 BothFail("https://HOST"),
                 self.cluster(json!({"server": self.url().replace("//", "//me:pw@")})),
             ),
-            form("no compression", BothList, self.cluster(json!({"disable-compression": true}))),
+            form(
+                "no compression",
+                BothList,
+                self.cluster(json!({"disable-compression": true})),
+            ),
         ]
     }
 
@@ -154,7 +200,10 @@ impl World {
         let named =
             |name: &str, patch: Value| self.cluster(with(json!({"tls-server-name": format!("{name}.test")}), patch));
         let signed = |name: &str, authority: &str| {
-            Result::<_>::Ok(named(name, json!({"certificate-authority-data": encoded(&certificate(authority)?)})))
+            Result::<_>::Ok(named(
+                name,
+                json!({"certificate-authority-data": encoded(&certificate(authority)?)}),
+            ))
         };
         let insecure = |name: &str| {
             let patch = json!({"tls-server-name": format!("{name}.test"), "insecure-skip-tls-verify": true, "certificate-authority-data": null});
@@ -169,28 +218,60 @@ impl World {
                 BothList,
                 self.cluster(json!({"certificate-authority-data": null, "certificate-authority": file})),
             ),
-            form("wrapped base64", BothList, self.cluster(json!({"certificate-authority-data": wrapped}))),
+            form(
+                "wrapped base64",
+                BothList,
+                self.cluster(json!({"certificate-authority-data": wrapped})),
+            ),
             form(
                 "a bundle with damaged blocks",
                 BothList,
                 trusting(&format!("text\n{damaged}{}{pem}", certificate("v1.pem")?)),
             ),
-            form("another authority", BothFail("not signed by an authority"), trusting(&certificate("authority.crt")?)),
+            form(
+                "another authority",
+                BothFail("not signed by an authority"),
+                trusting(&certificate("authority.crt")?),
+            ),
             form("a server name", BothList, named("api", json!({}))),
-            form("a wrong server name", BothFail("not valid for name"), named("other", json!({}))),
+            form(
+                "a wrong server name",
+                BothFail("not valid for name"),
+                named("other", json!({})),
+            ),
             form("insecure", BothList, insecure("api")),
             form("insecure, X.509 v1", BothList, insecure("v1")),
-            form("insecure, an authority's certificate", BothList, insecure("is-authority")),
-            form("insecure, RSA 1024", OnlyKubectlLists("RSA key of 1024 bits"), insecure("rsa1024")),
+            form(
+                "insecure, an authority's certificate",
+                BothList,
+                insecure("is-authority"),
+            ),
+            form(
+                "insecure, RSA 1024",
+                OnlyKubectlLists("RSA key of 1024 bits"),
+                insecure("rsa1024"),
+            ),
             form("X.509 v1", BothFail("X.509 v1"), signed("v1", "authority.crt")?),
-            form("RSA 1024", OnlyKubectlLists("RSA key of 1024 bits"), signed("rsa1024", "authority.crt")?),
+            form(
+                "RSA 1024",
+                OnlyKubectlLists("RSA key of 1024 bits"),
+                signed("rsa1024", "authority.crt")?,
+            ),
             form(
                 "signed with RSA 1024",
                 OnlyKubectlLists("RSA key of 1024 bits"),
                 signed("weakly-signed", "weak-authority.crt")?,
             ),
-            form("an authority's certificate", OnlyKubectlLists("CA:TRUE"), signed("is-authority", "authority.crt")?),
-            form("an authority's certificate that is trusted", BothList, signed("is-authority", "is-authority.pem")?),
+            form(
+                "an authority's certificate",
+                OnlyKubectlLists("CA:TRUE"),
+                signed("is-authority", "authority.crt")?,
+            ),
+            form(
+                "an authority's certificate that is trusted",
+                BothList,
+                signed("is-authority", "is-authority.pem")?,
+            ),
             form("P-521", BothList, signed("p521", "authority.crt")?),
             form("Ed25519", BothList, signed("ed25519", "authority.crt")?),
         ])
@@ -211,7 +292,10 @@ impl World {
         );
         let issued = answer(json!({"clientCertificateData": ec.certificate, "clientKeyData": ec.key}));
         // The child lasts for as long as the test's folder.
-        let child = format!("(while [ -e '{}' ]; do sleep 1; done) >/dev/null &", token_file.display());
+        let child = format!(
+            "(while [ -e '{}' ]; do sleep 1; done) >/dev/null &",
+            token_file.display()
+        );
         Ok(vec![
             form("PKCS#8", BothList, self.cluster.kubeconfig("seedlet")?),
             form("PKCS#1", BothList, self.user(pair(&rsa.certificate, &rsa.key))),
@@ -226,21 +310,37 @@ impl World {
                 BothList,
                 self.user(pair(&ec.certificate, &ec.key.replace("EC PRIVATE", "RSA PRIVATE"))),
             ),
-            form("key and certificate in one", BothList, self.user(pair(&in_one, &in_one))),
-            form("the wrong key", BothFail("does not belong"), self.user(pair(&ec.certificate, &rsa.key))),
+            form(
+                "key and certificate in one",
+                BothList,
+                self.user(pair(&in_one, &in_one)),
+            ),
+            form(
+                "the wrong key",
+                BothFail("does not belong"),
+                self.user(pair(&ec.certificate, &rsa.key)),
+            ),
             form(
                 "a client key of 1024 bits",
                 OnlyKubectlLists("RSA key of 1024 bits"),
                 self.user(with(pair(&weak, &weak), json!({"token": Cluster::TOKEN}))),
             ),
             form("a token file", BothList, self.user(json!({"tokenFile": token_file}))),
-            form("a token file beside a token", BothList, self.user(json!({"tokenFile": token_file, "token": "old"}))),
+            form(
+                "a token file beside a token",
+                BothList,
+                self.user(json!({"tokenFile": token_file, "token": "old"})),
+            ),
             form(
                 "a token beside a missing file",
                 BothList,
                 self.user(json!({"tokenFile": "missing", "token": Cluster::TOKEN})),
             ),
-            form("a missing token file", BothFail("cannot read"), self.user(json!({"tokenFile": "missing"}))),
+            form(
+                "a missing token file",
+                BothFail("cannot read"),
+                self.user(json!({"tokenFile": "missing"})),
+            ),
             form(
                 "impersonation",
                 BothList,
@@ -248,14 +348,26 @@ impl World {
             ),
             form("a plugin", BothList, self.user(exec(&json))),
             form("a plugin that prints YAML", BothList, self.user(exec(&yaml))),
-            form("a plugin that gives a certificate", BothList, self.user(exec(&format!("printf '%s' '{issued}'")))),
-            form("a plugin whose child keeps standard error", BothList, self.user(exec(&format!("{child} {json}")))),
+            form(
+                "a plugin that gives a certificate",
+                BothList,
+                self.user(exec(&format!("printf '%s' '{issued}'"))),
+            ),
+            form(
+                "a plugin whose child keeps standard error",
+                BothList,
+                self.user(exec(&format!("{child} {json}"))),
+            ),
             form(
                 "a plugin that prints nonsense",
                 BothFail("did not print an ExecCredential"),
                 self.user(exec("echo hello")),
             ),
-            form("a plugin that fails", BothFail("log in again"), self.user(exec("echo log in again >&2; exit 1"))),
+            form(
+                "a plugin that fails",
+                BothFail("log in again"),
+                self.user(exec("echo log in again >&2; exit 1")),
+            ),
             form(
                 "a certificate beside a plugin that fails",
                 BothList,
@@ -278,11 +390,22 @@ impl World {
             json!({"server": format!("http://0.0.0.0:{}", self.plain.port()), "certificate-authority-data": null}),
         );
         let under = |name, file: &Value, variables: &[(&'static str, &str)]| {
-            let variables = variables.iter().map(|(name, value)| (*name, (*value).to_owned())).collect();
-            Form { variables, ..form(name, BothList, file) }
+            let variables = variables
+                .iter()
+                .map(|(name, value)| (*name, (*value).to_owned()))
+                .collect();
+            Form {
+                variables,
+                ..form(name, BothList, file)
+            }
         };
-        let except =
-            |name, no_proxy: &str| under(name, &elsewhere, &[("HTTPS_PROXY", "http://PROXY"), ("NO_PROXY", no_proxy)]);
+        let except = |name, no_proxy: &str| {
+            under(
+                name,
+                &elsewhere,
+                &[("HTTPS_PROXY", "http://PROXY"), ("NO_PROXY", no_proxy)],
+            )
+        };
         vec![
             form(
                 "proxy-url",
@@ -295,11 +418,19 @@ impl World {
                 self.cluster(json!({"server": "https://[::1]:1", "proxy-url": "http://me:pw@PROXY"})),
             ),
             under("HTTPS_PROXY", &elsewhere, &[("HTTPS_PROXY", "http://PROXY")]),
-            under("https_proxy without a scheme", &elsewhere, &[("HTTPS_PROXY", ""), ("https_proxy", "PROXY")]),
+            under(
+                "https_proxy without a scheme",
+                &elsewhere,
+                &[("HTTPS_PROXY", ""), ("https_proxy", "PROXY")],
+            ),
             under("ALL_PROXY", &elsewhere, &[("ALL_PROXY", "http://PROXY")]),
             under("HTTP_PROXY for https", &elsewhere, &[("HTTP_PROXY", "http://PROXY")]),
             under("HTTP_PROXY for http", &plain, &[("HTTP_PROXY", "http://PROXY")]),
-            under("HTTPS_PROXY for loopback", &self.base(), &[("HTTPS_PROXY", "http://PROXY")]),
+            under(
+                "HTTPS_PROXY for loopback",
+                &self.base(),
+                &[("HTTPS_PROXY", "http://PROXY")],
+            ),
             except("NO_PROXY, an address", "other, 0.0.0.0"),
             except("NO_PROXY, an address and its port", &format!("0.0.0.0:{port}")),
             except("NO_PROXY, an address and another port", "0.0.0.0:1"),
@@ -337,7 +468,9 @@ impl World {
         let fill = |text: &str| text.replace("PROXY", &proxy.to_string());
         let file = str::from_utf8(&form.file).map_or_else(|_| form.file.clone(), |text| fill(text).into_bytes());
         daemon.folder.write("config", file)?;
-        daemon.environment.extend(form.variables.iter().map(|(name, value)| ((*name).into(), fill(value))));
+        daemon
+            .environment
+            .extend(form.variables.iter().map(|(name, value)| ((*name).into(), fill(value))));
         Ok((client(daemon).await?, uses.load(SeqCst) > 0))
     }
 }
@@ -346,8 +479,12 @@ type Outcome = Result<(), String>;
 
 async fn kubectl_lists(home: Daemon) -> Result<Outcome> {
     let mut kubectl = home.kubectl()?;
-    kubectl.envs(home.environment.clone()).env("KUBECONFIG", home.folder.join("config"));
-    kubectl.envs(std::env::var_os("PATH").map(|path| ("PATH", path))).args(["get", "namespaces"]);
+    kubectl
+        .envs(home.environment.clone())
+        .env("KUBECONFIG", home.folder.join("config"));
+    kubectl
+        .envs(std::env::var_os("PATH").map(|path| ("PATH", path)))
+        .args(["get", "namespaces"]);
     let mut process = Process::spawn(&mut kubectl, home.folder.join("kubectl.log"))?;
     let has_listed = process.wait().await?.success() && process.log().contains("kube-system");
     Ok(if has_listed { Ok(()) } else { Err(process.log()) })
@@ -426,18 +563,40 @@ async fn seedlet_lists_wherever_kubectl_does() -> Result<()> {
         Some(answer)
     });
     let plain = Port::reserve()?;
-    let world = World { cluster, plain: plain.address, front, folder: Scratch::new()? };
+    let world = World {
+        cluster,
+        plain: plain.address,
+        front,
+        folder: Scratch::new()?,
+    };
     let mut kubectl_proxy = std::process::Command::new(Binaries::find()?.path("kubectl"));
-    kubectl_proxy.env_clear().env("KUBECONFIG", world.folder.write("admin", world.base().to_string())?);
-    kubectl_proxy.args(["proxy", "--accept-hosts=.*", &format!("--port={}", plain.address.port())]);
+    kubectl_proxy
+        .env_clear()
+        .env("KUBECONFIG", world.folder.write("admin", world.base().to_string())?);
+    kubectl_proxy.args([
+        "proxy",
+        "--accept-hosts=.*",
+        &format!("--port={}", plain.address.port()),
+    ]);
     let kubectl_proxy = Process::spawn(&mut kubectl_proxy, world.folder.join("proxy.log"))?;
     until(|| kubectl_proxy.log().contains("Starting to serve")).await?;
 
-    let forms =
-        [world.file_forms(), world.server_forms(), world.tls_forms()?, world.login_forms()?, world.proxy_forms()];
-    let outcomes = stream::iter(forms.into_iter().flatten()).map(|form| world.try_form(form)).buffered(3);
-    let surprises =
-        outcomes.collect::<Vec<_>>().await.into_iter().filter_map(Result::transpose).collect::<Result<Vec<_>>>()?;
+    let forms = [
+        world.file_forms(),
+        world.server_forms(),
+        world.tls_forms()?,
+        world.login_forms()?,
+        world.proxy_forms(),
+    ];
+    let outcomes = stream::iter(forms.into_iter().flatten())
+        .map(|form| world.try_form(form))
+        .buffered(3);
+    let surprises = outcomes
+        .collect::<Vec<_>>()
+        .await
+        .into_iter()
+        .filter_map(Result::transpose)
+        .collect::<Result<Vec<_>>>()?;
     assert!(surprises.is_empty(), "{}", surprises.join("\n"));
     Ok(())
 }

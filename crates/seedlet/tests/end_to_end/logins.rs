@@ -9,7 +9,10 @@ use crate::setup::*;
 const FOLDER: &str = "sources = [{ kind = 'kubeconfig', path = 'all' }]\n";
 
 fn add(seedlet: &TestDaemon, name: &str, kubeconfig: &Value) -> Result<()> {
-    seedlet.folder.write(&format!("all/{name}"), contexts(&[(name, kubeconfig)])).map(drop)
+    seedlet
+        .folder
+        .write(&format!("all/{name}"), contexts(&[(name, kubeconfig)]))
+        .map(drop)
 }
 
 /// A shell command that prints an answer with a token, which may be a variable.
@@ -22,7 +25,10 @@ fn add_plugin(seedlet: &TestDaemon, cluster: &Cluster, name: &str, script: &str)
 }
 
 fn lines_in(seedlet: &TestDaemon, file: &str) -> usize {
-    std::fs::read_to_string(seedlet.folder.join(file)).unwrap_or_default().lines().count()
+    std::fs::read_to_string(seedlet.folder.join(file))
+        .unwrap_or_default()
+        .lines()
+        .count()
 }
 
 #[tokio::test]
@@ -35,7 +41,10 @@ async fn plugins_are_shared_and_renewed_and_have_a_deadline() -> Result<()> {
         ("renewed", format!("echo run >> runs; printf '%s' '{expired}'")),
         ("first", shared.clone()),
         ("second", shared),
-        ("hangs", "sleep 600 & echo $! >> children; printf 'open https://login.test \\033[1mCODE-42' >&2; wait".into()),
+        (
+            "hangs",
+            "sleep 600 & echo $! >> children; printf 'open https://login.test \\033[1mCODE-42' >&2; wait".into(),
+        ),
         ("fails", "echo hunter2; echo 'please log in again' >&2; exit 3".into()),
     ] {
         add_plugin(&seedlet, &cluster, name, &script)?;
@@ -48,13 +57,24 @@ async fn plugins_are_shared_and_renewed_and_have_a_deadline() -> Result<()> {
     assert_eq!(seedlet.seed("renewed").await?["connections"], 1);
     assert_eq!(lines_in(&seedlet, "shared"), 1);
 
-    seedlet.await_log(r#"the login plugin says seed=hangs text="open https://login.test CODE-42""#).await?;
-    seedlet.await_phase("hangs", "Unreachable", "did not finish within 3s").await?;
-    seedlet.await_phase("fails", "Unreachable", "please log in again").await?;
+    seedlet
+        .await_log(r#"the login plugin says seed=hangs text="open https://login.test CODE-42""#)
+        .await?;
+    seedlet
+        .await_phase("hangs", "Unreachable", "did not finish within 3s")
+        .await?;
+    seedlet
+        .await_phase("fails", "Unreachable", "please log in again")
+        .await?;
     assert!(!seedlet.log().contains("hunter2"));
     seedlet.stop().await?;
     for child in std::fs::read_to_string(seedlet.folder.join("children"))?.lines() {
-        until(|| std::fs::read(format!("/proc/{child}/cmdline")).unwrap_or_default().is_empty()).await?;
+        until(|| {
+            std::fs::read(format!("/proc/{child}/cmdline"))
+                .unwrap_or_default()
+                .is_empty()
+        })
+        .await?;
     }
     Ok(())
 }
@@ -71,30 +91,54 @@ async fn at_a_terminal_only_the_plugins_that_read_it_take_turns() -> Result<()> 
         let script = format!("echo {number} >> started; {together}; {}", answer(Cluster::TOKEN));
         add_plugin(&seedlet, &cluster, &format!("cloud-{number}"), &script)?;
     }
-    let device_code = format!("echo 'enter CODE-42' >&2; {}; {}", wait_for("[ -e approved ]"), answer(Cluster::TOKEN));
+    let device_code = format!(
+        "echo 'enter CODE-42' >&2; {}; {}",
+        wait_for("[ -e approved ]"),
+        answer(Cluster::TOKEN)
+    );
     add_plugin(&seedlet, &cluster, "device", &device_code)?;
     add_plugin(&seedlet, &cluster, "stuck", "exec sleep 600")?;
     let tokens = [("ask-a", Cluster::TOKEN), ("ask-b", Cluster::SECOND_TOKEN)];
     for (name, _) in tokens {
-        let script = format!("printf 'Token: ' >&2; stty -echo; read -r t; echo $t > {name}; {}", answer("$t"));
+        let script = format!(
+            "printf 'Token: ' >&2; stty -echo; read -r t; echo $t > {name}; {}",
+            answer("$t")
+        );
         add_plugin(&seedlet, &cluster, name, &script)?;
     }
 
     let listen = seedlet.fleet.address.to_string();
-    let command = seedlet.command(&["fleet", "--kubeconfig", "all", "--output", "fleet.yaml", "--listen", &listen]);
+    let command = seedlet.command(&[
+        "fleet",
+        "--kubeconfig",
+        "all",
+        "--output",
+        "fleet.yaml",
+        "--listen",
+        &listen,
+    ]);
     let mut terminal = seedlet_testbed::Terminal::start(&command, seedlet.folder.join("screen"))?;
     let screen = || std::fs::read_to_string(seedlet.folder.join("screen")).unwrap_or_default();
     let shows = async |part: &str| until(|| screen().contains(part)).await.with_context(screen);
-    until(|| screen().matches("Running").count() == 30).await.with_context(screen)?;
+    until(|| screen().matches("Running").count() == 30)
+        .await
+        .with_context(screen)?;
     shows("device: enter CODE-42").await?;
 
     let mut waiting = Vec::from(tokens);
     while !waiting.is_empty() {
         let asking = || {
-            Vec::from_iter(waiting.iter().filter(|(name, _)| screen().contains(&format!("{name}: Token:"))).copied())
+            Vec::from_iter(
+                waiting
+                    .iter()
+                    .filter(|(name, _)| screen().contains(&format!("{name}: Token:")))
+                    .copied(),
+            )
         };
         until(|| !asking().is_empty()).await.with_context(screen)?;
-        let [(name, token)] = asking()[..] else { anyhow::bail!("two ask at once:\n{}", screen()) };
+        let [(name, token)] = asking()[..] else {
+            anyhow::bail!("two ask at once:\n{}", screen())
+        };
         terminal.type_in(&format!("{token}\n"))?;
         until(|| std::fs::read_to_string(seedlet.folder.join(name)).is_ok_and(|typed| typed.trim() == token)).await?;
         waiting.retain(|(other, _)| *other != name);
@@ -122,7 +166,9 @@ async fn a_file_of_a_kubeconfig_list_keeps_its_seeds_while_it_is_rewritten() -> 
 
     seedlet.folder.write("b", "")?;
     seedlet.await_log("b is empty").await?;
-    seedlet.folder.write("a", contexts(&[("a", &kubeconfig), ("c", &kubeconfig)]))?;
+    seedlet
+        .folder
+        .write("a", contexts(&[("a", &kubeconfig), ("c", &kubeconfig)]))?;
     seedlet.await_log("3 of 3 seeds connected").await?;
     assert!(!seedlet.log().contains("1 of 1"), "{}", seedlet.log());
     seedlet.folder.write("b", contexts(&[]))?;
@@ -135,7 +181,11 @@ async fn an_endless_answer_or_event_is_cut_off() -> Result<()> {
     let endless = |_| async { seedlet_testbed::streamed(futures::stream::repeat(vec![b' '; 1 << 20].into())) };
     let version = Server::start(&authority, true, endless).await?;
     let seedlet = TestDaemon::new(&format!("{FOLDER}fleet.resources = ['pods']"))?;
-    add(&seedlet, "answer", &authority.kubeconfig(&format!("https://{}", version.address), "x")?)?;
+    add(
+        &seedlet,
+        "answer",
+        &authority.kubeconfig(&format!("https://{}", version.address), "x")?,
+    )?;
     let cluster = Cluster::start().await?;
     let front = Front::start(&cluster, true).await?;
     front.intercept(|head, _| {
@@ -143,10 +193,26 @@ async fn an_endless_answer_or_event_is_cut_off() -> Result<()> {
             .then(|| reply(vec![b' '; 17 << 20]))
     });
     add(&seedlet, "event", &cluster.kubeconfig_through(front.address(), "x")?)?;
-    let expired = cluster.authority.user("late", &seedlet_testbed::KeyPair::generate()?, Duration::ZERO)?;
-    add(&seedlet, "expired", &cluster.authority.kubeconfig_with(&format!("https://{}", cluster.address()), &expired))?;
-    let seedlet = seedlet.with_variable("SEEDLET_CLIENT__REQUEST_TIMEOUT", "80s").started().await?;
-    seedlet.await_phase("answer", "Unreachable", "larger than 256 MiB").await?;
+    let expired = cluster
+        .authority
+        .user("late", &seedlet_testbed::KeyPair::generate()?, Duration::ZERO)?;
+    add(
+        &seedlet,
+        "expired",
+        &cluster
+            .authority
+            .kubeconfig_with(&format!("https://{}", cluster.address()), &expired),
+    )?;
+    let seedlet = seedlet
+        .with_variable("SEEDLET_CLIENT__REQUEST_TIMEOUT", "80s")
+        .started()
+        .await?;
+    seedlet
+        .await_phase("answer", "Unreachable", "larger than 256 MiB")
+        .await?;
     seedlet.await_log("larger than 16 MiB").await?;
-    seedlet.await_phase("expired", "Unreachable", "they expired at").await.map(drop)
+    seedlet
+        .await_phase("expired", "Unreachable", "they expired at")
+        .await
+        .map(drop)
 }

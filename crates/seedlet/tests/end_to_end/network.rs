@@ -18,7 +18,12 @@ const CACHE: &str = "fleet.resources = [{ name = 'configmaps', namespaces = ['de
 fn config_map(name: &str, bytes: usize) -> Value {
     let mut random = fastrand::Rng::with_seed(seedlet::client_map::stable_hash(name));
     let data = String::from_iter(std::iter::repeat_with(|| random.alphanumeric()).take(bytes));
-    object("v1", "ConfigMap", &format!("default/{name}"), json!({"data": {"text": data}}))
+    object(
+        "v1",
+        "ConfigMap",
+        &format!("default/{name}"),
+        json!({"data": {"text": data}}),
+    )
 }
 
 fn config_maps(count: usize, bytes: usize) -> impl Iterator<Item = Value> {
@@ -26,7 +31,10 @@ fn config_maps(count: usize, bytes: usize) -> impl Iterator<Item = Value> {
 }
 
 fn with_token(cluster: &Cluster, address: std::net::SocketAddr, token: &str) -> Result<Value> {
-    Ok(with_user(cluster.kubeconfig_through(address, "unused")?, json!({"token": token})))
+    Ok(with_user(
+        cluster.kubeconfig_through(address, "unused")?,
+        json!({"token": token}),
+    ))
 }
 
 impl TestDaemon {
@@ -41,7 +49,10 @@ impl TestDaemon {
     }
 
     async fn cached(&self) -> Result<String> {
-        Ok(self.metric(r#"seedlet_cache_objects{resource="configmaps",version="v1"}"#).await?.to_string())
+        Ok(self
+            .metric(r#"seedlet_cache_objects{resource="configmaps",version="v1"}"#)
+            .await?
+            .to_string())
     }
 
     #[track_caller]
@@ -57,15 +68,23 @@ impl TestDaemon {
     async fn watch_maps(&self) -> Result<(Api, Lines)> {
         let fleet = self.fleet_api("fleet").await?;
         let list = fleet.get(&format!("{MAPS}?limit=1")).await?;
-        let watch =
-            fleet.watch(&format!("{MAPS}?resourceVersion={}", text(&list["metadata"]["resourceVersion"]))).await?;
+        let watch = fleet
+            .watch(&format!(
+                "{MAPS}?resourceVersion={}",
+                text(&list["metadata"]["resourceVersion"])
+            ))
+            .await?;
         Ok((fleet, watch))
     }
 }
 
 async fn next_event(watch: &mut Lines) -> Result<String> {
     let event = watch.event().await?;
-    Ok(format!("{} {}", text(&event["type"]), text(&event["object"]["metadata"]["name"])))
+    Ok(format!(
+        "{} {}",
+        text(&event["type"]),
+        text(&event["object"]["metadata"]["name"])
+    ))
 }
 
 #[tokio::test]
@@ -79,7 +98,10 @@ async fn a_list_that_outlasts_the_timeout_syncs_and_is_not_fetched_again() -> Re
     let seedlet = TestDaemon::caching(&kubeconfig, &format!("{CACHE}client.request_timeout = '4s'")).await?;
     seedlet.await_cached(100).await?;
     let first_sync = relay.bytes();
-    assert!(first_sync < 7_500_000, "{first_sync} bytes is not compressed, or not fetched once");
+    assert!(
+        first_sync < 7_500_000,
+        "{first_sync} bytes is not compressed, or not fetched once"
+    );
     let (_fleet, mut watch) = seedlet.watch_maps().await?;
 
     relay.go_down();
@@ -89,7 +111,12 @@ async fn a_list_that_outlasts_the_timeout_syncs_and_is_not_fetched_again() -> Re
 
     seedlet.use_kubeconfig(&with_token(&cluster, relay.address, Cluster::SECOND_TOKEN)?)?;
     let is_watch = |request: &seedlet_testbed::Request| request.verb == "watch" && request.uri.starts_with(MAPS);
-    until(|| cluster.requests("second-token-user").is_ok_and(|requests| requests.iter().any(is_watch))).await?;
+    until(|| {
+        cluster
+            .requests("second-token-user")
+            .is_ok_and(|requests| requests.iter().any(is_watch))
+    })
+    .await?;
     api.apply(config_map("after", 10)).await?;
     assert_eq!(next_event(&mut watch).await?, "ADDED after");
     let again = relay.bytes() - first_sync;
@@ -101,12 +128,20 @@ async fn a_list_that_outlasts_the_timeout_syncs_and_is_not_fetched_again() -> Re
 async fn objects_of_a_megabyte_sync_in_pages_of_a_few() -> Result<()> {
     let cluster = Cluster::start().await?;
     let large = |number| {
-        object("v1", "ConfigMap", &format!("default/m{number}"), json!({"data": {"x": "x".repeat(1_000_000)}}))
+        object(
+            "v1",
+            "ConfigMap",
+            &format!("default/m{number}"),
+            json!({"data": {"x": "x".repeat(1_000_000)}}),
+        )
     };
     cluster.api().await?.load((0..120).map(large)).await?;
     let seedlet = TestDaemon::caching(&cluster.kubeconfig("seedlet")?, CACHE).await?;
     seedlet.await_cached(120).await?;
-    let pages = cluster.requests("seedlet")?.into_iter().filter(|request| request.uri.contains("limit=4&continue="));
+    let pages = cluster
+        .requests("seedlet")?
+        .into_iter()
+        .filter(|request| request.uri.contains("limit=4&continue="));
     assert!(pages.count() >= 4);
     Ok(())
 }
@@ -127,7 +162,14 @@ async fn throttling_and_an_expired_token_cost_a_request_and_show_no_part_of_a_li
     let seedlet = TestDaemon::caching(&kubeconfig, CACHE).await?;
     seedlet.await_cached(1150).await?;
     let first_page = format!("{MAPS}?{FIRST_PAGE}");
-    assert_eq!(cluster.requests("front")?.iter().filter(|request| request.uri == first_page).count(), 1);
+    assert_eq!(
+        cluster
+            .requests("front")?
+            .iter()
+            .filter(|request| request.uri == first_page)
+            .count(),
+        1
+    );
     assert!(!seedlet.log().contains("Unreachable"));
 
     front.intercept(|head, _| match head.uri.query().unwrap_or_default() {
@@ -147,19 +189,35 @@ async fn throttling_and_an_expired_token_cost_a_request_and_show_no_part_of_a_li
 async fn no_write_fails_at_a_goaway_or_a_rotation() -> Result<()> {
     let cluster = Cluster::start_with(&["--goaway-chance=0.02"]).await?;
     let garden = Landscape::on(cluster, crds::garden(Era::Old)).await?;
-    garden.load((0..600).map(|number| namespace(&format!("shoot-{number}"), "shoot"))).await?;
+    garden
+        .load((0..600).map(|number| namespace(&format!("shoot-{number}"), "shoot")))
+        .await?;
     let (relay, kubeconfig) = relayed(&garden.cluster).await?;
     garden.add_seed("a", &kubeconfig).await?;
     let seedlet = TestDaemon::on(&garden, "").await?;
     garden.await_policy("garden", FIRST).await?;
-    garden.apply(seed_secret("a", &garden.cluster.kubeconfig_through(relay.address, "rotated")?)).await?;
-    seedlet.await_status(|status| status["seeds"][0]["connections"] == 2).await?;
+    garden
+        .apply(seed_secret(
+            "a",
+            &garden.cluster.kubeconfig_through(relay.address, "rotated")?,
+        ))
+        .await?;
+    seedlet
+        .await_status(|status| status["seeds"][0]["connections"] == 2)
+        .await?;
     seedlet.await_settled("a").await?;
 
-    assert_eq!(garden.list("/apis/networking.k8s.io/v1/networkpolicies").await?.len(), 601);
+    assert_eq!(
+        garden.list("/apis/networking.k8s.io/v1/networkpolicies").await?.len(),
+        601
+    );
     assert_eq!(seedlet.worker("a", "network_policy").await?["errors"], json!({}));
     assert!(relay.accepted() > 3, "no GOAWAY came");
-    let lists = garden.cluster.requests("rotated")?.into_iter().filter(|request| request.verb == "list");
+    let lists = garden
+        .cluster
+        .requests("rotated")?
+        .into_iter()
+        .filter(|request| request.verb == "list");
     let whole = Vec::from_iter(lists.filter(|request| !format!("{}&", request.uri).contains("limit=1&")));
     assert!(whole.is_empty(), "{whole:?}");
     Ok(())
@@ -168,7 +226,11 @@ async fn no_write_fails_at_a_goaway_or_a_rotation() -> Result<()> {
 #[tokio::test]
 async fn a_restore_is_seen_even_if_the_server_has_passed_our_version_again() -> Result<()> {
     let cluster = Cluster::start().await?;
-    cluster.api().await?.apply_all([config_map("kept", 10), config_map("revived", 10)]).await?;
+    cluster
+        .api()
+        .await?
+        .apply_all([config_map("kept", 10), config_map("revived", 10)])
+        .await?;
     cluster.halt();
     cluster.back_up()?;
     cluster.resume().await?;
@@ -181,7 +243,10 @@ async fn a_restore_is_seen_even_if_the_server_has_passed_our_version_again() -> 
     api.load(secrets(50)).await?;
     api.delete(&format!("{MAPS}/revived")).await?;
     api.apply(config_map("lost", 10)).await?;
-    assert_eq!([next_event(&mut watch).await?, next_event(&mut watch).await?], ["DELETED revived", "ADDED lost"]);
+    assert_eq!(
+        [next_event(&mut watch).await?, next_event(&mut watch).await?],
+        ["DELETED revived", "ADDED lost"]
+    );
 
     relay.go_down();
     cluster.halt();
@@ -189,15 +254,25 @@ async fn a_restore_is_seen_even_if_the_server_has_passed_our_version_again() -> 
     cluster.resume().await?;
     cluster.api().await?.load(secrets(150)).await?;
     relay.set(Fault::None);
-    assert_eq!([next_event(&mut watch).await?, next_event(&mut watch).await?], ["ADDED revived", "DELETED lost"]);
+    assert_eq!(
+        [next_event(&mut watch).await?, next_event(&mut watch).await?],
+        ["ADDED revived", "DELETED lost"]
+    );
     Ok(())
 }
 
 #[tokio::test]
 async fn strict_refuses_while_a_wider_selector_is_still_being_listed() -> Result<()> {
     let cluster = Cluster::start().await?;
-    let labelled = with(config_map("chosen", 10), json!({"metadata": {"labels": {"chosen": "yes"}}}));
-    cluster.api().await?.load(config_maps(30, 80_000).chain([labelled])).await?;
+    let labelled = with(
+        config_map("chosen", 10),
+        json!({"metadata": {"labels": {"chosen": "yes"}}}),
+    );
+    cluster
+        .api()
+        .await?
+        .load(config_maps(30, 80_000).chain([labelled]))
+        .await?;
     let (relay, kubeconfig) = relayed(&cluster).await?;
     let narrow = CACHE.replace("] }", "], selector = 'chosen' }");
     let mut seedlet = TestDaemon::caching(&kubeconfig, &format!("{narrow}fleet.strict = true")).await?;
@@ -205,12 +280,21 @@ async fn strict_refuses_while_a_wider_selector_is_still_being_listed() -> Result
     let fleet = seedlet.fleet_api("fleet").await?;
 
     relay.limit_rate(Some(20_000));
-    seedlet.folder.write("seedlet.toml", format!("{SOURCE}{CACHE}fleet.strict = true"))?;
+    seedlet
+        .folder
+        .write("seedlet.toml", format!("{SOURCE}{CACHE}fleet.strict = true"))?;
     seedlet.process()?.signal(Signal::HUP)?;
     eventually(async || {
         let answer = fleet.ask(MAPS).await?;
-        assert!(items(&answer.body()["items"]).count() <= 1, "a part of the new list is served");
-        ensure!(text(&answer.body()["message"]).contains("its rule has changed"), "{}", answer.status());
+        assert!(
+            items(&answer.body()["items"]).count() <= 1,
+            "a part of the new list is served"
+        );
+        ensure!(
+            text(&answer.body()["message"]).contains("its rule has changed"),
+            "{}",
+            answer.status()
+        );
         Ok(())
     })
     .await?;
@@ -243,15 +327,20 @@ async fn with_nginx_in_front_a_seed_is_healthy_and_lists_once() -> Result<()> {
     let cluster = Cluster::start().await?;
     let api = cluster.api().await?;
     let nginx = Nginx::start(&cluster).await?;
-    let routes =
-        [(&nginx.http1, Cluster::TOKEN, "token-user"), (&nginx.http2, Cluster::SECOND_TOKEN, "second-token-user")];
+    let routes = [
+        (&nginx.http1, Cluster::TOKEN, "token-user"),
+        (&nginx.http2, Cluster::SECOND_TOKEN, "second-token-user"),
+    ];
     for (port, token, user) in routes {
         let seedlet = TestDaemon::caching(&with_token(&cluster, port.address, token)?, CACHE).await?;
         seedlet.await_settled("a").await?;
         let (_fleet, mut watch) = seedlet.watch_maps().await?;
         let count = |part: &str| {
             let requests = cluster.requests(user).unwrap_or_default();
-            requests.iter().filter(|request| request.uri.starts_with(MAPS) && request.uri.contains(part)).count()
+            requests
+                .iter()
+                .filter(|request| request.uri.starts_with(MAPS) && request.uri.contains(part))
+                .count()
         };
         until(|| count("watch=true") >= 5).await?;
         api.apply(config_map(user, 10)).await?;

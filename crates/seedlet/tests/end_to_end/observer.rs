@@ -9,7 +9,12 @@ fn policy_of_a_gardenlet(cidrs: &[&str]) -> Value {
         "metadata": {"annotations": {"gardener.cloud/description": "Their words."}},
         "spec": {"podSelector": selector, "policyTypes": ["Egress"], "egress": Vec::from_iter(cidrs.iter().map(rule))},
     });
-    object("networking.k8s.io/v1", "NetworkPolicy", "garden/allow-to-runtime-apiserver", rest)
+    object(
+        "networking.k8s.io/v1",
+        "NetworkPolicy",
+        "garden/allow-to-runtime-apiserver",
+        rest,
+    )
 }
 
 fn differences(seed: &Value) -> Vec<&str> {
@@ -20,19 +25,29 @@ fn differences(seed: &Value) -> Vec<&str> {
 #[tokio::test]
 async fn only_what_a_gardenlet_has_left_undone_is_a_difference() -> Result<()> {
     let garden = Landscape::garden(Era::Now, &["Worker", "Cluster"]).await?;
-    let by_name = garden
-        .cluster
-        .authority
-        .kubeconfig(&format!("https://localhost:{}", garden.cluster.address().port()), "seedlet")?;
-    garden.apply_all([seed_secret("a", &by_name), seed("a", Era::Now)]).await?;
-    garden.apply_all([shoot_in_garden("x", "a", Era::Now), shoot_in_seed("x")].concat()).await?;
+    let by_name = garden.cluster.authority.kubeconfig(
+        &format!("https://localhost:{}", garden.cluster.address().port()),
+        "seedlet",
+    )?;
+    garden
+        .apply_all([seed_secret("a", &by_name), seed("a", Era::Now)])
+        .await?;
+    garden
+        .apply_all([shoot_in_garden("x", "a", Era::Now), shoot_in_seed("x")].concat())
+        .await?;
     garden
         .apply_all([
-            with(extension("Worker", "shoot--dev--x/w", "aws"), json!({"status": {"state": {"newer": true}}})),
+            with(
+                extension("Worker", "shoot--dev--x/w", "aws"),
+                json!({"status": {"state": {"newer": true}}}),
+            ),
             with(registration("ours", &[]), json!({"spec": {"resources": null}})),
             installation("ours", "a"),
             policy_of_a_gardenlet(&[FIRST]),
-            with(policy_of_a_gardenlet(&[FIRST, "192.0.2.1/32"]), json!({"metadata": {"namespace": "shoot--dev--x"}})),
+            with(
+                policy_of_a_gardenlet(&[FIRST, "192.0.2.1/32"]),
+                json!({"metadata": {"namespace": "shoot--dev--x"}}),
+            ),
         ])
         .await?;
     let back_up = async |hours_ago: i64| {
@@ -46,11 +61,18 @@ async fn only_what_a_gardenlet_has_left_undone_is_a_difference() -> Result<()> {
     assert_eq!(differences(&seedlet.await_settled("a").await?), [""; 0]);
 
     back_up(8).await?;
-    garden.apply_all([registration("aws", &[("Worker", "aws")]), installation("aws", "a")]).await?;
+    garden
+        .apply_all([registration("aws", &[("Worker", "aws")]), installation("aws", "a")])
+        .await?;
     garden.apply(policy_of_a_gardenlet(&["10.0.0.9/32"])).await?;
-    let expected =
-        ["ControllerInstallation aws-a", "ShootState garden-dev/x", "NetworkPolicy garden/allow-to-runtime-apiserver"];
-    seedlet.await_status(|status| differences(&status["seeds"][0]) == expected).await?;
+    let expected = [
+        "ControllerInstallation aws-a",
+        "ShootState garden-dev/x",
+        "NetworkPolicy garden/allow-to-runtime-apiserver",
+    ];
+    seedlet
+        .await_status(|status| differences(&status["seeds"][0]) == expected)
+        .await?;
     assert!(garden.cluster.writes("seedlet")?.is_empty());
     Ok(())
 }

@@ -12,10 +12,21 @@ pub async fn busy_garden(user_in_the_seed: &Value, garden: &Landscape) -> Result
         json!({"status": {"state": {"a": "private-state"}, "resources": resources}}),
     );
     garden.add_seed("a", user_in_the_seed).await?;
-    garden.apply_all([shoot_in_garden("x", "a", Era::Old), shoot_in_seed("x")].concat()).await?;
-    garden.apply_all([secret("shoot--dev--x/key", "k", "hunter2"), worker]).await?;
-    garden.apply_all([registration("aws", &[("Worker", "aws")]), registration("gcp", &[("Worker", "gcp")])]).await?;
-    garden.apply_all([installation("aws", "a"), installation("gcp", "a")]).await
+    garden
+        .apply_all([shoot_in_garden("x", "a", Era::Old), shoot_in_seed("x")].concat())
+        .await?;
+    garden
+        .apply_all([secret("shoot--dev--x/key", "k", "hunter2"), worker])
+        .await?;
+    garden
+        .apply_all([
+            registration("aws", &[("Worker", "aws")]),
+            registration("gcp", &[("Worker", "gcp")]),
+        ])
+        .await?;
+    garden
+        .apply_all([installation("aws", "a"), installation("gcp", "a")])
+        .await
 }
 
 pub async fn await_done(garden: &Landscape) -> Result<()> {
@@ -23,7 +34,10 @@ pub async fn await_done(garden: &Landscape) -> Result<()> {
     garden.await_required("gcp-a", "False").await?;
     garden.await_policy("shoot--dev--x", FIRST).await?;
     eventually(async || {
-        garden.get(&shoot_state_path("x", Era::Old)).await?["spec"]["resources"].as_array().map(drop).context("not yet")
+        garden.get(&shoot_state_path("x", Era::Old)).await?["spec"]["resources"]
+            .as_array()
+            .map(drop)
+            .context("not yet")
     })
     .await
 }
@@ -36,7 +50,11 @@ async fn doctor_names_what_is_missing_and_the_printed_rbac_is_enough() -> Result
     let mut seedlet = TestDaemon::with_garden(&garden.cluster.kubeconfig("limited-garden")?, config)?;
     assert_has(
         &seedlet.says(&["doctor"], 1).await?,
-        &["FAIL", "list/watch seeds.core.gardener.cloud", "seedlet rbac --for garden"],
+        &[
+            "FAIL",
+            "list/watch seeds.core.gardener.cloud",
+            "seedlet rbac --for garden",
+        ],
     );
 
     for (side, user) in [("garden", "limited-garden"), ("seed", "limited-seed")] {
@@ -44,10 +62,19 @@ async fn doctor_names_what_is_missing_and_the_printed_rbac_is_enough() -> Result
         assert!(!rbac.contains('*'));
         garden.apply_all(documents(&rbac)?).await?;
         if side == "garden" {
-            let wanted =
-                ["seed a", "list/watch pods in garden", "networkpolicies.networking.k8s.io", "seedlet rbac --for seed"];
+            let wanted = [
+                "seed a",
+                "list/watch pods in garden",
+                "networkpolicies.networking.k8s.io",
+                "seedlet rbac --for seed",
+            ];
             eventually(async || {
-                seedlet.says(&["doctor"], 1).await?.contains(wanted[1]).then_some(()).context("not yet")
+                seedlet
+                    .says(&["doctor"], 1)
+                    .await?
+                    .contains(wanted[1])
+                    .then_some(())
+                    .context("not yet")
             })
             .await?;
             assert_has(&seedlet.says(&["doctor"], 1).await?, &wanted);
@@ -61,16 +88,34 @@ async fn doctor_names_what_is_missing_and_the_printed_rbac_is_enough() -> Result
     seedlet.start().await?;
     await_done(&garden).await?;
     garden
-        .patch("/api/v1/namespaces/shoot--dev--x", json!({"metadata": {"labels": {"gardener.cloud/role": null}}}))
+        .patch(
+            "/api/v1/namespaces/shoot--dev--x",
+            json!({"metadata": {"labels": {"gardener.cloud/role": null}}}),
+        )
         .await?;
     until(|| {
-        garden.cluster.writes("limited-seed").is_ok_and(|writes| writes.iter().any(|write| write.verb == "delete"))
+        garden
+            .cluster
+            .writes("limited-seed")
+            .is_ok_and(|writes| writes.iter().any(|write| write.verb == "delete"))
     })
     .await?;
     seedlet.await_settled("a").await?;
     seedlet.stop().await?;
-    let requests = [garden.cluster.requests("limited-garden")?, garden.cluster.requests("limited-seed")?].concat();
-    assert_eq!(Vec::from_iter(requests.iter().filter(|r| r.code == 403 && r.at > started).map(|r| &r.uri)), [""; 0]);
+    let requests = [
+        garden.cluster.requests("limited-garden")?,
+        garden.cluster.requests("limited-seed")?,
+    ]
+    .concat();
+    assert_eq!(
+        Vec::from_iter(
+            requests
+                .iter()
+                .filter(|r| r.code == 403 && r.at > started)
+                .map(|r| &r.uri)
+        ),
+        [""; 0]
+    );
     Ok(())
 }
 
@@ -83,7 +128,10 @@ async fn plan_shows_the_changes_hides_values_and_writes_nothing() -> Result<()> 
     garden.apply(seed("lost", Era::Old)).await?;
     assert_has(
         &seedlet.says(&["plan"], 1).await?,
-        &["5 differences on 2 seeds", "Could not see seed lost: Secret garden/seed-lost"],
+        &[
+            "5 differences on 2 seeds",
+            "Could not see seed lost: Secret garden/seed-lost",
+        ],
     );
     assert!(garden.cluster.writes("seedlet")?.is_empty());
     garden.remove_seed("lost").await?;
@@ -105,7 +153,9 @@ async fn troubled() -> Result<(Landscape, Front, TestDaemon)> {
         *answer.status_mut() = StatusCode::INTERNAL_SERVER_ERROR;
         Some(answer)
     });
-    garden.add_seed("zed", &garden.cluster.kubeconfig_through(front.address(), "seedlet")?).await?;
+    garden
+        .add_seed("zed", &garden.cluster.kubeconfig_through(front.address(), "seedlet")?)
+        .await?;
     let seedlet = TestDaemon::on(
         &garden,
         "workers.network_policy.mode = 'observe'\ncoordination.enabled = true\nfleet.resources = ['ns']",
@@ -137,25 +187,48 @@ async fn status_metrics_and_events_tell_why_a_seed_is_unhappy() -> Result<()> {
     let table = seedlet.says(&["status"], 0).await?;
     assert_has(
         &table,
-        &["holding the Lease", "2 write, network_policy observe, cache running", "v1.", "in 29d", "<script>"],
+        &[
+            "holding the Lease",
+            "2 write, network_policy observe, cache running",
+            "v1.",
+            "in 29d",
+            "<script>",
+        ],
     );
-    assert!(table.find("\nzed ") < table.find("\na ") && !table.contains('\x1b'), "{table}");
+    assert!(
+        table.find("\nzed ") < table.find("\na ") && !table.contains('\x1b'),
+        "{table}"
+    );
     assert_has(
         &seedlet.says(&["status", "a"], 0).await?,
-        &["Secret garden/seed-a", "create NetworkPolicy garden/", "+ egress: 10.0.0.1/32 on TCP/443"],
+        &[
+            "Secret garden/seed-a",
+            "create NetworkPolicy garden/",
+            "+ egress: 10.0.0.1/32 on TCP/443",
+        ],
     );
     seedlet.says(&["status", "absent"], 1).await?;
     let mut fields = BTreeSet::new();
-    paths(&serde_json::from_str(&seedlet.says(&["status", "--json"], 0).await?)?, "", &mut fields);
+    paths(
+        &serde_json::from_str(&seedlet.says(&["status", "--json"], 0).await?)?,
+        "",
+        &mut fields,
+    );
     insta::assert_snapshot!("status_fields", Vec::from_iter(fields).join("\n"));
 
     let metrics = seedlet.admin_get("/metrics").await?.1;
     let names = Vec::from_iter(
-        metrics.lines().filter_map(|line| line.strip_prefix("# TYPE ")).filter(|line| line.starts_with("seedlet")),
+        metrics
+            .lines()
+            .filter_map(|line| line.strip_prefix("# TYPE "))
+            .filter(|line| line.starts_with("seedlet")),
     );
     insta::assert_snapshot!("metric_names", names.join("\n"));
     let manual = std::fs::read_to_string(project_path("docs/metrics.md"))?;
-    assert_has(&manual, &Vec::from_iter(names.iter().filter_map(|line| line.split(' ').next())));
+    assert_has(
+        &manual,
+        &Vec::from_iter(names.iter().filter_map(|line| line.split(' ').next())),
+    );
     assert_has(
         &metrics,
         &[
@@ -165,14 +238,31 @@ async fn status_metrics_and_events_tell_why_a_seed_is_unhappy() -> Result<()> {
     );
 
     let events = async || {
-        let all = garden.list("/api/v1/namespaces/default/events?fieldSelector=involvedObject.name=zed").await?;
+        let all = garden
+            .list("/api/v1/namespaces/default/events?fieldSelector=involvedObject.name=zed")
+            .await?;
         Result::<_>::Ok(BTreeSet::from_iter(
-            all.iter().map(|event| format!("{} {}", text(&event["type"]), text(&event["reason"]))),
+            all.iter()
+                .map(|event| format!("{} {}", text(&event["type"]), text(&event["reason"]))),
         ))
     };
-    eventually(async || events().await?.contains("Warning Unreachable").then_some(()).context("no Event")).await?;
+    eventually(async || {
+        events()
+            .await?
+            .contains("Warning Unreachable")
+            .then_some(())
+            .context("no Event")
+    })
+    .await?;
     front.pass();
-    eventually(async || events().await?.contains("Normal Running").then_some(()).context("no Event")).await?;
+    eventually(async || {
+        events()
+            .await?
+            .contains("Normal Running")
+            .then_some(())
+            .context("no Event")
+    })
+    .await?;
     garden.remove_seed("zed").await?;
     seedlet.await_seeds(&["a"]).await?;
     assert!(!seedlet.admin_get("/metrics").await?.1.contains("zed") && !seedlet.log().contains('\x1b'));
@@ -182,22 +272,43 @@ async fn status_metrics_and_events_tell_why_a_seed_is_unhappy() -> Result<()> {
 #[tokio::test]
 async fn with_promtool_metrics_and_alerts_are_sound() -> Result<()> {
     let (_garden, _front, seedlet) = troubled().await?;
-    run(program("promtool", &["check", "metrics"]), &seedlet.admin_get("/metrics").await?.1).await?;
-    run(program("promtool", &["test", "rules", "deploy/prometheus/alerts_test.yaml"]), "").await.map(drop)
+    run(
+        program("promtool", &["check", "metrics"]),
+        &seedlet.admin_get("/metrics").await?.1,
+    )
+    .await?;
+    run(
+        program("promtool", &["test", "rules", "deploy/prometheus/alerts_test.yaml"]),
+        "",
+    )
+    .await
+    .map(drop)
 }
 
 #[tokio::test]
 async fn with_chromium_the_page_puts_trouble_first_among_a_thousand_seeds() -> Result<()> {
     let (garden, _front, seedlet) = troubled().await?;
     for batch in 0..50 {
-        let waiting =
-            |number| garden.apply(with(seed(&format!("s-{batch}-{number}"), Era::Old), json!({"status": null})));
+        let waiting = |number| {
+            garden.apply(with(
+                seed(&format!("s-{batch}-{number}"), Era::Old),
+                json!({"status": null}),
+            ))
+        };
         futures::future::try_join_all((0..20).map(waiting)).await?;
     }
     eventually(async || (seedlet.seeds().await?.len() == 1002).then_some(()).context("not yet")).await?;
     let render = async |path: &str| {
-        let mut chromium =
-            program("chromium", &["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--dump-dom"]);
+        let mut chromium = program(
+            "chromium",
+            &[
+                "--headless",
+                "--disable-gpu",
+                "--disable-quic",
+                "--no-first-run",
+                "--dump-dom",
+            ],
+        );
         chromium.args([
             "--disable-background-networking",
             "--disable-component-update",
@@ -214,6 +325,9 @@ async fn with_chromium_the_page_puts_trouble_first_among_a_thousand_seeds() -> R
     assert_eq!(page.matches("<a href=\"seeds/").count(), 1002);
     assert_eq!(page.find("href=\"seeds/zed"), page.find("href=\"seeds/"));
     assert!(page.contains("&lt;script&gt;") && !page.contains("<script") && page.contains("http-equiv=\"refresh\""));
-    assert_has(&render("/seeds/a").await?, &["<ins>+ egress: 10.0.0.1/32 on TCP/443</ins>"]);
+    assert_has(
+        &render("/seeds/a").await?,
+        &["<ins>+ egress: 10.0.0.1/32 on TCP/443</ins>"],
+    );
     Ok(())
 }

@@ -24,7 +24,9 @@ async fn fifty_silent_seeds_delay_nobody() -> Result<()> {
     until(|| silent.open() == 0).await?;
 
     let seedlet = TestDaemon::on(&garden, "client.connect_timeout = '1s'").await?;
-    seedlet.await_phase("dead-7", "Unreachable", "no answer within 1s").await?;
+    seedlet
+        .await_phase("dead-7", "Unreachable", "no answer within 1s")
+        .await?;
     until(|| silent.accepted() > 200).await?;
     until(|| silent.open() <= 50).await
 }
@@ -34,7 +36,9 @@ async fn silence_is_noticed(http2: bool) -> Result<()> {
     let front = Front::start(&garden.cluster, http2).await?;
     let to_garden = Relay::start(front.address()).await?;
     let to_seed = Relay::start(front.address()).await?;
-    garden.add_seed("a", &garden.cluster.kubeconfig_through(to_seed.address, "seedlet")?).await?;
+    garden
+        .add_seed("a", &garden.cluster.kubeconfig_through(to_seed.address, "seedlet")?)
+        .await?;
     garden
         .apply_all([
             registration("aws", &[("Worker", "aws")]),
@@ -51,13 +55,20 @@ async fn silence_is_noticed(http2: bool) -> Result<()> {
     // The stale view has no such Worker, and would call the new installation not required.
     to_seed.freeze();
     garden
-        .apply_all([extension("Worker", "default/w", "gcp"), installation("gcp", "a"), endpoints(&["10.0.0.2"])])
+        .apply_all([
+            extension("Worker", "default/w", "gcp"),
+            installation("gcp", "a"),
+            endpoints(&["10.0.0.2"]),
+        ])
         .await?;
     garden.await_required("gcp-a", "True").await?;
     garden.await_policy("garden", "10.0.0.2/32").await?;
     seedlet.await_settled("a").await?;
-    let written =
-        garden.cluster.writes("front")?.into_iter().filter(|write| write.uri.contains("gcp-a") && write.code == 200);
+    let written = garden
+        .cluster
+        .writes("front")?
+        .into_iter()
+        .filter(|write| write.uri.contains("gcp-a") && write.code == 200);
     assert_eq!(written.count(), 1);
 
     to_garden.freeze();
@@ -80,13 +91,19 @@ async fn silent_http1_connections_are_replaced() -> Result<()> {
 async fn a_restart_and_a_restore_from_an_older_etcd_are_survived() -> Result<()> {
     let garden = garden_with_seed(&["Worker"]).await?;
     garden
-        .apply_all([registration("aws", &[("Worker", "aws")]), installation("aws", "a"), namespace("shoot-1", "shoot")])
+        .apply_all([
+            registration("aws", &[("Worker", "aws")]),
+            installation("aws", "a"),
+            namespace("shoot-1", "shoot"),
+        ])
         .await?;
     garden.cluster.halt();
     garden.cluster.back_up()?;
     let seedlet = TestDaemon::on(&garden, "").await?;
     garden.cluster.resume().await?;
-    garden.apply_all([extension("Worker", "default/w", "aws"), endpoints(&["10.0.0.2"])]).await?;
+    garden
+        .apply_all([extension("Worker", "default/w", "aws"), endpoints(&["10.0.0.2"])])
+        .await?;
     garden.add_seed("later", &garden.cluster.kubeconfig("seedlet")?).await?;
     garden.await_required("aws-a", "True").await?;
     garden.await_policy("shoot-1", "10.0.0.2/32").await?;
@@ -106,14 +123,25 @@ async fn expired_versions_throttling_and_hang_ups_are_retried_with_backoff() -> 
     let garden = Landscape::garden(Era::Old, &[]).await?;
     let front = Front::start(&garden.cluster, true).await?;
     let relay = Relay::start(front.address()).await?;
-    garden.add_seed("a", &garden.cluster.kubeconfig_through(relay.address, "seedlet")?).await?;
+    garden
+        .add_seed("a", &garden.cluster.kubeconfig_through(relay.address, "seedlet")?)
+        .await?;
     let expired = r#"{"type":"ERROR","object":{"kind":"Status","status":"Failure","code":410,"reason":"Expired","message":"too old"}}"#;
-    let answers =
-        [("HTTP 410", 410, ""), ("too old", 200, expired), ("HTTP 429", 429, ""), ("ended the watch at once", 200, "")];
+    let answers = [
+        ("HTTP 410", 410, ""),
+        ("too old", 200, expired),
+        ("HTTP 429", 429, ""),
+        ("ended the watch at once", 200, ""),
+    ];
     for (number, (reason, code, body)) in answers.into_iter().enumerate() {
         let code = StatusCode::from_u16(code)?;
-        let answer =
-            move || if code.is_success() { seedlet_testbed::reply(body) } else { seedlet_testbed::failure(code) };
+        let answer = move || {
+            if code.is_success() {
+                seedlet_testbed::reply(body)
+            } else {
+                seedlet_testbed::failure(code)
+            }
+        };
         let seedlet = TestDaemon::on(&garden, "").await?;
         seedlet.await_settled("a").await?;
         front.intercept(move |head, _| {
@@ -129,7 +157,10 @@ async fn expired_versions_throttling_and_hang_ups_are_retried_with_backoff() -> 
         garden.await_policy("garden", &format!("{address}/32")).await?;
         // A list and a watch for each try, and never more than eight tries a second.
         let requests = u128::try_from(front.count("/endpoints?") - before)?;
-        assert!(requests <= 4 + started.elapsed().as_millis() * 16 / 1000, "{requests} requests");
+        assert!(
+            requests <= 4 + started.elapsed().as_millis() * 16 / 1000,
+            "{requests} requests"
+        );
     }
     Ok(())
 }
@@ -167,25 +198,46 @@ async fn a_broken_aggregated_api_or_webhook_degrades_only_its_own_part() -> Resu
     let webhook =
         json!({"conversionReviewVersions": ["v1"], "clientConfig": {"url": format!("https://{}", closed.address)}});
     garden
-        .apply(with(converting.clone(), json!({"spec": {"conversion": {"strategy": "Webhook", "webhook": webhook}}})))
+        .apply(with(
+            converting.clone(),
+            json!({"spec": {"conversion": {"strategy": "Webhook", "webhook": webhook}}}),
+        ))
         .await?;
     eventually(async || {
         let aggregated = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
-        let groups = garden.answer(http::Request::get("/apis").header("accept", aggregated), []).await?;
+        let groups = garden
+            .answer(http::Request::get("/apis").header("accept", aggregated), [])
+            .await?;
         ensure!(groups.body().to_string().contains("Stale"));
-        ensure!(!garden.ask("/apis/extensions.gardener.cloud/v1alpha1/networks").await?.status().is_success());
+        ensure!(
+            !garden
+                .ask("/apis/extensions.gardener.cloud/v1alpha1/networks")
+                .await?
+                .status()
+                .is_success()
+        );
         Ok(())
     })
     .await?;
     for (name, kind) in [("aws", "Worker"), ("calico", "Network"), ("dns", "DNSProvider")] {
-        garden.apply_all([registration(name, &[(kind, name)]), installation(name, "a")]).await?;
+        garden
+            .apply_all([registration(name, &[(kind, name)]), installation(name, "a")])
+            .await?;
     }
 
     let seedlet = TestDaemon::on(&garden, "").await?;
     garden.await_required("aws-a", "False").await?;
     garden.await_policy("garden", FIRST).await?;
-    seedlet.await_problem("a", "installation_required", "discovery of dns.gardener.cloud/v1alpha1 failed").await?;
-    seedlet.await_problem("a", "installation_required", "watching networks").await?;
+    seedlet
+        .await_problem(
+            "a",
+            "installation_required",
+            "discovery of dns.gardener.cloud/v1alpha1 failed",
+        )
+        .await?;
+    seedlet
+        .await_problem("a", "installation_required", "watching networks")
+        .await?;
     assert!(
         !garden
             .cluster
@@ -195,7 +247,12 @@ async fn a_broken_aggregated_api_or_webhook_degrades_only_its_own_part() -> Resu
     );
     garden.delete(&service).await?;
     let path = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions/networks.extensions.gardener.cloud";
-    garden.patch(path, json!({"spec": {"conversion": {"strategy": "None", "webhook": null}}})).await?;
+    garden
+        .patch(
+            path,
+            json!({"spec": {"conversion": {"strategy": "None", "webhook": null}}}),
+        )
+        .await?;
     garden.await_required("dns-a", "False").await?;
     garden.await_required("calico-a", "False").await?;
     seedlet.await_settled("a").await.map(drop)
@@ -207,15 +264,25 @@ async fn more_watches_than_one_connection_holds_are_all_live() -> Result<()> {
     let (relay, kubeconfig) = relayed(&garden.cluster).await?;
     garden.add_seed("a", &kubeconfig).await?;
     let namespaces = Vec::from_iter((0..130).map(|number| format!("ns-{number}")));
-    garden.apply_all(namespaces.iter().map(|name| namespace(name, ""))).await?;
-    let seedlet =
-        TestDaemon::on(&garden, &format!("fleet.resources = [{{ name = 'secrets', namespaces = {namespaces:?} }}]"))
-            .await?;
-    seedlet.await_settled("a").await?;
-    garden.apply_all(namespaces.iter().map(|name| secret(&format!("{name}/s"), "k", "v"))).await?;
-    let fleet = seedlet.fleet_api("fleet").await?;
-    eventually(async || (fleet.list("/api/v1/secrets").await?.len() == 130).then_some(()).context("some are missing"))
+    garden
+        .apply_all(namespaces.iter().map(|name| namespace(name, "")))
         .await?;
+    let seedlet = TestDaemon::on(
+        &garden,
+        &format!("fleet.resources = [{{ name = 'secrets', namespaces = {namespaces:?} }}]"),
+    )
+    .await?;
+    seedlet.await_settled("a").await?;
+    garden
+        .apply_all(namespaces.iter().map(|name| secret(&format!("{name}/s"), "k", "v")))
+        .await?;
+    let fleet = seedlet.fleet_api("fleet").await?;
+    eventually(async || {
+        (fleet.list("/api/v1/secrets").await?.len() == 130)
+            .then_some(())
+            .context("some are missing")
+    })
+    .await?;
     assert!((2..=3).contains(&relay.open()), "{} connections", relay.open());
     Ok(())
 }

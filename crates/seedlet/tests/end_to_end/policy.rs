@@ -3,7 +3,13 @@ use crate::setup::*;
 #[tokio::test]
 async fn the_policy_follows_addresses_and_namespaces() -> Result<()> {
     let garden = garden_with_seed(&[]).await?;
-    garden.apply_all([namespace("shoot-1", "shoot"), namespace("shoot-2", "shoot"), namespace("other", "")]).await?;
+    garden
+        .apply_all([
+            namespace("shoot-1", "shoot"),
+            namespace("shoot-2", "shoot"),
+            namespace("other", ""),
+        ])
+        .await?;
     let mut seedlet = TestDaemon::on(&garden, "").await?;
     garden.await_policy("garden", FIRST).await?;
     garden.await_policy("shoot-1", FIRST).await?;
@@ -34,25 +40,48 @@ async fn the_policy_follows_addresses_and_namespaces() -> Result<()> {
     // Any part of the spec is repaired, and foreign annotations stay.
     let spec =
         json!({"podSelector": {"matchLabels": {"x": "y"}}, "policyTypes": ["Ingress", "Egress"], "ingress": [{}]});
-    garden.patch(&path, json!({"metadata": {"annotations": {"theirs": "kept"}}, "spec": spec})).await?;
+    garden
+        .patch(
+            &path,
+            json!({"metadata": {"annotations": {"theirs": "kept"}}, "spec": spec}),
+        )
+        .await?;
     eventually(async || {
-        Some(garden.get(&path).await?).filter(|policy| policy["spec"] == wanted).context("not repaired")
+        Some(garden.get(&path).await?)
+            .filter(|policy| policy["spec"] == wanted)
+            .context("not repaired")
     })
     .await?;
     assert_eq!(garden.get(&path).await?["metadata"]["annotations"]["theirs"], "kept");
 
     // The only DELETE is for the policy that was there.
-    garden.patch("/api/v1/namespaces/other", json!({"metadata": {"labels": {"a": "b"}}})).await?;
-    garden.patch("/api/v1/namespaces/shoot-1", json!({"metadata": {"labels": {"gardener.cloud/role": null}}})).await?;
+    garden
+        .patch("/api/v1/namespaces/other", json!({"metadata": {"labels": {"a": "b"}}}))
+        .await?;
+    garden
+        .patch(
+            "/api/v1/namespaces/shoot-1",
+            json!({"metadata": {"labels": {"gardener.cloud/role": null}}}),
+        )
+        .await?;
     eventually(async || (!garden.has(&path).await?).then_some(()).context("still there")).await?;
     seedlet.await_settled("a").await?;
-    let deletes = garden.cluster.writes("seedlet")?.into_iter().filter(|write| write.verb == "delete");
-    assert_eq!(Vec::from_iter(deletes.map(|write| write.uri.trim_end_matches('?').to_owned())), [path]);
+    let deletes = garden
+        .cluster
+        .writes("seedlet")?
+        .into_iter()
+        .filter(|write| write.verb == "delete");
+    assert_eq!(
+        Vec::from_iter(deletes.map(|write| write.uri.trim_end_matches('?').to_owned())),
+        [path]
+    );
     assert!(
         !garden.has(&policy_path("other", Era::Old)).await? && !garden.has(&policy_path("shoot-2", Era::Old)).await?
     );
 
-    garden.apply(with(endpoints(&[]), json!({"subsets": [subsets[1]]}))).await?;
+    garden
+        .apply(with(endpoints(&[]), json!({"subsets": [subsets[1]]})))
+        .await?;
     seedlet.await_phase("a", "Degraded", "no ready address").await?;
     garden.await_policy("garden", "10.0.0.2/32 fd00::2/128").await?;
     seedlet.stop().await
@@ -88,21 +117,35 @@ async fn beside_a_gardenlet_it_observes_unless_told_to_write() -> Result<()> {
     let objects = Vec::from_iter(items(&worker["differences"]).map(|difference| text(&difference["object"])));
     assert_eq!(
         objects,
-        ["NetworkPolicy ext/allow-to-runtime-apiserver", "NetworkPolicy garden/allow-to-runtime-apiserver"]
+        [
+            "NetworkPolicy ext/allow-to-runtime-apiserver",
+            "NetworkPolicy garden/allow-to-runtime-apiserver"
+        ]
     );
     assert_eq!(
-        seedlet.log().lines().filter(|line| line.contains("network_policy") && line.contains("set mode")).count(),
+        seedlet
+            .log()
+            .lines()
+            .filter(|line| line.contains("network_policy") && line.contains("set mode"))
+            .count(),
         1
     );
     seedlet.stop().await?;
     assert!(garden.cluster.writes("seedlet")?.is_empty());
 
-    let seedlet =
-        TestDaemon::on(&garden, &format!("{secret}workers.network_policy = {{ mode = 'write', name = 'ours' }}"))
-            .await?;
+    let seedlet = TestDaemon::on(
+        &garden,
+        &format!("{secret}workers.network_policy = {{ mode = 'write', name = 'ours' }}"),
+    )
+    .await?;
     seedlet.await_settled("a").await?;
-    let ours = garden.get("/apis/networking.k8s.io/v1/namespaces/ext/networkpolicies/ours").await?;
-    assert!(cidrs(&ours).starts_with("10.0.0.1/32 127.0.0.1/32"), "the host name is resolved: {ours}");
+    let ours = garden
+        .get("/apis/networking.k8s.io/v1/namespaces/ext/networkpolicies/ours")
+        .await?;
+    assert!(
+        cidrs(&ours).starts_with("10.0.0.1/32 127.0.0.1/32"),
+        "the host name is resolved: {ours}"
+    );
     assert_eq!(
         ours["spec"]["egress"][1]["ports"],
         json!([{"port": garden.cluster.address().port(), "protocol": "TCP"}])
@@ -126,8 +169,9 @@ async fn a_missed_deletion_is_repaired_and_a_fight_is_given_up() -> Result<()> {
     garden.add_seed("a", &kubeconfig).await?;
     // This host is the daemon's own, not the seed's.
     let seedlet = TestDaemon::with_garden(&garden.cluster.kubeconfig("seedlet")?, "")?;
-    let seedlet =
-        seedlet.with_variable("KUBERNETES_SERVICE_HOST", "localhost").with_variable("KUBERNETES_SERVICE_PORT", "443");
+    let seedlet = seedlet
+        .with_variable("KUBERNETES_SERVICE_HOST", "localhost")
+        .with_variable("KUBERNETES_SERVICE_PORT", "443");
     let seedlet = seedlet.started().await?;
     garden.await_policy("garden", FIRST).await?;
 
@@ -140,7 +184,11 @@ async fn a_missed_deletion_is_repaired_and_a_fight_is_given_up() -> Result<()> {
 
     eventually(async || {
         garden.patch(&path, json!({"spec": {"egress": []}})).await?;
-        ensure!(seedlet.worker("a", "network_policy").await?["problems"].to_string().contains("keeps undoing"));
+        ensure!(
+            seedlet.worker("a", "network_policy").await?["problems"]
+                .to_string()
+                .contains("keeps undoing")
+        );
         Ok(())
     })
     .await?;
@@ -157,23 +205,47 @@ async fn a_missed_deletion_is_repaired_and_a_fight_is_given_up() -> Result<()> {
 #[tokio::test]
 async fn nothing_is_written_when_read_only_or_to_the_wrong_cluster_or_after_a_restart() -> Result<()> {
     let garden = garden_with_seed(&["Worker", "Cluster"]).await?;
-    let worker = with(extension("Worker", "shoot--dev--x/w", "aws"), json!({"status": {"state": {"n": 1}}}));
-    garden.apply_all([shoot_in_garden("x", "a", Era::Old), shoot_in_seed("x")].concat()).await?;
+    let worker = with(
+        extension("Worker", "shoot--dev--x/w", "aws"),
+        json!({"status": {"state": {"n": 1}}}),
+    );
     garden
-        .apply_all([worker, registration("aws", &[("Worker", "aws")]), registration("gcp", &[("Worker", "gcp")])])
+        .apply_all([shoot_in_garden("x", "a", Era::Old), shoot_in_seed("x")].concat())
         .await?;
-    garden.apply_all([installation("aws", "a"), installation("gcp", "a")]).await?;
+    garden
+        .apply_all([
+            worker,
+            registration("aws", &[("Worker", "aws")]),
+            registration("gcp", &[("Worker", "gcp")]),
+        ])
+        .await?;
+    garden
+        .apply_all([installation("aws", "a"), installation("gcp", "a")])
+        .await?;
 
     let mut seedlet = TestDaemon::on(&garden, "read_only = true\nworkers.network_policy.mode = 'write'").await?;
     let seed = seedlet.await_settled("a").await?;
-    assert_eq!(Vec::from_iter(items(&seed["workers"]).map(|worker| items(&worker["differences"]).count())), [2, 1, 2]);
+    assert_eq!(
+        Vec::from_iter(items(&seed["workers"]).map(|worker| items(&worker["differences"]).count())),
+        [2, 1, 2]
+    );
     seedlet.stop().await?;
 
     let identity = |value: &str| {
-        object("v1", "ConfigMap", "kube-system/cluster-identity", json!({"data": {"cluster-identity": value}}))
+        object(
+            "v1",
+            "ConfigMap",
+            "kube-system/cluster-identity",
+            json!({"data": {"cluster-identity": value}}),
+        )
     };
     garden.apply(identity("another")).await?;
-    garden.patch(&format!("{CORE}/seeds/a/status"), json!({"status": {"clusterIdentity": "a"}})).await?;
+    garden
+        .patch(
+            &format!("{CORE}/seeds/a/status"),
+            json!({"status": {"clusterIdentity": "a"}}),
+        )
+        .await?;
     let mut seedlet = TestDaemon::on(&garden, "garden.events = false").await?;
     for worker in ["installation_required", "shoot_state", "network_policy"] {
         seedlet.await_problem("a", worker, "wrong cluster").await?;
@@ -194,20 +266,47 @@ async fn nothing_is_written_when_read_only_or_to_the_wrong_cluster_or_after_a_re
 #[tokio::test]
 async fn what_may_be_someone_elses_is_left_alone() -> Result<()> {
     let garden = garden_with_seed(&[]).await?;
-    garden.patch(&format!("{CORE}/seeds/a/status"), json!({"status": {"gardener": null}})).await?;
-    let policy =
-        |name: &str| object("networking.k8s.io/v1", "NetworkPolicy", name, json!({"spec": {"podSelector": {}}}));
-    garden.apply_all([namespace("istio-system", ""), namespace("shoot-1", "shoot")]).await?;
     garden
-        .apply_all(["istio-system/allow-to-seed-apiserver", "default/deny-all", "garden/deny-all"].map(policy))
+        .patch(&format!("{CORE}/seeds/a/status"), json!({"status": {"gardener": null}}))
+        .await?;
+    let policy = |name: &str| {
+        object(
+            "networking.k8s.io/v1",
+            "NetworkPolicy",
+            name,
+            json!({"spec": {"podSelector": {}}}),
+        )
+    };
+    garden
+        .apply_all([namespace("istio-system", ""), namespace("shoot-1", "shoot")])
+        .await?;
+    garden
+        .apply_all(
+            [
+                "istio-system/allow-to-seed-apiserver",
+                "default/deny-all",
+                "garden/deny-all",
+            ]
+            .map(policy),
+        )
         .await?;
     // Without a version, the Seed may be of a release that wants that policy.
     TestDaemon::on(&garden, "").await?.await_settled("a").await?;
     let seedlet = TestDaemon::on(&garden, "workers.network_policy.name = 'deny-all'").await?;
-    seedlet.await_phase("a", "Degraded", "garden/deny-all is someone else's").await?;
     seedlet
-        .await_worker("a", "network_policy", |worker| worker["settled"] == true && worker["reconciles"] == 1)
+        .await_phase("a", "Degraded", "garden/deny-all is someone else's")
         .await?;
-    assert!(garden.cluster.writes("seedlet")?.iter().all(|write| write.verb == "create"));
+    seedlet
+        .await_worker("a", "network_policy", |worker| {
+            worker["settled"] == true && worker["reconciles"] == 1
+        })
+        .await?;
+    assert!(
+        garden
+            .cluster
+            .writes("seedlet")?
+            .iter()
+            .all(|write| write.verb == "create")
+    );
     Ok(())
 }

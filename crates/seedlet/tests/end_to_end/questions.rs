@@ -20,15 +20,29 @@ impl Fleet {
         let first = twins.cluster.kubeconfig("person")?;
         let second = other.cluster.kubeconfig("person")?;
         let shy = other.cluster.kubeconfig("limited")?;
-        let folders =
-            [Binaries::find()?.path(""), std::path::Path::new(env!("CARGO_BIN_EXE_seedlet")).with_file_name("")];
-        let path = format!("{}:{}:{}", folders[0].display(), folders[1].display(), std::env::var("PATH")?);
-        let seedlet = TestDaemon::new("")?.with_variable("KUBECONFIG", "all").with_variable("PATH", &path);
+        let folders = [
+            Binaries::find()?.path(""),
+            std::path::Path::new(env!("CARGO_BIN_EXE_seedlet")).with_file_name(""),
+        ];
+        let path = format!(
+            "{}:{}:{}",
+            folders[0].display(),
+            folders[1].display(),
+            std::env::var("PATH")?
+        );
+        let seedlet = TestDaemon::new("")?
+            .with_variable("KUBECONFIG", "all")
+            .with_variable("PATH", &path);
         let shy_names = Vec::from_iter((0..10).map(|number| format!("shy{number}")));
         let mut all = vec![("a", &first), ("b", &first), ("c", &second), ("dead", &unreachable)];
         all.extend(shy_names.iter().map(|name| (name.as_str(), &shy)));
         seedlet.folder.write("all", contexts(&all))?;
-        Ok(Self { twins, other, seedlet, _dead: dead })
+        Ok(Self {
+            twins,
+            other,
+            seedlet,
+            _dead: dead,
+        })
     }
 
     async fn says(&self, line: &str, code: i32) -> Result<String> {
@@ -36,11 +50,18 @@ impl Fleet {
     }
 
     async fn json(&self, line: &str, code: i32) -> Result<Value> {
-        Ok(serde_json::from_str(&self.says(&format!("{line} --format json"), code).await?)?)
+        Ok(serde_json::from_str(
+            &self.says(&format!("{line} --format json"), code).await?,
+        )?)
     }
 
     async fn rows(&self, sql: &str) -> Result<Value> {
-        Ok(serde_json::from_str(&self.seedlet.says(&["query", "--context", "?", "--format", "json", sql], 0).await?)?)
+        Ok(serde_json::from_str(
+            &self
+                .seedlet
+                .says(&["query", "--context", "?", "--format", "json", sql], 0)
+                .await?,
+        )?)
     }
 }
 
@@ -49,14 +70,22 @@ fn cart(image: &str) -> Value {
         json!({"metadata": {"labels": {"app": "cart"}}, "spec": {"containers": [{"name": "main", "image": image}]}});
     let spec = json!({"replicas": 2, "selector": {"matchLabels": {"app": "cart"}}, "template": template});
     let stuck = json!({"type": "Progressing", "status": "False", "reason": "ProgressDeadlineExceeded"});
-    object("apps/v1", "Deployment", "default/cart", json!({"spec": spec, "status": {"conditions": [stuck]}}))
+    object(
+        "apps/v1",
+        "Deployment",
+        "default/cart",
+        json!({"spec": spec, "status": {"conditions": [stuck]}}),
+    )
 }
 
 fn pod_of_cart(name: &str) -> Value {
     let owner =
         json!({"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "cart-abc", "uid": "1", "controller": true});
     let metadata = json!({"labels": {"pod-template-hash": "abc"}, "ownerReferences": [owner]});
-    with(crashing(pod(&format!("default/{name}"), "cart", "cart:1")), json!({"metadata": metadata}))
+    with(
+        crashing(pod(&format!("default/{name}"), "cart", "cart:1")),
+        json!({"metadata": metadata}),
+    )
 }
 
 fn named_seeds(gaps: &Value) -> Vec<&str> {
@@ -67,9 +96,19 @@ fn named_seeds(gaps: &Value) -> Vec<&str> {
 async fn problems_are_grouped_and_an_incomplete_answer_is_never_well() -> Result<()> {
     let fleet = Fleet::start().await?;
     fleet.twins.apply(pod("default/fine", "fine", "x")).await?;
-    assert_eq!(fleet.says("problems --context ?", 0).await?, "No problems on 3 seeds.\n");
+    assert_eq!(
+        fleet.says("problems --context ?", 0).await?,
+        "No problems on 3 seeds.\n"
+    );
     let shy = fleet.json("problems --context c --context shy*", 1).await?;
-    assert_eq!(named_seeds(&shy["gaps"]).iter().filter(|seed| seed.starts_with("shy")).count(), 10, "{shy}");
+    assert_eq!(
+        named_seeds(&shy["gaps"])
+            .iter()
+            .filter(|seed| seed.starts_with("shy"))
+            .count(),
+        10,
+        "{shy}"
+    );
 
     let mut starved = pod("default/starved", "starved", "x");
     let kill = json!({"reason": "OOMKilled", "exitCode": 137, "finishedAt": format!("{:.0}", jiff::Timestamp::now())});
@@ -78,10 +117,16 @@ async fn problems_are_grouped_and_an_incomplete_answer_is_never_well() -> Result
     let about = json!({"kind": "Pod", "namespace": "default", "name": "cart-2"});
     let event = json!({"involvedObject": about, "type": "Warning", "reason": "BackOff", "message": "\u{1b}[2Jagain"});
     let failed = json!({"status": {"lastOperation": {"type": "Reconcile", "state": "Failed", "description": "quota"}}});
-    fleet.twins.apply_all([cart("cart:1"), pod_of_cart("cart-1"), pod_of_cart("cart-2"), starved]).await?;
     fleet
         .twins
-        .apply_all([object("v1", "Event", "default/e", event), with(shoot("garden-dev/x", &[]), failed)])
+        .apply_all([cart("cart:1"), pod_of_cart("cart-1"), pod_of_cart("cart-2"), starved])
+        .await?;
+    fleet
+        .twins
+        .apply_all([
+            object("v1", "Event", "default/e", event),
+            with(shoot("garden-dev/x", &[]), failed),
+        ])
         .await?;
     fleet.other.apply(cart("cart:1")).await?;
 
@@ -103,13 +148,26 @@ async fn problems_are_grouped_and_an_incomplete_answer_is_never_well() -> Result
     let described = fleet
         .seedlet
         .says(
-            &["fleet", "--context", "a", "--", "sh", "-c", &format!("KUBECONFIG=all {}", text(&crashing["command"]))],
+            &[
+                "fleet",
+                "--context",
+                "a",
+                "--",
+                "sh",
+                "-c",
+                &format!("KUBECONFIG=all {}", text(&crashing["command"])),
+            ],
             0,
         )
         .await?;
     assert_has(&described, &["cart-2", "CrashLoopBackOff"]);
-    assert_eq!(items(&fleet.json("problems --context ? -n default -l app=starved", 3).await?["problems"]).count(), 1);
-    fleet.says("problems --context ? -l seedlet.dev/seed=c -n garden", 0).await?;
+    assert_eq!(
+        items(&fleet.json("problems --context ? -n default -l app=starved", 3).await?["problems"]).count(),
+        1
+    );
+    fleet
+        .says("problems --context ? -l seedlet.dev/seed=c -n garden", 0)
+        .await?;
     let mut half_done = pod_of_cart("half-done");
     let finished = json!({"name": "first", "image": "x", "imageID": "", "state": {"terminated": {"reason": "Completed", "exitCode": 0}}});
     half_done["metadata"]["labels"] = json!({"app": "half-done"});
@@ -118,45 +176,88 @@ async fn problems_are_grouped_and_an_incomplete_answer_is_never_well() -> Result
     fleet.other.apply(half_done).await?;
     fleet.says("problems --context c -l app=half-done", 3).await?;
 
-    fleet.seedlet.folder.write("some/good", fleet.other.cluster.kubeconfig("person")?.to_string())?;
+    fleet
+        .seedlet
+        .folder
+        .write("some/good", fleet.other.cluster.kubeconfig("person")?.to_string())?;
     fleet.seedlet.folder.write("some/bad", "{ broken")?;
-    assert_has(&fleet.says("problems --kubeconfig some -n garden", 1).await?, &["the source kubeconfig has a problem"]);
+    assert_has(
+        &fleet.says("problems --kubeconfig some -n garden", 1).await?,
+        &["the source kubeconfig has a problem"],
+    );
     fleet.says("problems --context a --kinds nonsense", 1).await.map(drop)
 }
 
 #[tokio::test]
 async fn compare_finds_the_variants_and_query_answers_as_kubectl_counts() -> Result<()> {
     let mut fleet = Fleet::start().await?;
-    let service =
-        object("v1", "Service", "default/cart", json!({"spec": {"type": "NodePort", "ports": [{"port": 80}]}}));
+    let service = object(
+        "v1",
+        "Service",
+        "default/cart",
+        json!({"spec": {"type": "NodePort", "ports": [{"port": 80}]}}),
+    );
     let mut hungry = pod("default/hungry", "=1+1", "big");
     hungry["metadata"]["labels"] = json!({});
     hungry["spec"]["containers"][0]["resources"] = json!({"requests": {"cpu": "500m", "memory": "2Gi"}});
     fleet
         .twins
-        .apply_all([cart("cart:1"), service.clone(), secret("default/s", "k", "1"), pod_of_cart("cart-1"), hungry])
+        .apply_all([
+            cart("cart:1"),
+            service.clone(),
+            secret("default/s", "k", "1"),
+            pod_of_cart("cart-1"),
+            hungry,
+        ])
         .await?;
-    fleet.other.apply_all([cart("cart:2"), service, secret("default/s", "k", "2")]).await?;
+    fleet
+        .other
+        .apply_all([cart("cart:2"), service, secret("default/s", "k", "2")])
+        .await?;
 
     let image = "spec.template.spec.containers[name=main].image";
     assert_has(
         &fleet.says("compare --context ? -n default deploy/cart", 3).await?,
         &["2 seeds agree; c differs", image],
     );
-    let answer = fleet.json("compare --context ? --context dead --context shy* deploy/cart", 3).await?;
+    let answer = fleet
+        .json("compare --context ? --context dead --context shy* deploy/cart", 3)
+        .await?;
     let object = &answer["objects"][0];
     assert_eq!(
         object["variants"][1],
         json!({"seeds": ["c"], "differences": [{"path": image, "value": "cart:2", "usual": "cart:1"}]})
     );
-    assert!(object["absent"] == json!([]) && named_seeds(&answer["gaps"]).len() == 11, "{answer}");
-    fleet.says("compare --context ? deploy --ignore spec.template.spec.containers.image", 0).await?;
+    assert!(
+        object["absent"] == json!([]) && named_seeds(&answer["gaps"]).len() == 11,
+        "{answer}"
+    );
+    fleet
+        .says(
+            "compare --context ? deploy --ignore spec.template.spec.containers.image",
+            0,
+        )
+        .await?;
     fleet.says("compare --context ? svc/cart", 0).await?;
-    assert_has(&fleet.says("compare --context ? --context dead svc/cart", 1).await?, &["incomplete", "seed dead"]);
-    assert_has(&fleet.says("compare --context ? secret/s", 0).await?, &["values were not compared"]);
-    assert_has(&fleet.says("compare --context ? pods", 3).await?, &["default/hungry", "absent on c"]);
+    assert_has(
+        &fleet.says("compare --context ? --context dead svc/cart", 1).await?,
+        &["incomplete", "seed dead"],
+    );
+    assert_has(
+        &fleet.says("compare --context ? secret/s", 0).await?,
+        &["values were not compared"],
+    );
+    assert_has(
+        &fleet.says("compare --context ? pods", 3).await?,
+        &["default/hungry", "absent on c"],
+    );
     fleet.says("compare --context ? deploy/nowhere", 1).await?;
-    fleet.says("compare --context ? deploy/cart --only spec.replicas --only spec.typo", 1).await?;
+    fleet
+        .says(
+            "compare --context ? deploy/cart --only spec.replicas --only spec.typo",
+            1,
+        )
+        .await?;
 
     let images = fleet.rows("select image, count(*) as n, sum(cpu_request) cpu, max(memory_request) = quantity('2Gi') as big from containers group by 1").await?;
     assert_eq!(
@@ -166,7 +267,10 @@ async fn compare_finds_the_variants_and_query_answers_as_kubectl_counts() -> Res
     let joined =
         "select seed, d.object ->> '$.spec.replicas' as wanted from pods p join deployments d using (seed, namespace)
         where p.status = 'CrashLoopBackOff' and restarts between 7 and 10 order by 1";
-    assert_eq!(fleet.rows(joined).await?, json!([{"seed": "a", "wanted": 2}, {"seed": "b", "wanted": 2}]));
+    assert_eq!(
+        fleet.rows(joined).await?,
+        json!([{"seed": "a", "wanted": 2}, {"seed": "b", "wanted": 2}])
+    );
     let both_seeds =
         "select (select count(*) from seeds) ours, (select count(*) from seeds_core_gardener_cloud) theirs";
     assert_eq!(fleet.rows(both_seeds).await?, json!([{"ours": 3, "theirs": 0}]));
@@ -175,9 +279,19 @@ async fn compare_finds_the_variants_and_query_answers_as_kubectl_counts() -> Res
         ("select p.statsu from pods p", "\"status\""),
         ("select \"nmae\" from seeds", "\"name\""),
     ] {
-        assert_has(&fleet.rows(sql).await.err().context("no error")?.to_string(), &[&format!("did you mean {meant}")]);
+        assert_has(
+            &fleet.rows(sql).await.err().context("no error")?.to_string(),
+            &[&format!("did you mean {meant}")],
+        );
     }
-    let csv = ["query", "--context", "a", "--format", "csv", "select '=1+1' as a, -1 as a, 'x,\"y' as b"];
+    let csv = [
+        "query",
+        "--context",
+        "a",
+        "--format",
+        "csv",
+        "select '=1+1' as a, -1 as a, 'x,\"y' as b",
+    ];
     assert_eq!(fleet.seedlet.says(&csv, 0).await?, "a,a_2,b\n'=1+1,-1,\"x,\"\"y\"\n");
     assert_has(
         &fleet.says("query --context ? --schema", 0).await?,
@@ -193,9 +307,22 @@ async fn compare_finds_the_variants_and_query_answers_as_kubectl_counts() -> Res
     fleet.seedlet.await_settled("c").await?;
     let counted = fleet
         .seedlet
-        .says(&["query", "--fleet", "fleet.yaml", "--format", "csv", "select count(*) n from pods"], 0)
+        .says(
+            &[
+                "query",
+                "--fleet",
+                "fleet.yaml",
+                "--format",
+                "csv",
+                "select count(*) n from pods",
+            ],
+            0,
+        )
         .await?;
     assert_eq!(counted, "n\n4\n");
-    assert_has(&fleet.says("problems --fleet fleet.yaml -n garden", 1).await?, &["does not serve nodes"]);
+    assert_has(
+        &fleet.says("problems --fleet fleet.yaml -n garden", 1).await?,
+        &["does not serve nodes"],
+    );
     Ok(())
 }

@@ -9,7 +9,9 @@ async fn replica(garden: &Landscape, user: &str, config: &str) -> Result<(TestDa
     let relay = Relay::start(garden.cluster.address()).await?;
     let kubeconfig = garden.cluster.kubeconfig_through(relay.address, user)?;
     let seedlet = TestDaemon::with_garden(&kubeconfig, &format!("seeds.kubeconfigs.a = 'a.yaml'\n{config}"))?;
-    seedlet.folder.write("a.yaml", garden.cluster.kubeconfig(user)?.to_string())?;
+    seedlet
+        .folder
+        .write("a.yaml", garden.cluster.kubeconfig(user)?.to_string())?;
     Ok((seedlet.started().await?, relay))
 }
 
@@ -23,7 +25,9 @@ fn await_holding(seedlet: &TestDaemon, holding: bool) -> impl Future<Output = Re
 #[tokio::test]
 async fn one_replica_writes_through_stops_kills_pauses_and_a_frozen_link() -> Result<()> {
     let garden = garden_with_seed(&[]).await?;
-    garden.apply(object("coordination.k8s.io/v1", "Lease", "garden/seedlet-0", json!({}))).await?;
+    garden
+        .apply(object("coordination.k8s.io/v1", "Lease", "garden/seedlet-0", json!({})))
+        .await?;
     let mut number = 1;
     let mut change = async || {
         number += 1;
@@ -35,7 +39,12 @@ async fn one_replica_writes_through_stops_kills_pauses_and_a_frozen_link() -> Re
     let (mut two, _two_relay) = replica(&garden, "two", ELECTED).await?;
     await_holding(&two, false).await?;
     change().await?;
-    eventually(async || (two.admin_get("/readyz").await?.0 == 200).then_some(()).context("not ready")).await?;
+    eventually(async || {
+        (two.admin_get("/readyz").await?.0 == 200)
+            .then_some(())
+            .context("not ready")
+    })
+    .await?;
 
     one_relay.set(Fault::Silence);
     one_relay.freeze();
@@ -55,8 +64,13 @@ async fn one_replica_writes_through_stops_kills_pauses_and_a_frozen_link() -> Re
     one.process()?.kill();
     change().await?;
     two.stop().await?;
-    let lease = garden.get("/apis/coordination.k8s.io/v1/namespaces/garden/leases/seedlet-0").await?;
-    assert!(lease["spec"]["holderIdentity"].is_null(), "a clean stop releases the Lease");
+    let lease = garden
+        .get("/apis/coordination.k8s.io/v1/namespaces/garden/leases/seedlet-0")
+        .await?;
+    assert!(
+        lease["spec"]["holderIdentity"].is_null(),
+        "a clean stop releases the Lease"
+    );
 
     let mut writes = [garden.cluster.writes("one")?, garden.cluster.writes("two")?].concat();
     writes.retain(|write| !write.is_lease());
@@ -80,9 +94,12 @@ async fn shards_split_the_seeds_and_a_replica_that_counts_differently_stays_out(
     let (one, _second) = replica(&garden, "one", &config(2, 1)).await?;
     let mut shares = Vec::new();
     for seedlet in [&zero, &one] {
-        let status =
-            seedlet.await_status(|status| status["ready"] == true && status["coordination"]["holding"] == true).await?;
-        shares.push(String::from_iter(items(&status["seeds"]).map(|seed| text(&seed["name"]))));
+        let status = seedlet
+            .await_status(|status| status["ready"] == true && status["coordination"]["holding"] == true)
+            .await?;
+        shares.push(String::from_iter(
+            items(&status["seeds"]).map(|seed| text(&seed["name"])),
+        ));
     }
     // Pinned, since replicas of different releases must agree.
     assert_eq!(shares, ["ace", "bdf"]);
@@ -92,7 +109,11 @@ async fn shards_split_the_seeds_and_a_replica_that_counts_differently_stays_out(
         .await_status(|status| text(&status["coordination"]["problem"]).contains("counts 2 shards, we count 3"))
         .await?;
     assert_eq!(status["coordination"]["holding"], false);
-    assert!(!garden.has("/apis/coordination.k8s.io/v1/namespaces/garden/leases/seedlet-2").await?);
+    assert!(
+        !garden
+            .has("/apis/coordination.k8s.io/v1/namespaces/garden/leases/seedlet-2")
+            .await?
+    );
     Ok(())
 }
 
@@ -103,7 +124,9 @@ async fn a_read_only_holder_writes_only_its_lease_and_both_replicas_warn() -> Re
     assert!(await_holding(&observer, true).await?["coordination"]["warning"].is_null());
     let (writer, _second) = replica(&garden, "writer", ELECTED).await?;
     for seedlet in [&observer, &writer] {
-        seedlet.await_status(|status| text(&status["coordination"]["warning"]).contains("read-only replica")).await?;
+        seedlet
+            .await_status(|status| text(&status["coordination"]["warning"]).contains("read-only replica"))
+            .await?;
         seedlet.await_log("nothing is written").await?;
         assert!(seedlet.metric("seedlet_lease_blocked").await? > 0.0);
     }
@@ -112,7 +135,10 @@ async fn a_read_only_holder_writes_only_its_lease_and_both_replicas_warn() -> Re
     assert!(await_holding(&writer, true).await?["coordination"]["warning"].is_null());
     let writes = garden.cluster.writes("observer")?;
     let is_own_lease = |uri: &str| uri.starts_with("/apis/coordination.k8s.io/v1/namespaces/garden/leases");
-    assert!(!writes.is_empty() && writes.iter().all(|write| is_own_lease(&write.uri)), "{writes:?}");
+    assert!(
+        !writes.is_empty() && writes.iter().all(|write| is_own_lease(&write.uri)),
+        "{writes:?}"
+    );
     Ok(())
 }
 
@@ -134,10 +160,21 @@ async fn a_closed_strict_gate_sends_no_write_that_lacks_a_pass() -> Result<()> {
         http::Request::post("/apis/core.gardener.cloud/v1beta1/namespaces/garden/shoots/x/adminkubeconfig"),
         http::Request::get("/api/v1/namespaces/default/pods/x/exec").header("upgrade", "websocket"),
     ] {
-        let refusal = connection.client().send(request.body(lease())?).await.err().context("it was sent")?;
+        let refusal = connection
+            .client()
+            .send(request.body(lease())?)
+            .await
+            .err()
+            .context("it was sent")?;
         assert_has(&describe(&refusal), &["refused to send"]);
     }
     let with_pass = Pass::Leases.give_to(connection.client().clone());
-    assert_eq!(with_pass.send(http::Request::post(leases).body(lease())?).await?.status(), 201);
+    assert_eq!(
+        with_pass
+            .send(http::Request::post(leases).body(lease())?)
+            .await?
+            .status(),
+        201
+    );
     until(|| cluster.writes("guarded").is_ok_and(|writes| writes.len() == 1)).await
 }

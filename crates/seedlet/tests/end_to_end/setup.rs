@@ -25,7 +25,9 @@ pub struct TestDaemon(Daemon);
 impl TestDaemon {
     pub fn new(config: &str) -> Result<Self> {
         let mut daemon = Daemon::new(env!("CARGO_BIN_EXE_seedlet"), config)?;
-        daemon.environment.push(("SEEDLET_CLIENT__RECHECK_INTERVAL".into(), "250ms".into()));
+        daemon
+            .environment
+            .push(("SEEDLET_CLIENT__RECHECK_INTERVAL".into(), "250ms".into()));
         Ok(Self(daemon))
     }
 
@@ -42,7 +44,9 @@ impl TestDaemon {
 
     /// Runs as the user `seedlet`.
     pub async fn on(garden: &Landscape, config: &str) -> Result<Self> {
-        Self::with_garden(&garden.cluster.kubeconfig("seedlet")?, config)?.started().await
+        Self::with_garden(&garden.cluster.kubeconfig("seedlet")?, config)?
+            .started()
+            .await
     }
 
     pub fn with_variable(mut self, name: &str, value: &str) -> Self {
@@ -52,7 +56,10 @@ impl TestDaemon {
 
     pub async fn worker(&self, seed: &str, name: &str) -> Result<Value> {
         let seed = self.seed(seed).await?;
-        items(&seed["workers"]).find(|worker| worker["name"] == name).cloned().context("no such worker")
+        items(&seed["workers"])
+            .find(|worker| worker["name"] == name)
+            .cloned()
+            .context("no such worker")
     }
 
     #[track_caller]
@@ -71,7 +78,9 @@ impl TestDaemon {
 
     #[track_caller]
     pub fn await_problem(&self, seed: &str, worker: &str, problem: &str) -> impl Future<Output = Result<Value>> {
-        self.await_worker(seed, worker, move |worker| worker["problems"].to_string().contains(problem))
+        self.await_worker(seed, worker, move |worker| {
+            worker["problems"].to_string().contains(problem)
+        })
     }
 
     #[track_caller]
@@ -91,7 +100,12 @@ impl TestDaemon {
     /// The standard output of a subcommand that exits with `code`.
     pub async fn says(&self, args: &[&str], code: i32) -> Result<String> {
         let output = self.output(args).await?;
-        ensure!(output.status.code() == Some(code), "{args:?} ended with {}:\n{}", output.status, everything(&output));
+        ensure!(
+            output.status.code() == Some(code),
+            "{args:?} ended with {}:\n{}",
+            output.status,
+            everything(&output)
+        );
         Ok(String::from_utf8(output.stdout)?)
     }
 }
@@ -140,10 +154,15 @@ pub async fn relayed(cluster: &Cluster) -> Result<(Relay, Value)> {
 /// One kubeconfig with a context for each of these.
 pub fn contexts(all: &[(&str, &Value)]) -> String {
     let entry = |list: &str, field: &str| {
-        Vec::from_iter(all.iter().map(|(name, one)| json!({"name": name, field: one[list][0][field]})))
+        Vec::from_iter(
+            all.iter()
+                .map(|(name, one)| json!({"name": name, field: one[list][0][field]})),
+        )
     };
-    let contexts =
-        Vec::from_iter(all.iter().map(|(name, _)| json!({"name": name, "context": {"cluster": name, "user": name}})));
+    let contexts = Vec::from_iter(
+        all.iter()
+            .map(|(name, _)| json!({"name": name, "context": {"cluster": name, "user": name}})),
+    );
     json!({"apiVersion": "v1", "kind": "Config", "contexts": contexts, "clusters": entry("clusters", "cluster"), "users": entry("users", "user")}).to_string()
 }
 
@@ -170,7 +189,9 @@ pub fn text(value: &Value) -> &str {
 }
 
 pub fn everything(output: &Output) -> String {
-    [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes)).concat()
+    [&output.stdout, &output.stderr]
+        .map(|bytes| String::from_utf8_lossy(bytes))
+        .concat()
 }
 
 pub fn project_path(name: &str) -> PathBuf {
@@ -178,7 +199,10 @@ pub fn project_path(name: &str) -> PathBuf {
 }
 
 pub fn documents(yaml: &str) -> Result<Vec<Value>> {
-    Ok(serde_saphyr::from_multiple::<Value>(yaml)?.into_iter().filter(|document| !document.is_null()).collect())
+    Ok(serde_saphyr::from_multiple::<Value>(yaml)?
+        .into_iter()
+        .filter(|document| !document.is_null())
+        .collect())
 }
 
 /// The standard output of a program that succeeds.
@@ -186,11 +210,21 @@ pub async fn run(mut command: Command, input: &str) -> Result<String> {
     let program = command.get_program().display().to_string();
     let input = input.to_owned();
     let finish = move || {
-        let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
-        child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes())).transpose()?;
+        let mut child = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()?;
+        child
+            .stdin
+            .take()
+            .map(|mut stdin| stdin.write_all(input.as_bytes()))
+            .transpose()?;
         child.wait_with_output()
     };
-    let output = tokio::task::spawn_blocking(finish).await?.with_context(|| format!("cannot run {program}"))?;
+    let output = tokio::task::spawn_blocking(finish)
+        .await?
+        .with_context(|| format!("cannot run {program}"))?;
     ensure!(output.status.success(), "{program} failed:\n{}", everything(&output));
     Ok(String::from_utf8(output.stdout)?)
 }

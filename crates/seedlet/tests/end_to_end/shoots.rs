@@ -23,7 +23,11 @@ impl Garden {
         let addresses = Arc::new(Mutex::new(vec![landscape.cluster.address()]));
         let current = addresses.clone();
         front.issue_kubeconfigs_for(&landscape.cluster, lifetime, move |_| current.lock().clone());
-        Ok(Self { landscape, front, addresses })
+        Ok(Self {
+            landscape,
+            front,
+            addresses,
+        })
     }
 
     async fn place(&self, name: &str, addresses: &[SocketAddr]) -> Result<()> {
@@ -32,7 +36,13 @@ impl Garden {
     }
 
     fn seedlet(&self, config: &str) -> Result<TestDaemon> {
-        TestDaemon::with_garden(&self.landscape.cluster.kubeconfig_through(self.front.address(), "seedlet")?, config)
+        TestDaemon::with_garden(
+            &self
+                .landscape
+                .cluster
+                .kubeconfig_through(self.front.address(), "seedlet")?,
+            config,
+        )
     }
 }
 
@@ -56,12 +66,21 @@ async fn shoots_join_sleep_and_wake_and_are_never_missed_meanwhile() -> Result<(
     "#;
     let seedlet = garden.seedlet(config)?.started().await?;
     seedlet.await_seeds(&["dev--eu", "dev--new", "dev--web"]).await?;
-    assert_eq!(seedlet.await_phase("dev--new", "Waiting", "no address").await?["asleep"], true);
-    assert_has(&seedlet.status().await?["sources"][0]["notes"].to_string(), &["garden-dev/secret is left out"]);
+    assert_eq!(
+        seedlet.await_phase("dev--new", "Waiting", "no address").await?["asleep"],
+        true
+    );
+    assert_has(
+        &seedlet.status().await?["sources"][0]["notes"].to_string(),
+        &["garden-dev/secret is left out"],
+    );
     let fleet = seedlet.fleet_api("fleet").await?;
     let await_copies = async |count: usize| {
         eventually(async || {
-            let found = fleet.list("/api/v1/namespaces?fieldSelector=metadata.name=default").await?.len();
+            let found = fleet
+                .list("/api/v1/namespaces?fieldSelector=metadata.name=default")
+                .await?
+                .len();
             (found == count).then_some(()).context("not as many")
         })
         .await
@@ -70,12 +89,20 @@ async fn shoots_join_sleep_and_wake_and_are_never_missed_meanwhile() -> Result<(
 
     let hibernate = async |name: &str, wanted: bool| {
         let path = format!("{CORE}/namespaces/garden-dev/shoots/{name}");
-        garden.landscape.patch(&path, json!({"spec": {"hibernation": {"enabled": wanted}}})).await
+        garden
+            .landscape
+            .patch(&path, json!({"spec": {"hibernation": {"enabled": wanted}}}))
+            .await
     };
     hibernate("web", true).await?;
     seedlet.await_phase("dev--web", "Waiting", "hibernated").await?;
     await_copies(1).await?;
-    assert!(fleet.get("/api/v1/namespaces?labelSelector=seedlet.dev/seed=dev--web").await.is_err());
+    assert!(
+        fleet
+            .get("/api/v1/namespaces?labelSelector=seedlet.dev/seed=dev--web")
+            .await
+            .is_err()
+    );
     hibernate("eu", true).await?;
     until(|| relay.open() == 0).await?;
     hibernate("web", false).await?;
@@ -94,11 +121,15 @@ async fn renewals_and_other_addresses_cost_no_list() -> Result<()> {
     let (second, _) = relayed(cluster).await?;
     let (third, _) = relayed(cluster).await?;
     first.go_down();
-    garden.place("garden-dev/web", &[first.address, second.address, third.address]).await?;
+    garden
+        .place("garden-dev/web", &[first.address, second.address, third.address])
+        .await?;
     let config = "fleet.resources = ['configmaps']\nsources = [{ kind = 'shoots', access = 'admin' }]";
     let seedlet = garden.seedlet(config)?.started().await?;
     seedlet.await_settled("dev--web").await?;
-    seedlet.await_status(|status| status["seeds"][0]["connections"].as_u64() > Some(1)).await?;
+    seedlet
+        .await_status(|status| status["seeds"][0]["connections"].as_u64() > Some(1))
+        .await?;
     assert!(third.accepted() == 0 && !seedlet.log().contains("Unreachable"));
     second.go_down();
     until(|| third.open() > 0).await?;
@@ -115,15 +146,25 @@ async fn a_shoot_and_a_managed_seed_follow_a_new_address() -> Result<()> {
     let (new, _) = relayed(&garden.landscape.cluster).await?;
     garden.place("garden/host", &[old.address]).await?;
     let spec = json!({"spec": {"shoot": {"name": "host"}}});
-    let managed = object("seedmanagement.gardener.cloud/v1alpha1", "ManagedSeed", "garden/a", spec);
+    let managed = object(
+        "seedmanagement.gardener.cloud/v1alpha1",
+        "ManagedSeed",
+        "garden/a",
+        spec,
+    );
     garden.landscape.apply_all([managed, seed("a", Era::Now)]).await?;
-    let seedlet = garden.seedlet("sources = [{ kind = 'gardener' }, { kind = 'shoots' }]")?.started().await?;
+    let seedlet = garden
+        .seedlet("sources = [{ kind = 'gardener' }, { kind = 'shoots' }]")?
+        .started()
+        .await?;
     seedlet.await_settled("a").await?;
     seedlet.await_phase("garden--host", "Running", "").await?;
     until(|| garden.front.count("/namespaces/garden/shoots?watch") > 0).await?;
 
     garden.place("garden/host", &[new.address]).await?;
-    seedlet.await_status(|status| items(&status["seeds"]).all(|seed| seed["connections"] == 2)).await?;
+    seedlet
+        .await_status(|status| items(&status["seeds"]).all(|seed| seed["connections"] == 2))
+        .await?;
     until(|| old.open() == 0 && new.open() >= 2).await
 }
 
@@ -131,9 +172,13 @@ async fn a_shoot_and_a_managed_seed_follow_a_new_address() -> Result<()> {
 #[tokio::test]
 async fn a_member_gets_the_shoots_of_their_own_projects() -> Result<()> {
     let garden = Landscape::garden(Era::Now, &[]).await?;
-    garden.apply_all(["garden-ops", "garden-other"].map(|name| namespace(name, "project"))).await?;
+    garden
+        .apply_all(["garden-ops", "garden-other"].map(|name| namespace(name, "project")))
+        .await?;
     let address = [garden.cluster.address()];
-    garden.apply_all(["garden-dev/a", "garden-ops/b", "garden-other/c"].map(|name| shoot(name, &address))).await?;
+    garden
+        .apply_all(["garden-dev/a", "garden-ops/b", "garden-other/c"].map(|name| shoot(name, &address)))
+        .await?;
     let own = ["garden-dev", "garden-ops"];
     let by_name = json!([{"apiGroups": [""], "resources": ["namespaces"], "verbs": ["get"], "resourceNames": own}]);
     garden.apply_all(grant("limited:member", "", by_name)).await?;
@@ -143,10 +188,27 @@ async fn a_member_gets_the_shoots_of_their_own_projects() -> Result<()> {
         garden.apply_all(grant("limited:member", namespace, shoots)).await?;
     }
     let mut seedlet = TestDaemon::with_garden(&garden.cluster.kubeconfig("limited:member")?, "")?;
-    seedlet.spawn(&["fleet", "--source", "shoots", "--kubeconfig", "garden.yaml", "--output", "out.yaml"])?;
+    seedlet.spawn(&[
+        "fleet",
+        "--source",
+        "shoots",
+        "--kubeconfig",
+        "garden.yaml",
+        "--output",
+        "out.yaml",
+    ])?;
     seedlet.await_log("0 of 2 seeds connected").await?;
-    assert_has(&seedlet.log(), &["viewerkubeconfig of the Shoot garden-dev/a", "ops--b"]);
-    assert!(garden.cluster.requests("limited:member")?.iter().all(|request| !request.uri.contains("adminkubeconfig")));
+    assert_has(
+        &seedlet.log(),
+        &["viewerkubeconfig of the Shoot garden-dev/a", "ops--b"],
+    );
+    assert!(
+        garden
+            .cluster
+            .requests("limited:member")?
+            .iter()
+            .all(|request| !request.uri.contains("adminkubeconfig"))
+    );
     Ok(())
 }
 
@@ -161,12 +223,25 @@ async fn the_secret_of_gardenctl_comes_last_and_never_to_a_viewer() -> Result<()
         ))
     };
     let spec = json!({"spec": {"shoot": {"name": "host"}}});
-    let managed = object("seedmanagement.gardener.cloud/v1alpha1", "ManagedSeed", "garden/managed", spec);
-    garden.landscape.apply_all([login("plain")?, login("managed")?, managed]).await?;
-    garden.landscape.apply_all([seed("plain", Era::Now), seed("managed", Era::Now)]).await?;
+    let managed = object(
+        "seedmanagement.gardener.cloud/v1alpha1",
+        "ManagedSeed",
+        "garden/managed",
+        spec,
+    );
+    garden
+        .landscape
+        .apply_all([login("plain")?, login("managed")?, managed])
+        .await?;
+    garden
+        .landscape
+        .apply_all([seed("plain", Era::Now), seed("managed", Era::Now)])
+        .await?;
     garden.addresses.lock().clear();
 
-    let seedlet = garden.seedlet("")?.with_variable("PATH", &Binaries::find()?.path("").to_string_lossy());
+    let seedlet = garden
+        .seedlet("")?
+        .with_variable("PATH", &Binaries::find()?.path("").to_string_lossy());
     let as_viewer = [
         "each",
         "--source",
@@ -179,12 +254,17 @@ async fn the_secret_of_gardenctl_comes_last_and_never_to_a_viewer() -> Result<()
         "kubectl",
         "version",
     ];
-    assert_has(&everything(&seedlet.output(&as_viewer).await?), &["2 not reached", "more than a viewer's rights"]);
+    assert_has(
+        &everything(&seedlet.output(&as_viewer).await?),
+        &["2 not reached", "more than a viewer's rights"],
+    );
     assert!(garden.landscape.cluster.requests("plain")?.is_empty());
 
     let seedlet = seedlet.started().await?;
     seedlet.await_phase("plain", "Running", "").await?;
-    seedlet.await_phase("managed", "Unreachable", "adminkubeconfig of the Shoot garden/host").await?;
+    seedlet
+        .await_phase("managed", "Unreachable", "adminkubeconfig of the Shoot garden/host")
+        .await?;
     assert!(garden.landscape.cluster.requests("managed")?.is_empty());
     Ok(())
 }

@@ -34,12 +34,19 @@ async fn a_managed_seed_is_reached_through_its_shoot_and_renewed_without_a_gap()
             .is_ok_and(|all| all.iter().filter(|r| r.uri.contains("version")).count() > 3)
     })
     .await?;
-    assert_eq!((front.count("/viewerkubeconfig"), front.count("/adminkubeconfig")), (1, 0));
+    assert_eq!(
+        (front.count("/viewerkubeconfig"), front.count("/adminkubeconfig")),
+        (1, 0)
+    );
     drop(viewer);
 
     front.issue_kubeconfigs("host", &garden.cluster, Duration::from_secs(12));
-    let seedlet = TestDaemon::with_garden(&kubeconfig, "workers.network_policy.mode = 'write'")?.started().await?;
-    seedlet.await_status(|status| status["seeds"][0]["connections"] == 2).await?;
+    let seedlet = TestDaemon::with_garden(&kubeconfig, "workers.network_policy.mode = 'write'")?
+        .started()
+        .await?;
+    seedlet
+        .await_status(|status| status["seeds"][0]["connections"] == 2)
+        .await?;
     seedlet.await_settled("a").await?;
     assert!(garden.has(&policy_path("garden", Era::Now)).await? && !seedlet.log().contains("Unreachable"));
     Ok(())
@@ -70,11 +77,15 @@ async fn several_inventories_are_followed_at_once() -> Result<()> {
     seedlet.folder.write("hub.yaml", through.to_string())?;
     seedlet.folder.write(
         "local.yaml",
-        contexts(&[("arn:aws:eks:eu-west-1:123456789012:cluster/Prod", &good), ("twin", &good)]),
+        contexts(&[
+            ("arn:aws:eks:eu-west-1:123456789012:cluster/Prod", &good),
+            ("twin", &good),
+        ]),
     )?;
-    let aws = seedlet
-        .folder
-        .write("bin/aws", format!("#!/bin/sh\necho '{}'\n", json!({"status": {"token": Cluster::TOKEN}})))?;
+    let aws = seedlet.folder.write(
+        "bin/aws",
+        format!("#!/bin/sh\necho '{}'\n", json!({"status": {"token": Cluster::TOKEN}})),
+    )?;
     std::fs::set_permissions(aws, std::fs::Permissions::from_mode(0o755))?;
     let path = seedlet.folder.join("bin").display().to_string();
     let seedlet = seedlet.with_variable("PATH", &path).started().await?;
@@ -93,10 +104,19 @@ async fn several_inventories_are_followed_at_once() -> Result<()> {
             json!({"tlsClientConfig": {"caData": good["clusters"][0]["cluster"]["certificate-authority-data"]}}),
         );
         let data = json!({"stringData": {"name": name, "server": format!("https://{}", hub.cluster.address()), "config": config.to_string()}});
-        labelled(object("v1", "Secret", &format!("default/{name}"), data), "argocd.argoproj.io/secret-type", "cluster")
+        labelled(
+            object("v1", "Secret", &format!("default/{name}"), data),
+            "argocd.argoproj.io/secret-type",
+            "cluster",
+        )
     };
     let capi = |version: &str, status: Value| {
-        object(&format!("cluster.x-k8s.io/{version}"), "Cluster", "default/c", json!({"status": status}))
+        object(
+            &format!("cluster.x-k8s.io/{version}"),
+            "Cluster",
+            "default/c",
+            json!({"status": status}),
+        )
     };
     hub.apply_all([
         entry("good", good.to_string()),
@@ -105,7 +125,10 @@ async fn several_inventories_are_followed_at_once() -> Result<()> {
         labelled(entry("paused", good.to_string()), "paused", "yes"),
         argo("token", json!({"bearerToken": Cluster::TOKEN})),
         argo("eks", json!({"awsAuthConfig": {"clusterName": "prod"}})),
-        argo("role", json!({"awsAuthConfig": {"clusterName": "prod", "roleARN": "arn:aws:iam::1:role/x"}})),
+        argo(
+            "role",
+            json!({"awsAuthConfig": {"clusterName": "prod", "roleARN": "arn:aws:iam::1:role/x"}}),
+        ),
         secret("default/c-kubeconfig", "value", good.to_string()),
         capi("v1beta1", json!({"phase": "Provisioning"})),
     ])
@@ -116,11 +139,19 @@ async fn several_inventories_are_followed_at_once() -> Result<()> {
     seedlet.await_phase("bad", "Unreachable", "not a kubeconfig").await?;
     seedlet.await_phase("role", "Unreachable", "allow.plugins").await?;
     seedlet
-        .await_status(|status| status["sources"][1]["problems"].to_string().contains("its name twin is taken"))
+        .await_status(|status| {
+            status["sources"][1]["problems"]
+                .to_string()
+                .contains("its name twin is taken")
+        })
         .await?;
     assert_eq!(seedlet.seed("twin").await?["source"], "kubeconfig");
     seedlet.await_phase("default-c", "Waiting", "not initialized").await?;
-    hub.apply(capi("v1beta1", json!({"conditions": [{"type": "ControlPlaneInitialized", "status": "True"}]}))).await?;
+    hub.apply(capi(
+        "v1beta1",
+        json!({"conditions": [{"type": "ControlPlaneInitialized", "status": "True"}]}),
+    ))
+    .await?;
     seedlet.await_phase("default-c", "Running", "").await?;
 
     relay.go_down();
@@ -128,20 +159,31 @@ async fn several_inventories_are_followed_at_once() -> Result<()> {
     seedlet
         .await_status(|status| {
             [0, 1].iter().all(|index| {
-                !status["sources"][index]["problems"].to_string().starts_with("[\"Secret")
+                !status["sources"][index]["problems"]
+                    .to_string()
+                    .starts_with("[\"Secret")
                     && status["sources"][index]["problems"] != json!([])
             })
         })
         .await?;
     assert_eq!(seedlet.seeds().await?.len(), 8);
 
-    hub.delete("/apis/cluster.x-k8s.io/v1beta1/namespaces/default/clusters/c").await?;
+    hub.delete("/apis/cluster.x-k8s.io/v1beta1/namespaces/default/clusters/c")
+        .await?;
     let mut upgraded = crds::crd("cluster.x-k8s.io/v1beta2", "Cluster", true);
-    let retired =
-        with(upgraded["spec"]["versions"][0].clone(), json!({"name": "v1beta1", "served": false, "storage": false}));
+    let retired = with(
+        upgraded["spec"]["versions"][0].clone(),
+        json!({"name": "v1beta1", "served": false, "storage": false}),
+    );
     upgraded["spec"]["versions"] = json!([upgraded["spec"]["versions"][0], retired]);
-    seedlet.await_status(|status| items(&status["seeds"]).count() == 7).await?;
+    seedlet
+        .await_status(|status| items(&status["seeds"]).count() == 7)
+        .await?;
     crds::install(&hub, vec![upgraded]).await?;
-    hub.apply(capi("v1beta2", json!({"initialization": {"controlPlaneInitialized": true}}))).await?;
+    hub.apply(capi(
+        "v1beta2",
+        json!({"initialization": {"controlPlaneInitialized": true}}),
+    ))
+    .await?;
     seedlet.await_phase("default-c", "Running", "").await.map(drop)
 }

@@ -18,7 +18,9 @@ impl Config {
 
     pub fn has_a_user(&self) -> bool {
         let key = field(field(&self.0, "tlsClientConfig"), "keyData");
-        [field(&self.0, "bearerToken"), field(&self.0, "username"), key].into_iter().any(|value| text(value).is_some())
+        [field(&self.0, "bearerToken"), field(&self.0, "username"), key]
+            .into_iter()
+            .any(|value| text(value).is_some())
     }
 
     /// Goes by way of a kubeconfig, so that one piece of code vets all credentials.
@@ -61,7 +63,12 @@ impl Config {
     fn aws_plugin(&self) -> Option<Value> {
         let aws = field(&self.0, "awsAuthConfig");
         aws.as_object()?;
-        let mut args = vec!["eks", "get-token", "--cluster-name", text(field(aws, "clusterName")).unwrap_or_default()];
+        let mut args = vec![
+            "eks",
+            "get-token",
+            "--cluster-name",
+            text(field(aws, "clusterName")).unwrap_or_default(),
+        ];
         if let Some(role) = text(field(aws, "roleARN")) {
             args.extend(["--role-arn", role]);
         }
@@ -87,7 +94,9 @@ impl Config {
 /// Finds a key in any letter case, as Go's JSON does.
 fn field<'a>(object: &'a Value, name: &str) -> &'a Value {
     let mut fields = object.as_object().into_iter().flatten();
-    fields.find(|(key, _)| key.eq_ignore_ascii_case(name)).map_or(&Value::Null, |(_, value)| value)
+    fields
+        .find(|(key, _)| key.eq_ignore_ascii_case(name))
+        .map_or(&Value::Null, |(_, value)| value)
 }
 
 fn text(value: &Value) -> Option<&str> {
@@ -103,7 +112,10 @@ mod tests {
         let aws = json!({"clustername": "a", "roleArn": "arn:r", "Profile": "p"});
         let config = Config(json!({"AWSAuthConfig": aws, "bearerToken": "t", "proxyURL": "http://proxy"}));
         let user = config.user();
-        assert_eq!(user["exec"]["args"], json!(["eks", "get-token", "--cluster-name", "a", "--role-arn", "arn:r"]));
+        assert_eq!(
+            user["exec"]["args"],
+            json!(["eks", "get-token", "--cluster-name", "a", "--role-arn", "arn:r"])
+        );
         assert_eq!(user["exec"]["env"], json!([{"name": "AWS_PROFILE", "value": "p"}]));
         assert_eq!(user["exec"]["interactiveMode"], "Never");
         assert!(user["token"].is_null());

@@ -38,7 +38,10 @@ impl ArgoCd {
 
     /// Follows the cluster Secrets in `scope`.
     pub fn new(scope: Scope) -> Self {
-        Self { scope, in_cluster: false }
+        Self {
+            scope,
+            in_cluster: false,
+        }
     }
 
     /// Whether the entry for Argo CD's own cluster gets the credentials of the scope's link, if it has none of its
@@ -50,7 +53,11 @@ impl ArgoCd {
     fn describe(&self, secret: &RawObject) -> Result<Entry, DecodeError> {
         let Described { metadata } = secret.decode()?;
         let data: SecretData = secret.decode()?;
-        let text = |key| String::from_utf8_lossy(data.get(key).unwrap_or_default()).trim().to_owned();
+        let text = |key| {
+            String::from_utf8_lossy(data.get(key).unwrap_or_default())
+                .trim()
+                .to_owned()
+        };
         if metadata.deletion_timestamp.is_some() {
             return Ok(Entry::default());
         }
@@ -59,10 +66,20 @@ impl ArgoCd {
             let why = "it stands for Argo CD's own service account. Set in_cluster = true to use seedlet's";
             return Ok(Entry::left_out(format!("{origin} is left out: {why}")));
         };
-        let name = if text("name").is_empty() { secret.name_any() } else { text("name") };
-        let namespaces =
-            text("namespaces").split(',').map(str::trim).filter(|name| !name.is_empty()).map(String::from).collect();
-        let seed = Seed::new(&name, metadata.uid, provider).with_labels(metadata.labels).with_namespaces(namespaces);
+        let name = if text("name").is_empty() {
+            secret.name_any()
+        } else {
+            text("name")
+        };
+        let namespaces = text("namespaces")
+            .split(',')
+            .map(str::trim)
+            .filter(|name| !name.is_empty())
+            .map(String::from)
+            .collect();
+        let seed = Seed::new(&name, metadata.uid, provider)
+            .with_labels(metadata.labels)
+            .with_namespaces(namespaces);
         let pause = &secret.decode::<Value>()?["metadata"]["annotations"][PAUSE];
         if TRUE.iter().any(|yes| pause == yes) {
             return Ok(seed.paused(format!("it is annotated {PAUSE}")).into());
@@ -81,7 +98,10 @@ impl ArgoCd {
         if server.trim_end_matches('/') != IN_CLUSTER {
             Some(DynProvider::new(given))
         } else if config.has_a_user() {
-            Some(DynProvider::new(OwnCluster { link, user: Some(given) }))
+            Some(DynProvider::new(OwnCluster {
+                link,
+                user: Some(given),
+            }))
         } else if self.in_cluster {
             Some(DynProvider::new(OwnCluster { link, user: None }))
         } else {
@@ -100,7 +120,10 @@ impl Source for ArgoCd {
         let namespace = self.scope.namespace.as_deref().unwrap_or(Self::NAMESPACE);
         let query = Query::of::<Secret>().namespace(namespace).labels(&labels);
         let this = self.clone();
-        entries::follow(&self.scope.link, vec![query], inventory, move |secret| this.describe(secret)).await
+        entries::follow(&self.scope.link, vec![query], inventory, move |secret| {
+            this.describe(secret)
+        })
+        .await
     }
 }
 
@@ -119,12 +142,15 @@ impl PartialEq for OwnCluster {
 
 impl Provider for OwnCluster {
     fn origin(&self) -> String {
-        self.user.as_ref().map_or("those of the source".into(), Provider::origin)
+        self.user
+            .as_ref()
+            .map_or("those of the source".into(), Provider::origin)
     }
 
     async fn credentials(&self) -> anyhow::Result<Credentials> {
         let own = self.link.connection().await?.credentials().clone();
         let Some(user) = &self.user else { return Ok(own) };
-        own.with_user_of(&user.credentials().await?).context("the address of Argo CD's cluster is not known")
+        own.with_user_of(&user.credentials().await?)
+            .context("the address of Argo CD's cluster is not known")
     }
 }

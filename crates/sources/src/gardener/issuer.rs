@@ -59,7 +59,10 @@ impl Default for Pace {
 
 impl Pace {
     pub fn per_second(rate: NonZeroU32) -> Self {
-        Self { interval: Duration::from_secs(1) / rate.get(), next_turn: Arc::default() }
+        Self {
+            interval: Duration::from_secs(1) / rate.get(),
+            next_turn: Arc::default(),
+        }
     }
 
     /// A wait that is dropped uses up no turn.
@@ -89,17 +92,24 @@ pub async fn issue(
     let shoots = Api::<RawObject>::namespaced_with(client, &shoot.namespace, &Shoot::resource());
     let ask = async {
         let params = PostParams::default();
-        let answer: RawObject = shoots.create_subresource(access.subresource(), &shoot.name, &params, &request).await?;
+        let answer: RawObject = shoots
+            .create_subresource(access.subresource(), &shoot.name, &params, &request)
+            .await?;
         credentials_in(&answer.decode::<Value>()?["status"], scope)
     };
-    ask.await.with_context(|| format!("{} of the Shoot {shoot}", access.subresource()))
+    ask.await
+        .with_context(|| format!("{} of the Shoot {shoot}", access.subresource()))
 }
 
 /// The kubeconfig has a context for each address of the Shoot. The current one is tried first.
 fn credentials_in(status: &Value, scope: &Scope) -> anyhow::Result<Credentials> {
-    let kubeconfig = status["kubeconfig"].as_str().and_then(|text| BASE64_STANDARD.decode(text).ok());
+    let kubeconfig = status["kubeconfig"]
+        .as_str()
+        .and_then(|text| BASE64_STANDARD.decode(text).ok());
     let kubeconfig = Kubeconfig::parse(&kubeconfig.context("the answer has no kubeconfig")?)?;
-    let expiry = status["expirationTimestamp"].as_str().and_then(|text| text.parse().ok());
+    let expiry = status["expirationTimestamp"]
+        .as_str()
+        .and_then(|text| text.parse().ok());
     let expiry = expiry.context("the answer has no expiry")?;
     let mut credentials = kubeconfig.credentials(None, &scope.trust)?.minted_until(expiry);
     for context in kubeconfig.contexts() {
@@ -127,7 +137,11 @@ mod tests {
             started.elapsed().as_millis()
         };
         assert_eq!(join_all((0..8).map(take_turn)).await, [0, 0, 0, 0, 0, 500, 1000, 1500]);
-        assert!(tokio::time::timeout(Duration::from_millis(100), pace.turn()).await.is_err());
+        assert!(
+            tokio::time::timeout(Duration::from_millis(100), pace.turn())
+                .await
+                .is_err()
+        );
         assert_eq!(take_turn(0).await, 2000);
     }
 }

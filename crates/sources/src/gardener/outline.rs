@@ -28,7 +28,11 @@ impl Outline {
             name != "service-account-issuer" && !name.starts_with("ingress/")
         };
         let advertised = self.0["status"]["advertisedAddresses"].as_array().into_iter().flatten();
-        advertised.filter(is_api_server).filter_map(|address| address["url"].as_str()).map(String::from).collect()
+        advertised
+            .filter(is_api_server)
+            .filter_map(|address| address["url"].as_str())
+            .map(String::from)
+            .collect()
     }
 
     /// From the wish to sleep until it is awake again.
@@ -45,12 +49,18 @@ impl Outline {
         let spec = &self.0["spec"];
         let facts = [
             ("project", Some(self.project())),
-            ("seed", self.0["status"]["seedName"].as_str().or(spec["seedName"].as_str())),
+            (
+                "seed",
+                self.0["status"]["seedName"].as_str().or(spec["seedName"].as_str()),
+            ),
             ("provider", spec["provider"]["type"].as_str()),
             ("region", spec["region"].as_str()),
             ("purpose", spec["purpose"].as_str()),
             ("version", spec["kubernetes"]["version"].as_str()),
         ];
-        facts.into_iter().filter_map(|(key, value)| Some((format!("{LABEL_PREFIX}{key}"), value?.into()))).collect()
+        facts
+            .into_iter()
+            .filter_map(|(key, value)| Some((format!("{LABEL_PREFIX}{key}"), value?.into())))
+            .collect()
     }
 }

@@ -40,7 +40,11 @@ pub async fn reach(link: &Link) -> anyhow::Result<Reach> {
         let is_allowed = may_list(Api::namespaced_with(client.clone(), &namespace, &Shoot::resource())).await?;
         anyhow::Ok(is_allowed.then_some(namespace))
     };
-    let checked: Vec<_> = stream::iter(candidates).map(check).buffered(CHECKS_AT_ONCE).try_collect().await?;
+    let checked: Vec<_> = stream::iter(candidates)
+        .map(check)
+        .buffered(CHECKS_AT_ONCE)
+        .try_collect()
+        .await?;
     let namespaces: BTreeSet<_> = checked.into_iter().flatten().collect();
     ensure!(
         !namespaces.is_empty(),
@@ -56,12 +60,21 @@ async fn may_list(shoots: Api<RawObject>) -> anyhow::Result<bool> {
 
 /// Gardener lets each member get their Project and its namespace by name, so their rights name their projects.
 async fn named_in_our_rights(client: &Client) -> kube::Result<Vec<String>> {
-    let spec = SelfSubjectRulesReviewSpec { namespace: Some("default".into()) };
-    let review = SelfSubjectRulesReview { spec, ..SelfSubjectRulesReview::default() };
+    let spec = SelfSubjectRulesReviewSpec {
+        namespace: Some("default".into()),
+    };
+    let review = SelfSubjectRulesReview {
+        spec,
+        ..SelfSubjectRulesReview::default()
+    };
     let reviews = Api::<SelfSubjectRulesReview>::all(Pass::Reviews.give_to(client.clone()));
     let answer = unless_refused(reviews.create(&PostParams::default(), &review).await, &[403])?;
     let mut namespaces = Vec::new();
-    for rule in answer.and_then(|answer| answer.status).into_iter().flat_map(|status| status.resource_rules) {
+    for rule in answer
+        .and_then(|answer| answer.status)
+        .into_iter()
+        .flat_map(|status| status.resource_rules)
+    {
         let resources = rule.resources.unwrap_or_default();
         for name in rule.resource_names.unwrap_or_default() {
             if resources.iter().any(|resource| resource == "projects") {
@@ -88,7 +101,10 @@ async fn of_all_projects(client: &Client) -> kube::Result<Vec<String>> {
     let namespaces = unless_refused(Api::<Namespace>::all(client.clone()).list_metadata(&all).await, &[403])?;
     let mut found = Vec::new();
     for namespace in namespaces.into_iter().flatten() {
-        let has_the_role = namespace.labels().get("gardener.cloud/role").is_some_and(|role| role == "project");
+        let has_the_role = namespace
+            .labels()
+            .get("gardener.cloud/role")
+            .is_some_and(|role| role == "project");
         if has_the_role || namespace.name_any().starts_with("garden-") {
             found.push(namespace.name_any());
         }

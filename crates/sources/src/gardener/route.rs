@@ -58,7 +58,10 @@ impl Routes {
             found => found.with_context(|| format!("{}, and its ManagedSeed cannot be read", self.advice()))?,
         };
         let managed: ManagedSeed = managed.decode()?;
-        Ok(Some(ObjectKey::new(NAMESPACE, managed.shoot().context("its ManagedSeed names no Shoot")?)))
+        Ok(Some(ObjectKey::new(
+            NAMESPACE,
+            managed.shoot().context("its ManagedSeed names no Shoot")?,
+        )))
     }
 
     async fn login(&self) -> anyhow::Result<Credentials> {
@@ -72,9 +75,13 @@ impl Routes {
     }
 
     fn advice(&self) -> String {
-        let mend =
-            self.secret.as_ref().map_or("seeds.secret".into(), |secret| format!("create the {}", secret.origin()));
-        format!("no credentials: set seeds.kubeconfigs.{} or {mend}; the Seed has no spec.secretRef", self.seed)
+        let mend = self.secret.as_ref().map_or("seeds.secret".into(), |secret| {
+            format!("create the {}", secret.origin())
+        });
+        format!(
+            "no credentials: set seeds.kubeconfigs.{} or {mend}; the Seed has no spec.secretRef",
+            self.seed
+        )
     }
 
     /// Nothing is watched for a route before it is taken.
@@ -83,7 +90,11 @@ impl Routes {
         let addresses = self.addresses.clone();
         let login = self.login.clone();
         let changes = async move {
-            let route = taken.wait_for(Option::is_some).await.ok().and_then(|route| route.clone());
+            let route = taken
+                .wait_for(Option::is_some)
+                .await
+                .ok()
+                .and_then(|route| route.clone());
             match (route, login) {
                 (Some(Route::Shoot(shoot)), _) => addresses.changes_of(shoot),
                 (Some(Route::Login), Ok(login)) => login.changes(),
@@ -137,7 +148,10 @@ impl Provider for Routes {
     }
 
     fn changes(&self) -> BoxStream<'static, ()> {
-        let of_the_secret = self.secret.as_ref().map_or_else(|| stream::empty().boxed(), Provider::changes);
+        let of_the_secret = self
+            .secret
+            .as_ref()
+            .map_or_else(|| stream::empty().boxed(), Provider::changes);
         stream::select(of_the_secret, self.changes_of_the_route()).boxed()
     }
 }
@@ -152,7 +166,11 @@ pub struct Addresses {
 
 impl Addresses {
     pub fn new(link: Link) -> Self {
-        Self { link, changed: Signal::default(), mirror: Arc::default() }
+        Self {
+            link,
+            changed: Signal::default(),
+            mirror: Arc::default(),
+        }
     }
 
     fn of(&self, shoot: &ObjectKey) -> Option<Vec<String>> {
@@ -160,7 +178,9 @@ impl Addresses {
             // The watch serves every seed, so it must not log under the first one's span.
             let _span = tracing::debug_span!(parent: None, "shoots").entered();
             let query = Query::new(Shoot::resource()).namespace(NAMESPACE);
-            Mirror::start_with(self.link.client(), query, &self.changed, |shoot| Ok(Outline::of(shoot)?.addresses()))
+            Mirror::start_with(self.link.client(), query, &self.changed, |shoot| {
+                Ok(Outline::of(shoot)?.addresses())
+            })
         });
         mirror.read().objects.get(shoot).cloned()
     }
@@ -168,7 +188,9 @@ impl Addresses {
     fn changes_of(self, shoot: ObjectKey) -> BoxStream<'static, ()> {
         let changed = self.changed.subscribe();
         let mut last = self.of(&shoot);
-        let signals = stream::unfold(changed, async |mut changed| Some((changed.changed().await.ok()?, changed)));
+        let signals = stream::unfold(changed, async |mut changed| {
+            Some((changed.changed().await.ok()?, changed))
+        });
         let has_moved = move |(): &()| {
             let now = self.of(&shoot);
             let has_moved = last.is_some() && now.is_some() && last != now;

@@ -60,12 +60,18 @@ impl Gardener {
 
     /// Takes only the Seeds of these names. None means all.
     pub fn names(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { names: names.into_iter().map(Into::into).collect(), ..self }
+        Self {
+            names: names.into_iter().map(Into::into).collect(),
+            ..self
+        }
     }
 
     /// Whether workers wait until a Seed is ready, as they do by default.
     pub fn wait_until_ready(self, wait_until_ready: bool) -> Self {
-        Self { wait_until_ready, ..self }
+        Self {
+            wait_until_ready,
+            ..self
+        }
     }
 
     /// Reaches the Seed `name` through `provider`.
@@ -77,18 +83,29 @@ impl Gardener {
     /// The Secret for Seeds without a `spec.secretRef`, with `{name}` for the Seed's name. Where it does not exist,
     /// the ManagedSeed is tried.
     pub fn secret(self, pattern: ObjectKey) -> Self {
-        Self { secret: Some(pattern), ..self }
+        Self {
+            secret: Some(pattern),
+            ..self
+        }
     }
 
     /// Which kubeconfig to request for a ManagedSeed. By default, the admin's. A viewer never gets gardenctl's Secret.
     pub fn shoot_access(self, shoot_access: ShootAccess) -> Self {
-        Self { shoot_access, is_viewer_asked_for: shoot_access == ShootAccess::Viewer, ..self }
+        Self {
+            shoot_access,
+            is_viewer_asked_for: shoot_access == ShootAccess::Viewer,
+            ..self
+        }
     }
 
     /// Like [`shoot_access`](Self::shoot_access), where nobody has asked for it and it merely suffices.
     #[doc(hidden)]
     pub fn sufficient_shoot_access(self, shoot_access: ShootAccess) -> Self {
-        Self { shoot_access, is_viewer_asked_for: false, ..self }
+        Self {
+            shoot_access,
+            is_viewer_asked_for: false,
+            ..self
+        }
     }
 
     /// Whether credentials may come from Secrets in the garden, as they may by default.
@@ -164,7 +181,10 @@ impl Gardener {
                 "{name} is reached through its spec.secretRef, which may give more than a viewer's rights"
             ));
         }
-        Entry { seed: Some(described.with_labels(metadata.labels.clone()).with_payload(seed)), note }
+        Entry {
+            seed: Some(described.with_labels(metadata.labels.clone()).with_payload(seed)),
+            note,
+        }
     }
 }
 
@@ -179,6 +199,9 @@ impl Source for Gardener {
             query = query.fields(format!("metadata.name={only}"));
         }
         let this = self.clone();
-        entries::follow(&self.scope.link, vec![query], inventory, move |seed| Ok(this.describe(seed.decode()?))).await
+        entries::follow(&self.scope.link, vec![query], inventory, move |seed| {
+            Ok(this.describe(seed.decode()?))
+        })
+        .await
     }
 }

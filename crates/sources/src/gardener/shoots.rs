@@ -34,7 +34,12 @@ pub struct Shoots {
 impl Shoots {
     /// Follows the Shoots in `scope`, as a viewer.
     pub fn new(scope: Scope) -> Self {
-        Self { scope, access: ShootAccess::Viewer, accepted_restrictions: Vec::new(), pace: Pace::default() }
+        Self {
+            scope,
+            access: ShootAccess::Viewer,
+            accepted_restrictions: Vec::new(),
+            pace: Pace::default(),
+        }
     }
 
     /// Which kubeconfig to request. A viewer's lasts for six hours, and an admin's for one.
@@ -44,12 +49,18 @@ impl Shoots {
 
     /// Takes Shoots with these `spec.accessRestrictions` too, such as `eu-access-only`.
     pub fn access_restrictions(self, names: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { accepted_restrictions: names.into_iter().map(Into::into).collect(), ..self }
+        Self {
+            accepted_restrictions: names.into_iter().map(Into::into).collect(),
+            ..self
+        }
     }
 
     /// How many kubeconfigs to request each second, at most. Default 2.
     pub fn kubeconfig_qps(self, rate: NonZeroU32) -> Self {
-        Self { pace: Pace::per_second(rate), ..self }
+        Self {
+            pace: Pace::per_second(rate),
+            ..self
+        }
     }
 
     fn describe(&self, shoot: &RawObject) -> Result<Entry, DecodeError> {
@@ -62,7 +73,10 @@ impl Shoots {
         }
         let is_accepted = |restriction: &str| self.accepted_restrictions.iter().any(|name| name == restriction);
         if let Some(restriction) = outline.restrictions().find(|restriction| !is_accepted(restriction)) {
-            let note = format!("the Shoot {} is left out: it has the access restriction {restriction:?}", shoot.key());
+            let note = format!(
+                "the Shoot {} is left out: it has the access restriction {restriction:?}",
+                shoot.key()
+            );
             return Ok(Entry::left_out(note));
         }
         let addresses = outline.addresses();
@@ -120,7 +134,9 @@ impl Source for Shoots {
 
     async fn run(&self, inventory: &Inventory) -> anyhow::Result<()> {
         if let Some(namespace) = &self.scope.namespace {
-            return self.follow(&Reach::Namespaces([namespace.clone()].into()), inventory).await;
+            return self
+                .follow(&Reach::Namespaces([namespace.clone()].into()), inventory)
+                .await;
         }
         let mut current = reach(&self.scope.link).await?;
         loop {
@@ -158,7 +174,11 @@ impl Provider for ShootKubeconfig {
 
     async fn credentials(&self) -> anyhow::Result<Credentials> {
         // A certificate cannot be revoked, so the one that can do harm is the short one.
-        let lifetime = if self.access == ShootAccess::Viewer { 6 * HOUR } else { HOUR };
+        let lifetime = if self.access == ShootAccess::Viewer {
+            6 * HOUR
+        } else {
+            HOUR
+        };
         issue(&self.scope, &self.shoot, self.access, lifetime).await
     }
 }

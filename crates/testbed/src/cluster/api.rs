@@ -45,7 +45,10 @@ impl Api {
         body: impl Into<Vec<u8>>,
     ) -> anyhow::Result<Response<Body>> {
         let mut request = request.body(body.into().into())?;
-        request.headers_mut().entry(header::ACCEPT_ENCODING).or_insert(HeaderValue::from_static("identity"));
+        request
+            .headers_mut()
+            .entry(header::ACCEPT_ENCODING)
+            .or_insert(HeaderValue::from_static("identity"));
         Ok(self.0.client().send(request).await?)
     }
 
@@ -56,7 +59,10 @@ impl Api {
         body: impl Into<Vec<u8>>,
     ) -> anyhow::Result<Response<Value>> {
         let (head, body) = self.send(request, body).await?.into_parts();
-        Ok(Response::from_parts(head, serde_json::from_slice(&body.collect_bytes().await?).unwrap_or_default()))
+        Ok(Response::from_parts(
+            head,
+            serde_json::from_slice(&body.collect_bytes().await?).unwrap_or_default(),
+        ))
     }
 
     /// The answer to a GET, whatever its status.
@@ -65,9 +71,26 @@ impl Api {
     }
 
     async fn call(&self, method: Method, path: &str, content_type: &str, body: &Value) -> anyhow::Result<Value> {
-        let request = http::Request::builder().method(&method).uri(path).header(header::CONTENT_TYPE, content_type);
-        let answer = self.answer(request, if body.is_null() { String::new() } else { body.to_string() }).await?;
-        ensure!(answer.status().is_success(), "{method} {path}: {} {}", answer.status(), answer.body()["message"]);
+        let request = http::Request::builder()
+            .method(&method)
+            .uri(path)
+            .header(header::CONTENT_TYPE, content_type);
+        let answer = self
+            .answer(
+                request,
+                if body.is_null() {
+                    String::new()
+                } else {
+                    body.to_string()
+                },
+            )
+            .await?;
+        ensure!(
+            answer.status().is_success(),
+            "{method} {path}: {} {}",
+            answer.status(),
+            answer.body()["message"]
+        );
         Ok(answer.into_body())
     }
 
@@ -84,13 +107,17 @@ impl Api {
     /// Whether an object exists.
     pub async fn has(&self, path: &str) -> anyhow::Result<bool> {
         let status = self.ask(path).await?.status();
-        ensure!(status == StatusCode::OK || status == StatusCode::NOT_FOUND, "GET {path}: {status}");
+        ensure!(
+            status == StatusCode::OK || status == StatusCode::NOT_FOUND,
+            "GET {path}: {status}"
+        );
         Ok(status == StatusCode::OK)
     }
 
     /// Sends a JSON merge patch.
     pub async fn patch(&self, path: &str, patch: Value) -> anyhow::Result<Value> {
-        self.call(Method::PATCH, path, "application/merge-patch+json", &patch).await
+        self.call(Method::PATCH, path, "application/merge-patch+json", &patch)
+            .await
     }
 
     /// Sends a POST.
@@ -100,7 +127,13 @@ impl Api {
 
     /// Deletes an object at once.
     pub async fn delete(&self, path: &str) -> anyhow::Result<Value> {
-        self.call(Method::DELETE, path, "application/json", &json!({"gracePeriodSeconds": 0})).await
+        self.call(
+            Method::DELETE,
+            path,
+            "application/json",
+            &json!({"gracePeriodSeconds": 0}),
+        )
+        .await
     }
 
     /// Applies an object and then its status, if it has one. Returns its path.
@@ -108,7 +141,8 @@ impl Api {
         let path = path_of(&object)?;
         let status = object.as_object_mut().and_then(|fields| fields.remove("status"));
         let apply = format!("{path}?fieldManager=testbed&force=true");
-        self.call(Method::PATCH, &apply, "application/apply-patch+yaml", &object).await?;
+        self.call(Method::PATCH, &apply, "application/apply-patch+yaml", &object)
+            .await?;
         if let Some(status) = status {
             self.patch(&format!("{path}/status"), json!({"status": status})).await?;
         }
@@ -134,7 +168,10 @@ impl Api {
         let path = format!("{path}{}watch=true", if path.contains('?') { '&' } else { '?' });
         let response = self.send(http::Request::get(&path), []).await?;
         ensure!(response.status().is_success(), "GET {path}: {}", response.status());
-        Ok(Lines { body: response.into_body(), buffer: BytesMut::new() })
+        Ok(Lines {
+            body: response.into_body(),
+            buffer: BytesMut::new(),
+        })
     }
 }
 
@@ -146,23 +183,34 @@ impl Lines {
                 return Ok(Some(self.buffer.split_to(end + 1).freeze()));
             }
             let frame = tokio::time::timeout(std::time::Duration::from_secs(90), self.body.frame()).await;
-            let Some(frame) = frame.context("the watch is silent")? else { return Ok(None) };
+            let Some(frame) = frame.context("the watch is silent")? else {
+                return Ok(None);
+            };
             self.buffer.extend_from_slice(&frame?.into_data().unwrap_or_default());
         }
     }
 
     /// The next event.
     pub async fn event(&mut self) -> anyhow::Result<Value> {
-        Ok(serde_json::from_slice(&self.line().await?.context("the watch has ended")?)?)
+        Ok(serde_json::from_slice(
+            &self.line().await?.context("the watch has ended")?,
+        )?)
     }
 }
 
 fn path_of(object: &Value) -> anyhow::Result<String> {
-    let text = |pointer: &str| object.pointer(pointer).and_then(Value::as_str).with_context(|| format!("no {pointer}"));
+    let text = |pointer: &str| {
+        object
+            .pointer(pointer)
+            .and_then(Value::as_str)
+            .with_context(|| format!("no {pointer}"))
+    };
     let api_version = text("/apiVersion")?;
     let name = text("/metadata/name")?;
     let plural = ApiResource::from_gvk(&GroupVersionKind::gvk("", "", text("/kind")?)).plural;
     let root = if api_version.contains('/') { "apis" } else { "api" };
-    let namespace = text("/metadata/namespace").map(|name| format!("/namespaces/{name}")).unwrap_or_default();
+    let namespace = text("/metadata/namespace")
+        .map(|name| format!("/namespaces/{name}"))
+        .unwrap_or_default();
     Ok(format!("/{root}/{api_version}{namespace}/{plural}/{name}"))
 }

@@ -37,7 +37,10 @@ impl Authority {
         let mut params = CertificateParams::default();
         params.distinguished_name.push(DnType::CommonName, "test bed");
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        Ok(Self(CertifiedIssuer::self_signed(params, KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?)?))
+        Ok(Self(CertifiedIssuer::self_signed(
+            params,
+            KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?,
+        )?))
     }
 
     /// Its own certificate.
@@ -57,7 +60,9 @@ impl Authority {
         let mut params = CertificateParams::default();
         params.distinguished_name.push(DnType::CommonName, name);
         if !name.starts_with("limited") {
-            params.distinguished_name.push(DnType::OrganizationName, "system:masters");
+            params
+                .distinguished_name
+                .push(DnType::OrganizationName, "system:masters");
         }
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
         self.sign(params, key, lifetime)
@@ -73,19 +78,30 @@ impl Authority {
         } else {
             let key = KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
             let pair = EcdsaKeyPair::from_pkcs8(&ECDSA_P256_SHA256_ASN1_SIGNING, key.serialized_der())?;
-            (key, "EC", AsDer::<EcPrivateKeyRfc5915Der>::as_der(&pair.private_key())?.as_ref().to_vec())
+            (
+                key,
+                "EC",
+                AsDer::<EcPrivateKeyRfc5915Der>::as_der(&pair.private_key())?
+                    .as_ref()
+                    .to_vec(),
+            )
         };
         let pem = format!(
             "-----BEGIN {label} PRIVATE KEY-----\n{}\n-----END {label} PRIVATE KEY-----\n",
             BASE64_STANDARD.encode(der)
         );
-        Ok(Identity { key: pem, ..self.user(name, &key, MONTH)? })
+        Ok(Identity {
+            key: pem,
+            ..self.user(name, &key, MONTH)?
+        })
     }
 
     /// A kubeconfig with a new certificate for [`user`](Self::user).
     pub fn kubeconfig(&self, server: &str, user: &str) -> anyhow::Result<Value> {
-        Ok(self
-            .kubeconfig_with(server, &self.user(user, &KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?, MONTH)?))
+        Ok(self.kubeconfig_with(
+            server,
+            &self.user(user, &KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?, MONTH)?,
+        ))
     }
 
     /// A kubeconfig with a given certificate.
@@ -104,6 +120,9 @@ impl Authority {
         let now = OffsetDateTime::now_utc();
         params.not_before = now - Duration::from_secs(60);
         params.not_after = now + lifetime;
-        Ok(Identity { certificate: params.signed_by(key, &self.0)?.pem(), key: key.serialize_pem() })
+        Ok(Identity {
+            certificate: params.signed_by(key, &self.0)?.pem(),
+            key: key.serialize_pem(),
+        })
     }
 }

@@ -60,46 +60,84 @@ fn is_complete(folder: &Path) -> bool {
 
 fn search() -> anyhow::Result<PathBuf> {
     if let Some(folder) = env::var_os("KUBEBUILDER_ASSETS").filter(|folder| !folder.is_empty()) {
-        ensure!(is_complete(folder.as_ref()), "KUBEBUILDER_ASSETS must name a folder with {}", PROGRAMS.join(", "));
+        ensure!(
+            is_complete(folder.as_ref()),
+            "KUBEBUILDER_ASSETS must name a folder with {}",
+            PROGRAMS.join(", ")
+        );
         return Ok(std::path::absolute(folder)?);
     }
     let cache = ToolCache::open()?;
     if let Some(folder) = cache.find(ENVTEST) {
         return Ok(folder.join("bin"));
     }
-    let folder = cache.get(CONDA_FOLDER, |folder| ToolCache::install_conda(folder, &CONDA_PACKAGES)).or_else(|first| {
-        let (url, sum) = envtest_archive()?;
-        let fetched = cache.get(ENVTEST, |folder| from_archive(&url, sum, &folder.join("bin")));
-        fetched.with_context(|| format!("conda-forge: {first:#}; {url}"))
-    });
+    let folder = cache
+        .get(CONDA_FOLDER, |folder| ToolCache::install_conda(folder, &CONDA_PACKAGES))
+        .or_else(|first| {
+            let (url, sum) = envtest_archive()?;
+            let fetched = cache.get(ENVTEST, |folder| from_archive(&url, sum, &folder.join("bin")));
+            fetched.with_context(|| format!("conda-forge: {first:#}; {url}"))
+        });
     let folder = folder.with_context(|| format!("set KUBEBUILDER_ASSETS to a folder with {}", PROGRAMS.join(", ")))?;
     Ok(folder.join("bin"))
 }
 
 fn envtest_archive() -> anyhow::Result<(String, &'static str)> {
     let platform = format!("{}-{}", env::consts::OS, env::consts::ARCH);
-    let platform = platform.replace("macos", "darwin").replace("x86_64", "amd64").replace("aarch64", "arm64");
-    let (_, sum) = SHA512_SUMS.iter().find(|(name, _)| *name == platform).context("no archive for this platform")?;
+    let platform = platform
+        .replace("macos", "darwin")
+        .replace("x86_64", "amd64")
+        .replace("aarch64", "arm64");
+    let (_, sum) = SHA512_SUMS
+        .iter()
+        .find(|(name, _)| *name == platform)
+        .context("no archive for this platform")?;
     Ok((format!("{RELEASES}/{ENVTEST}/{ENVTEST}-{platform}.tar.gz"), sum))
 }
 
 fn sha512(bytes: &[u8]) -> String {
-    digest(&SHA512, bytes).as_ref().iter().fold(String::new(), |mut hex, byte| {
-        let _ = write!(hex, "{byte:02x}");
-        hex
-    })
+    digest(&SHA512, bytes)
+        .as_ref()
+        .iter()
+        .fold(String::new(), |mut hex, byte| {
+            let _ = write!(hex, "{byte:02x}");
+            hex
+        })
 }
 
 /// curl knows the user's proxies and certificate authorities.
 fn from_archive(url: &str, sum: &str, folder: &Path) -> anyhow::Result<()> {
-    let options = ["--fail", "--silent", "--show-error", "--location", "--max-time", "900", "--noproxy", "127.0.0.1"];
-    let download = Command::new("curl").args(options).arg(url).output().context("cannot start curl")?;
-    ensure!(download.status.success(), "{}", String::from_utf8_lossy(&download.stderr));
-    ensure!(sha512(&download.stdout) == sum, "the archive does not have the pinned SHA-512");
+    let options = [
+        "--fail",
+        "--silent",
+        "--show-error",
+        "--location",
+        "--max-time",
+        "900",
+        "--noproxy",
+        "127.0.0.1",
+    ];
+    let download = Command::new("curl")
+        .args(options)
+        .arg(url)
+        .output()
+        .context("cannot start curl")?;
+    ensure!(
+        download.status.success(),
+        "{}",
+        String::from_utf8_lossy(&download.stderr)
+    );
+    ensure!(
+        sha512(&download.stdout) == sum,
+        "the archive does not have the pinned SHA-512"
+    );
     std::fs::create_dir_all(folder)?;
     for entry in tar::Archive::new(flate2::read::GzDecoder::new(&download.stdout[..])).entries()? {
         let mut entry = entry?;
-        if let Some(program) = PROGRAMS.iter().find(|program| entry.path().is_ok_and(|path| path.ends_with(program))) {
+        if let Some(program) = PROGRAMS
+            .iter()
+            .find(|program| entry.path().is_ok_and(|path| path.ends_with(program)))
+        {
             entry.unpack(folder.join(program))?;
         }
     }
@@ -121,7 +159,11 @@ mod tests {
             header.set_size(17);
             header.set_mode(0o755);
             archive
-                .append_data(&mut header, format!("controller-tools/envtest/{program}"), &b"#!/bin/sh\nexit 7\n"[..])
+                .append_data(
+                    &mut header,
+                    format!("controller-tools/envtest/{program}"),
+                    &b"#!/bin/sh\nexit 7\n"[..],
+                )
                 .unwrap();
         }
         let archive = archive.into_inner().unwrap().finish().unwrap();
@@ -130,7 +172,9 @@ mod tests {
         let url = format!("http://{}/envtest.tar.gz", listener.local_addr().unwrap());
         std::thread::spawn(move || {
             for mut stream in listener.incoming().flatten() {
-                BufReader::new(&stream).lines().find(|line| line.as_ref().unwrap().is_empty());
+                BufReader::new(&stream)
+                    .lines()
+                    .find(|line| line.as_ref().unwrap().is_empty());
                 write!(stream, "HTTP/1.0 200 OK\r\nContent-Length: {}\r\n\r\n", archive.len()).unwrap();
                 stream.write_all(&archive).unwrap();
             }
@@ -139,6 +183,13 @@ mod tests {
         let refusal = from_archive(&url, &sha512(b"other"), folder.path()).unwrap_err();
         assert!(refusal.to_string().contains("SHA-512") && !folder.path().join("etcd").exists());
         from_archive(&url, &sum, folder.path()).unwrap();
-        assert_eq!(Command::new("sh").arg(folder.path().join("etcd")).status().unwrap().code(), Some(7));
+        assert_eq!(
+            Command::new("sh")
+                .arg(folder.path().join("etcd"))
+                .status()
+                .unwrap()
+                .code(),
+            Some(7)
+        );
     }
 }

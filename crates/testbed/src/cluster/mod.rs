@@ -85,12 +85,20 @@ impl Cluster {
         let tokens = [(Self::TOKEN, "token-user"), (Self::SECOND_TOKEN, "second-token-user")];
         folder.write(
             "tokens.csv",
-            tokens.map(|(token, user)| format!("{token},{user},{user},system:masters\n")).concat(),
+            tokens
+                .map(|(token, user)| format!("{token},{user},{user},system:masters\n"))
+                .concat(),
         )?;
         folder.write("audit.json", audit.to_string())?;
         let ports = [Port::reserve()?, Port::reserve()?, Port::reserve()?];
         let flags = flags.iter().map(ToString::to_string).collect();
-        let cluster = Self { processes: Mutex::default(), ports, folder, flags, authority };
+        let cluster = Self {
+            processes: Mutex::default(),
+            ports,
+            folder,
+            flags,
+            authority,
+        };
         cluster.resume().await?;
         Ok(cluster)
     }
@@ -123,8 +131,10 @@ impl Cluster {
     /// The requests of a user so far, each once.
     pub fn requests(&self, user: &str) -> anyhow::Result<Vec<Request>> {
         let log = std::fs::read_to_string(self.folder.join("audit.log"))?;
-        let entries =
-            log.lines().filter(|line| line.contains(user)).filter_map(|line| serde_json::from_str::<Value>(line).ok());
+        let entries = log
+            .lines()
+            .filter(|line| line.contains(user))
+            .filter_map(|line| serde_json::from_str::<Value>(line).ok());
         let request = |entry: Value| {
             let text = |pointer: &str| entry.pointer(pointer).and_then(Value::as_str).map(String::from);
             let request = Request {
@@ -151,8 +161,10 @@ impl Cluster {
 
     /// Copies etcd's data aside. The cluster must be halted.
     pub fn back_up(&self) -> anyhow::Result<()> {
-        let copied =
-            Command::new("cp").arg("-R").args(["etcd", "backup"].map(|name| self.folder.join(name))).status()?;
+        let copied = Command::new("cp")
+            .arg("-R")
+            .args(["etcd", "backup"].map(|name| self.folder.join(name)))
+            .status()?;
         ensure!(copied.success(), "cannot copy etcd's data");
         Ok(())
     }
@@ -193,8 +205,15 @@ impl Cluster {
     fn etcd(&self, binaries: &Binaries) -> Command {
         let [clients, peers] = [1, 2].map(|index| format!("http://{}", self.ports[index].address));
         let mut command = Command::new(binaries.path("etcd"));
-        command.current_dir(self.folder.join("")).env("ETCD_UNSUPPORTED_ARCH", "arm64");
-        command.args(["--data-dir=etcd", "--unsafe-no-fsync", "--heartbeat-interval=20", "--election-timeout=200"]);
+        command
+            .current_dir(self.folder.join(""))
+            .env("ETCD_UNSUPPORTED_ARCH", "arm64");
+        command.args([
+            "--data-dir=etcd",
+            "--unsafe-no-fsync",
+            "--heartbeat-interval=20",
+            "--election-timeout=200",
+        ]);
         command.args([
             "--listen-client-urls",
             &clients,
@@ -203,13 +222,21 @@ impl Cluster {
             "--listen-peer-urls",
             &peers,
         ]);
-        command.args(["--initial-advertise-peer-urls", &peers, "--initial-cluster", &format!("default={peers}")]);
+        command.args([
+            "--initial-advertise-peer-urls",
+            &peers,
+            "--initial-cluster",
+            &format!("default={peers}"),
+        ]);
         command
     }
 
     fn api_server(&self, binaries: &Binaries) -> Command {
         let mut command = Command::new(binaries.path("kube-apiserver"));
-        command.current_dir(self.folder.join("")).env("GOGC", "200").env("NO_PROXY", "*");
+        command
+            .current_dir(self.folder.join(""))
+            .env("GOGC", "200")
+            .env("NO_PROXY", "*");
         command.arg(format!("--etcd-servers=http://{}", self.ports[1].address));
         command.arg(format!("--secure-port={}", self.address().port())).args([
             "--bind-address=127.0.0.1",

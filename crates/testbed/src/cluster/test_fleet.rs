@@ -124,7 +124,11 @@ impl TestFleet {
     async fn list(&self, name: &str, user: &str) -> anyhow::Result<()> {
         let seed = self.seed(name)?;
         let kubeconfig = seed.cluster.kubeconfig_through(seed.relay.address, user)?;
-        let entry = secret(&format!("{}/{name}", KubeconfigSecrets::NAMESPACE), "kubeconfig", kubeconfig.to_string());
+        let entry = secret(
+            &format!("{}/{name}", KubeconfigSecrets::NAMESPACE),
+            "kubeconfig",
+            kubeconfig.to_string(),
+        );
         let label = json!({"metadata": {"labels": {"sigs.k8s.io/multicluster-runtime-kubeconfig": "true"}}});
         self.garden_api.apply(with(entry, label)).await.map(drop)
     }

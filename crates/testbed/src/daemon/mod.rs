@@ -33,7 +33,14 @@ impl Daemon {
         let admin = Port::reserve()?;
         let fleet = Port::reserve()?;
         folder.write("seedlet.toml", config)?;
-        Ok(Self { process: None, binary: binary.into(), folder, admin, fleet, environment: Vec::new() })
+        Ok(Self {
+            process: None,
+            binary: binary.into(),
+            folder,
+            admin,
+            fleet,
+            environment: Vec::new(),
+        })
     }
 
     /// A command line for the binary, in its environment.
@@ -49,19 +56,27 @@ impl Daemon {
             .env("GARDEN_KUBECONFIG", "garden.yaml")
             .env("SEEDLET_CONFIG", "seedlet.toml");
         command.env("SEEDLET_ADMIN__LISTEN", self.admin.address.to_string());
-        command.env("SEEDLET_FLEET__LISTEN", self.fleet.address.to_string()).envs(self.environment.clone());
+        command
+            .env("SEEDLET_FLEET__LISTEN", self.fleet.address.to_string())
+            .envs(self.environment.clone());
         command
     }
 
     /// Runs a subcommand to its end.
     pub async fn output(&self, args: &[&str]) -> anyhow::Result<Output> {
-        Ok(tokio::process::Command::from(self.command(args)).kill_on_drop(true).output().await?)
+        Ok(tokio::process::Command::from(self.command(args))
+            .kill_on_drop(true)
+            .output()
+            .await?)
     }
 
     /// Starts a subcommand, in place of any that runs.
     pub fn spawn(&mut self, args: &[&str]) -> anyhow::Result<()> {
         self.process = None;
-        self.process = Some(Process::spawn(&mut self.command(args), self.folder.join("seedlet.log"))?);
+        self.process = Some(Process::spawn(
+            &mut self.command(args),
+            self.folder.join("seedlet.log"),
+        )?);
         Ok(())
     }
 
@@ -98,7 +113,9 @@ impl Daemon {
     pub async fn admin_get(&self, path: &str) -> anyhow::Result<(u16, String)> {
         let mut stream = tokio::net::TcpStream::connect(self.admin.address).await?;
         let mut answer = String::new();
-        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes()).await?;
+        stream
+            .write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())
+            .await?;
         stream.read_to_string(&mut answer).await?;
         let (head, body) = answer.split_once("\r\n\r\n").context("no answer")?;
         Ok((head.split(' ').nth(1).context("no status")?.parse()?, body.into()))
@@ -178,7 +195,10 @@ impl Daemon {
     /// A kubectl command line for the fleet API.
     pub fn kubectl(&self) -> anyhow::Result<Command> {
         let mut command = Command::new(Binaries::find()?.path("kubectl"));
-        command.env_clear().env("HOME", self.folder.join("")).env("KUBECONFIG", self.folder.join("fleet.yaml"));
+        command
+            .env_clear()
+            .env("HOME", self.folder.join(""))
+            .env("KUBECONFIG", self.folder.join("fleet.yaml"));
         Ok(command)
     }
 }

@@ -25,15 +25,26 @@ impl Terminal {
         let terminal = rustix::fs::open(OsStr::from_bytes(name.as_bytes()), flags, rustix::fs::Mode::empty())?;
 
         let mut session = Command::new("setsid");
-        session.arg("--ctty").arg(command.get_program()).args(command.get_args());
-        session.env_clear().envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        session
+            .arg("--ctty")
+            .arg(command.get_program())
+            .args(command.get_args());
+        session
+            .env_clear()
+            .envs(command.get_envs().filter_map(|(name, value)| Some((name, value?))));
         session.current_dir(command.get_current_dir().unwrap_or(".".as_ref()));
-        session.stdin(terminal.try_clone()?).stdout(terminal.try_clone()?).stderr(terminal);
+        session
+            .stdin(terminal.try_clone()?)
+            .stdout(terminal.try_clone()?)
+            .stderr(terminal);
         let mut shown = File::create(&log)?;
         let mut screen = keyboard.try_clone()?;
         // Ends with an error once the process has closed the terminal.
         std::thread::spawn(move || std::io::copy(&mut screen, &mut shown));
-        Ok(Self { process: Process::spawn_as_is(&mut session, log)?, keyboard })
+        Ok(Self {
+            process: Process::spawn_as_is(&mut session, log)?,
+            keyboard,
+        })
     }
 
     /// Types these keys.

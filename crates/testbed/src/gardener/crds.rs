@@ -77,12 +77,29 @@ pub fn validation() -> [Value; 2] {
             && entry.resources.exists_one(other, other.?name == one.?name))"
             .into(),
     ];
-    let condition = ["type", "status", "reason", "message", "lastTransitionTime", "lastUpdateTime", "codes"];
+    let condition = [
+        "type",
+        "status",
+        "reason",
+        "message",
+        "lastTransitionTime",
+        "lastUpdateTime",
+        "codes",
+    ];
     let rules = [
-        format!("object.kind != 'ShootState' || {}", only("object.spec", &["gardener", "extensions", "resources"])),
+        format!(
+            "object.kind != 'ShootState' || {}",
+            only("object.spec", &["gardener", "extensions", "resources"])
+        ),
         each("object.?spec.?extensions", &entry_rules.join(" && ")),
-        each("object.?spec.?resources", &only("entry", &["apiVersion", "kind", "name", "data"])),
-        each("object.?status.?conditions", &format!("entry.type != 'Required' || {}", only("entry", &condition))),
+        each(
+            "object.?spec.?resources",
+            &only("entry", &["apiVersion", "kind", "name", "data"]),
+        ),
+        each(
+            "object.?status.?conditions",
+            &format!("entry.type != 'Required' || {}", only("entry", &condition)),
+        ),
     ];
     let written = json!({
         "apiGroups": ["core.gardener.cloud"], "apiVersions": ["*"], "operations": ["UPDATE"],
@@ -95,14 +112,21 @@ pub fn validation() -> [Value; 2] {
             "ValidatingAdmissionPolicy",
             json!({"matchConstraints": {"resourceRules": [written]}, "validations": validations}),
         ),
-        document("ValidatingAdmissionPolicyBinding", json!({"policyName": "gardener", "validationActions": ["Deny"]})),
+        document(
+            "ValidatingAdmissionPolicyBinding",
+            json!({"policyName": "gardener", "validationActions": ["Deny"]}),
+        ),
     ]
 }
 
 /// One extension kind, or `Cluster`.
 pub fn extension(kind: &str) -> Value {
     let group = if kind == "DNSProvider" { "dns" } else { "extensions" };
-    crd(&format!("{group}.gardener.cloud/v1alpha1"), kind, !["BackupBucket", "BackupEntry", "Cluster"].contains(&kind))
+    crd(
+        &format!("{group}.gardener.cloud/v1alpha1"),
+        kind,
+        !["BackupBucket", "BackupEntry", "Cluster"].contains(&kind),
+    )
 }
 
 /// The kinds of a seed.
@@ -119,8 +143,11 @@ pub fn seed(era: Era) -> Vec<Value> {
         "OperatingSystemConfig",
         "Worker",
     ];
-    let own: &[&str] =
-        if era == Era::Old { &["DNSProvider"] } else { &["Bastion", "DNSRecord", "SelfHostedShootExposure"] };
+    let own: &[&str] = if era == Era::Old {
+        &["DNSProvider"]
+    } else {
+        &["Bastion", "DNSRecord", "SelfHostedShootExposure"]
+    };
     common.iter().chain(own).map(|kind| extension(kind)).collect()
 }
 
@@ -132,7 +159,10 @@ pub async fn install(api: &Api, crds: Vec<Value>) -> anyhow::Result<()> {
             .map(|v| v.as_str().unwrap_or_default());
         eventually(async || {
             let listed = api.get(&format!("/apis/{group}/{version}")).await?;
-            ensure!(listed["resources"].to_string().contains(&format!("\"{plural}\"")), "{plural} is not in discovery");
+            ensure!(
+                listed["resources"].to_string().contains(&format!("\"{plural}\"")),
+                "{plural} is not in discovery"
+            );
             api.get(&format!("/apis/{group}/{version}/{plural}")).await
         })
         .await?;

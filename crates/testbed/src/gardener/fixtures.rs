@@ -12,10 +12,14 @@ pub const PROJECT: &str = "garden-dev";
 
 /// Any object. `name` may be `namespace/name`, and `rest` is merged in.
 pub fn object(api_version: &str, kind: &str, name: &str, rest: Value) -> Value {
-    let metadata = name
-        .split_once('/')
-        .map_or(json!({"name": name}), |(namespace, name)| json!({"namespace": namespace, "name": name}));
-    with(json!({"apiVersion": api_version, "kind": kind, "metadata": metadata}), rest)
+    let metadata = name.split_once('/').map_or(
+        json!({"name": name}),
+        |(namespace, name)| json!({"namespace": namespace, "name": name}),
+    );
+    with(
+        json!({"apiVersion": api_version, "kind": kind, "metadata": metadata}),
+        rest,
+    )
 }
 
 /// `base` after a JSON merge patch.
@@ -37,13 +41,22 @@ fn core(kind: &str, name: &str, rest: Value) -> Value {
 
 /// A namespace, with a Gardener role unless that is empty.
 pub fn namespace(name: &str, role: &str) -> Value {
-    let labels = if role.is_empty() { json!({}) } else { json!({"gardener.cloud/role": role}) };
+    let labels = if role.is_empty() {
+        json!({})
+    } else {
+        json!({"gardener.cloud/role": role})
+    };
     object("v1", "Namespace", name, json!({"metadata": {"labels": labels}}))
 }
 
 /// A Secret with one key.
 pub fn secret(name: &str, key: &str, value: impl AsRef<[u8]>) -> Value {
-    object("v1", "Secret", name, json!({"data": {key: BASE64_STANDARD.encode(value)}}))
+    object(
+        "v1",
+        "Secret",
+        name,
+        json!({"data": {key: BASE64_STANDARD.encode(value)}}),
+    )
 }
 
 /// The Secret `garden/seed-NAME`.
@@ -79,19 +92,36 @@ pub fn endpoints(addresses: &[&str]) -> Value {
 
 /// A ControllerRegistration for kinds and types.
 pub fn registration(name: &str, resources: &[(&str, &str)]) -> Value {
-    let resources = Vec::from_iter(resources.iter().map(|(kind, its_type)| json!({"kind": kind, "type": its_type})));
-    core("ControllerRegistration", name, json!({"spec": {"resources": resources}}))
+    let resources = Vec::from_iter(
+        resources
+            .iter()
+            .map(|(kind, its_type)| json!({"kind": kind, "type": its_type})),
+    );
+    core(
+        "ControllerRegistration",
+        name,
+        json!({"spec": {"resources": resources}}),
+    )
 }
 
 /// The ControllerInstallation `REGISTRATION-SEED`.
 pub fn installation(registration: &str, seed: &str) -> Value {
     let spec = json!({"registrationRef": {"name": registration}, "seedRef": {"name": seed}});
-    core("ControllerInstallation", &format!("{registration}-{seed}"), json!({"spec": spec}))
+    core(
+        "ControllerInstallation",
+        &format!("{registration}-{seed}"),
+        json!({"spec": spec}),
+    )
 }
 
 /// An extension object.
 pub fn extension(kind: &str, name: &str, its_type: &str) -> Value {
-    object("extensions.gardener.cloud/v1alpha1", kind, name, json!({"spec": {"type": its_type}}))
+    object(
+        "extensions.gardener.cloud/v1alpha1",
+        kind,
+        name,
+        json!({"spec": {"type": its_type}}),
+    )
 }
 
 /// The `apiVersion` of ShootStates.
@@ -101,7 +131,10 @@ pub fn shoot_state_version(era: Era) -> &'static str {
 
 /// The path of a Shoot's ShootState.
 pub fn shoot_state_path(shoot: &str, era: Era) -> String {
-    format!("/apis/{}/namespaces/{PROJECT}/shootstates/{shoot}", shoot_state_version(era))
+    format!(
+        "/apis/{}/namespaces/{PROJECT}/shootstates/{shoot}",
+        shoot_state_version(era)
+    )
 }
 
 /// A Shoot at rest, and its ShootState.
@@ -137,7 +170,15 @@ pub fn shoot(name: &str, addresses: &[std::net::SocketAddr]) -> Value {
 pub fn shoot_in_seed(shoot: &str) -> [Value; 2] {
     let name = format!("shoot--dev--{shoot}");
     let spec = json!({"shoot": core("Shoot", &format!("{PROJECT}/{shoot}"), json!({}))});
-    [namespace(&name, "shoot"), object("extensions.gardener.cloud/v1alpha1", "Cluster", &name, json!({"spec": spec}))]
+    [
+        namespace(&name, "shoot"),
+        object(
+            "extensions.gardener.cloud/v1alpha1",
+            "Cluster",
+            &name,
+            json!({"spec": spec}),
+        ),
+    ]
 }
 
 /// A running Pod, named `namespace/name`, with one container and the label `app`.
@@ -172,12 +213,19 @@ pub fn grant(user: &str, namespace: &str, rules: Value) -> [Value; 2] {
     let binding = json!({"roleRef": {"apiGroup": group, "kind": kind, "name": own_name}, "subjects": [{"apiGroup": group, "kind": "User", "name": user}]});
     let mut role = object(&format!("{group}/v1"), kind, &name, json!({}));
     role["rules"] = rules;
-    [role, object(&format!("{group}/v1"), &format!("{kind}Binding"), &name, binding)]
+    [
+        role,
+        object(&format!("{group}/v1"), &format!("{kind}Binding"), &name, binding),
+    ]
 }
 
 /// The path of the API server policy of an era.
 pub fn policy_path(namespace: &str, era: Era) -> String {
-    let name = if era == Era::Old { "allow-to-seed-apiserver" } else { "allow-to-runtime-apiserver" };
+    let name = if era == Era::Old {
+        "allow-to-seed-apiserver"
+    } else {
+        "allow-to-runtime-apiserver"
+    };
     format!("/apis/networking.k8s.io/v1/namespaces/{namespace}/networkpolicies/{name}")
 }
 
@@ -191,7 +239,10 @@ pub fn cidrs(policy: &Value) -> String {
 /// An installation's `Required` condition, or null.
 pub fn required(installation: &Value) -> Value {
     let mut conditions = installation["status"]["conditions"].as_array().into_iter().flatten();
-    conditions.find(|condition| condition["type"] == "Required").cloned().unwrap_or_default()
+    conditions
+        .find(|condition| condition["type"] == "Required")
+        .cloned()
+        .unwrap_or_default()
 }
 
 impl Api {
@@ -200,7 +251,10 @@ impl Api {
     pub fn await_policy(&self, namespace: &str, wanted: &str) -> impl Future<Output = anyhow::Result<()>> {
         crate::eventually(async move || {
             let found = cidrs(&self.get(&policy_path(namespace, Era::Old)).await?);
-            anyhow::ensure!(found == wanted, "the policy in {namespace} allows {found}, not {wanted}");
+            anyhow::ensure!(
+                found == wanted,
+                "the policy in {namespace} allows {found}, not {wanted}"
+            );
             Ok(())
         })
     }
@@ -209,7 +263,11 @@ impl Api {
     #[track_caller]
     pub fn await_required(&self, installation: &str, wanted: &str) -> impl Future<Output = anyhow::Result<Value>> {
         crate::eventually(async move || {
-            let found = required(&self.get(&format!("{CORE}/controllerinstallations/{installation}")).await?);
+            let found = required(
+                &self
+                    .get(&format!("{CORE}/controllerinstallations/{installation}"))
+                    .await?,
+            );
             anyhow::ensure!(found["status"] == wanted, "{installation} has {found}");
             Ok(found)
         })

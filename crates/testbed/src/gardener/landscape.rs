@@ -28,7 +28,8 @@ impl Landscape {
     pub async fn on(cluster: Cluster, crds: Vec<Value>) -> anyhow::Result<Self> {
         let api = cluster.api().await?;
         let namespaces = ["garden", fixtures::PROJECT].map(|name| fixtures::namespace(name, ""));
-        api.apply_all(namespaces.into_iter().chain([fixtures::endpoints(&["10.0.0.1"])])).await?;
+        api.apply_all(namespaces.into_iter().chain([fixtures::endpoints(&["10.0.0.1"])]))
+            .await?;
         crds::install(&api, crds).await?;
         Ok(Self { cluster, api })
     }
@@ -44,7 +45,8 @@ impl Landscape {
 
     /// Adds an old Seed and its Secret.
     pub async fn add_seed(&self, name: &str, kubeconfig: &Value) -> anyhow::Result<()> {
-        self.apply_all([fixtures::seed_secret(name, kubeconfig), fixtures::seed(name, Era::Old)]).await
+        self.apply_all([fixtures::seed_secret(name, kubeconfig), fixtures::seed(name, Era::Old)])
+            .await
     }
 
     /// Deletes a Seed.

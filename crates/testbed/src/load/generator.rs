@@ -33,18 +33,32 @@ impl Generator {
     pub async fn start(mix: Mix, pods_per_seed: u64) -> anyhow::Result<Self> {
         let authority = Authority::new()?;
         let events = broadcast::Sender::new(1 << 16);
-        let fleet = Arc::new(Fleet { mix, pods_per_seed, events: events.clone() });
+        let fleet = Arc::new(Fleet {
+            mix,
+            pods_per_seed,
+            events: events.clone(),
+        });
         let handler = move |request: http::Request<_>| {
             let fleet = fleet.clone();
             let uri = request.uri().clone();
-            async move { fleet.answer(&uri).await.unwrap_or_else(|| failure(StatusCode::NOT_FOUND)) }
+            async move {
+                fleet
+                    .answer(&uri)
+                    .await
+                    .unwrap_or_else(|| failure(StatusCode::NOT_FOUND))
+            }
         };
-        Ok(Self { server: Server::start(&authority, true, handler).await?, authority, events })
+        Ok(Self {
+            server: Server::start(&authority, true, handler).await?,
+            authority,
+            events,
+        })
     }
 
     /// A kubeconfig for one seed.
     pub fn kubeconfig(&self, seed: u64) -> anyhow::Result<Value> {
-        self.authority.kubeconfig(&format!("https://{}/{seed}", self.server.address), "seedlet")
+        self.authority
+            .kubeconfig(&format!("https://{}/{seed}", self.server.address), "seedlet")
     }
 
     /// Sends a line to those who watch the seed 0.
@@ -57,8 +71,11 @@ impl Fleet {
     async fn answer(self: Arc<Self>, uri: &Uri) -> Option<Reply> {
         let (seed, path) = uri.path()[1..].split_once('/')?;
         let seed: u64 = seed.parse().ok()?;
-        let parameter =
-            |name: &str| uri.query()?.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
+        let parameter = |name: &str| {
+            uri.query()?
+                .split('&')
+                .find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
+        };
         let pods = json!({"name": "pods", "singularName": "pod", "kind": "Pod", "namespaced": true, "verbs": ["get", "list", "watch"]});
         let document = match path {
             "api/v1/pods" if parameter("watch").is_some() && seed == 0 => {
@@ -93,7 +110,11 @@ impl Fleet {
 
     fn page(&self, seed: u64, first: u64, limit: u64, wants_table: bool) -> String {
         let end = (first + limit).min(self.pods_per_seed);
-        let token = if end < self.pods_per_seed { end.to_string() } else { String::new() };
+        let token = if end < self.pods_per_seed {
+            end.to_string()
+        } else {
+            String::new()
+        };
         let metadata = json!({"resourceVersion": "1", "continue": token});
         let pods = (first..end).map(|number| {
             let pod = pods::stored_pod(self.mix, seed, number);

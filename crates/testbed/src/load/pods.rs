@@ -118,7 +118,11 @@ pub fn pod(mix: Mix, seed: u64, number: u64) -> Value {
     let mut own = Rng::with_seed(seed << 32 | number);
     let is_varied = mix == Mix::Varied;
     // A workload has some ten replicas on a seed, and each seed runs a different choice of apps.
-    let app = if is_varied { Rng::with_seed(!(seed << 32 | (number / 10))).u64(..5000) } else { number % 100 };
+    let app = if is_varied {
+        Rng::with_seed(!(seed << 32 | (number / 10))).u64(..5000)
+    } else {
+        number % 100
+    };
     let mut shape = Rng::with_seed(if is_varied { app } else { 0 });
     let name = format!("app-{app}");
     let team = word(&mut shape);
@@ -198,7 +202,14 @@ pub fn stored_pod(mix: Mix, seed: u64, number: u64) -> Value {
 fn fields(value: &Value) -> Value {
     let mut owned = Map::new();
     for (name, value) in value.as_object().into_iter().flatten() {
-        owned.insert(format!("f:{name}"), if name == "containerStatuses" { json!({}) } else { fields(value) });
+        owned.insert(
+            format!("f:{name}"),
+            if name == "containerStatuses" {
+                json!({})
+            } else {
+                fields(value)
+            },
+        );
     }
     for item in value.as_array().into_iter().flatten() {
         let mut key = String::new();

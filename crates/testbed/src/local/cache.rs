@@ -51,10 +51,28 @@ impl ToolCache {
 
     /// Installs packages from conda-forge. Their programs are then in `bin`.
     pub fn install_conda(folder: &Path, packages: &[&str]) -> anyhow::Result<()> {
-        let options = ["create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge", "--prefix"];
-        let create = |tool| Command::new(tool).args(options).arg(folder).args(packages).output().ok();
+        let options = [
+            "create",
+            "--yes",
+            "--quiet",
+            "--override-channels",
+            "--channel",
+            "conda-forge",
+            "--prefix",
+        ];
+        let create = |tool| {
+            Command::new(tool)
+                .args(options)
+                .arg(folder)
+                .args(packages)
+                .output()
+                .ok()
+        };
         let tools = ["micromamba", "mamba", "conda"];
-        let output = tools.into_iter().find_map(create).context("no micromamba, mamba or conda")?;
+        let output = tools
+            .into_iter()
+            .find_map(create)
+            .context("no micromamba, mamba or conda")?;
         ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         Ok(())
     }
@@ -64,7 +82,10 @@ impl ToolCache {
         std::fs::create_dir_all(folder)?;
         let script = r#"apt-get download "$0" && dpkg-deb --extract ./*.deb . && rm ./*.deb"#;
         for package in packages {
-            let output = Command::new("sh").args(["-c", script, package]).current_dir(folder).output()?;
+            let output = Command::new("sh")
+                .args(["-c", script, package])
+                .current_dir(folder)
+                .output()?;
             if output.status.success() {
                 return Ok(());
             }

@@ -15,8 +15,16 @@ struct Undertaker(Child);
 impl Undertaker {
     fn hire(cleanup: &str, subject: impl AsRef<std::ffi::OsStr>) -> std::io::Result<Self> {
         let mut shell = Command::new("sh");
-        shell.args(["-c", &format!("trap '' HUP INT TERM; read -r _; {cleanup}"), "sh"]).arg(subject).process_group(0);
-        shell.stdin(Stdio::piped()).stdout(Stdio::null()).stderr(Stdio::null()).spawn().map(Self)
+        shell
+            .args(["-c", &format!("trap '' HUP INT TERM; read -r _; {cleanup}"), "sh"])
+            .arg(subject)
+            .process_group(0);
+        shell
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .map(Self)
     }
 }
 
@@ -38,7 +46,10 @@ impl Scratch {
     pub fn new() -> anyhow::Result<Self> {
         let folder = tempfile::Builder::new().prefix("seedlet-").tempdir()?;
         // The pause lets the processes that write there die first.
-        Ok(Self { _undertaker: Undertaker::hire(r#"sleep 1; rm -rf -- "$1""#, folder.path())?, folder })
+        Ok(Self {
+            _undertaker: Undertaker::hire(r#"sleep 1; rm -rf -- "$1""#, folder.path())?,
+            folder,
+        })
     }
 
     /// A path inside it.
@@ -69,14 +80,24 @@ impl Process {
     /// Starts `command`, appending all its output to `log`.
     pub fn spawn(command: &mut Command, log: PathBuf) -> anyhow::Result<Self> {
         let file = std::fs::File::options().create(true).append(true).open(&log)?;
-        command.process_group(0).stdin(Stdio::null()).stdout(file.try_clone()?).stderr(file);
+        command
+            .process_group(0)
+            .stdin(Stdio::null())
+            .stdout(file.try_clone()?)
+            .stderr(file);
         Self::spawn_as_is(command, log)
     }
 
     /// Starts `command` with the streams that it has. Someone else writes `log`.
     pub fn spawn_as_is(command: &mut Command, log: PathBuf) -> anyhow::Result<Self> {
-        let child = command.spawn().with_context(|| format!("cannot start {}", command.get_program().display()))?;
-        let mut process = Self { child, log, undertaker: None };
+        let child = command
+            .spawn()
+            .with_context(|| format!("cannot start {}", command.get_program().display()))?;
+        let mut process = Self {
+            child,
+            log,
+            undertaker: None,
+        };
         process.undertaker = Some(Undertaker::hire(r#"kill -9 "$1""#, process.id().to_string())?);
         Ok(process)
     }

@@ -6,7 +6,9 @@ use tokio::time::{Instant, sleep, timeout_at};
 /// Repeats `check` until it succeeds. It gives up after 90 seconds, or as many as `TESTBED_PATIENCE` says.
 #[track_caller]
 pub fn eventually<T>(check: impl AsyncFnMut() -> anyhow::Result<T>) -> impl Future<Output = anyhow::Result<T>> {
-    let seconds = std::env::var("TESTBED_PATIENCE").ok().and_then(|seconds| seconds.parse().ok());
+    let seconds = std::env::var("TESTBED_PATIENCE")
+        .ok()
+        .and_then(|seconds| seconds.parse().ok());
     eventually_within(Duration::from_secs(seconds.unwrap_or(90)), check)
 }
 

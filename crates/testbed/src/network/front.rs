@@ -38,9 +38,17 @@ impl Front {
         let state = shared.clone();
         let handler = move |request| {
             let state = state.clone();
-            async move { state.answer(request).await.unwrap_or_else(|_| failure(StatusCode::BAD_GATEWAY)) }
+            async move {
+                state
+                    .answer(request)
+                    .await
+                    .unwrap_or_else(|_| failure(StatusCode::BAD_GATEWAY))
+            }
         };
-        Ok(Self { server: Server::start(&cluster.authority, http2, handler).await?, shared })
+        Ok(Self {
+            server: Server::start(&cluster.authority, http2, handler).await?,
+            shared,
+        })
     }
 
     /// Where it listens.
@@ -55,7 +63,12 @@ impl Front {
 
     /// From now on, it fails the requests whose `METHOD URI` contains all of `parts`.
     pub fn fail(&self, code: StatusCode, parts: &'static [&'static str]) {
-        self.intercept(move |head, _| parts.iter().all(|part| line(head).contains(part)).then(|| failure(code)));
+        self.intercept(move |head, _| {
+            parts
+                .iter()
+                .all(|part| line(head).contains(part))
+                .then(|| failure(code))
+        });
     }
 
     /// From now on, it serves only under a path prefix, as Rancher does.
@@ -70,7 +83,12 @@ impl Front {
 
     /// How many requests had `part` in their `METHOD URI`.
     pub fn count(&self, part: &str) -> usize {
-        self.shared.seen.lock().iter().filter(|line| line.contains(part)).count()
+        self.shared
+            .seen
+            .lock()
+            .iter()
+            .filter(|line| line.contains(part))
+            .count()
     }
 
     /// Answers for a Shoot's kubeconfig subresources, with certificates for `shoot` that last for `lifetime`. Their
@@ -94,8 +112,13 @@ impl Front {
     ) {
         let authority = shoot.authority.clone();
         self.intercept(move |head, body| {
-            let path = head.uri.path().strip_prefix("/apis/core.gardener.cloud/v1beta1/namespaces/")?;
-            let [namespace, "shoots", name, subresource] = path.split('/').collect::<Vec<_>>()[..] else { return None };
+            let path = head
+                .uri
+                .path()
+                .strip_prefix("/apis/core.gardener.cloud/v1beta1/namespaces/")?;
+            let [namespace, "shoots", name, subresource] = path.split('/').collect::<Vec<_>>()[..] else {
+                return None;
+            };
             let mut request: Value = serde_json::from_slice(body).ok()?;
             let asked_lifetime = Duration::from_secs(request["spec"]["expirationSeconds"].as_u64()?);
             let addresses = addresses(&format!("{namespace}/{name}"));
@@ -107,7 +130,9 @@ impl Front {
                 return Some(failure(StatusCode::UNPROCESSABLE_ENTITY));
             }
             let lifetime = asked_lifetime.min(longest_lifetime);
-            let identity = authority.user(subresource, &rcgen::KeyPair::generate().ok()?, lifetime).ok()?;
+            let identity = authority
+                .user(subresource, &rcgen::KeyPair::generate().ok()?, lifetime)
+                .ok()?;
             let kubeconfig = with_addresses(authority.kubeconfig_with("", &identity), &addresses);
             request["status"] = json!({
                 "kubeconfig": BASE64_STANDARD.encode(kubeconfig.to_string()),
@@ -136,7 +161,11 @@ fn with_addresses(mut kubeconfig: Value, addresses: &[SocketAddr]) -> Value {
 }
 
 fn line(head: &Parts) -> String {
-    format!("{} {}", head.method, head.uri.path_and_query().map_or("/", |path| path.as_str()))
+    format!(
+        "{} {}",
+        head.method,
+        head.uri.path_and_query().map_or("/", |path| path.as_str())
+    )
 }
 
 impl Shared {
@@ -148,10 +177,19 @@ impl Shared {
         if let Some(answer) = interceptor.and_then(|interceptor| interceptor(&head, &body)) {
             return Ok(answer);
         }
-        let target = head.uri.path_and_query().and_then(|path| path.as_str().strip_prefix(*self.prefix.lock()));
-        let mut onward = Request::builder().method(&head.method).uri(target.context("outside the prefix")?);
+        let target = head
+            .uri
+            .path_and_query()
+            .and_then(|path| path.as_str().strip_prefix(*self.prefix.lock()));
+        let mut onward = Request::builder()
+            .method(&head.method)
+            .uri(target.context("outside the prefix")?);
         for name in [header::ACCEPT, header::ACCEPT_ENCODING, header::CONTENT_TYPE] {
-            onward = head.headers.get(&name).into_iter().fold(onward, |onward, value| onward.header(&name, value));
+            onward = head
+                .headers
+                .get(&name)
+                .into_iter()
+                .fold(onward, |onward, value| onward.header(&name, value));
         }
         let mut answer = self.upstream.send(onward, body).await?.map(BodyExt::boxed_unsync);
         *answer.version_mut() = head.version;

@@ -27,14 +27,25 @@ impl Kubelet {
             }
             let uri = request.uri();
             let live = followed.subscribe();
-            let parameter =
-                |name: &str| uri.query()?.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='));
-            let run = if parameter("previous").is_some() { "previous" } else { "current" };
+            let parameter = |name: &str| {
+                uri.query()?
+                    .split('&')
+                    .find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
+            };
+            let run = if parameter("previous").is_some() {
+                "previous"
+            } else {
+                "current"
+            };
             let subject = format!("{node} {} {run}", uri.path().trim_start_matches("/containerLogs/"));
             let skipped = parameter("tailLines")
                 .and_then(|count| count.parse().ok())
                 .map_or(0, |count| 3_usize.saturating_sub(count));
-            let past = Vec::from_iter((1..=3).skip(skipped).map(|number| Bytes::from(format!("{subject} {number}\n"))));
+            let past = Vec::from_iter(
+                (1..=3)
+                    .skip(skipped)
+                    .map(|number| Bytes::from(format!("{subject} {number}\n"))),
+            );
             let live = stream::unfold(live, async |mut live| Some((live.recv().await.ok()?, live)));
             std::future::ready(streamed(
                 stream::iter(past).chain(live.take(parameter("follow").map_or(0, |_| usize::MAX))),
@@ -63,7 +74,9 @@ fn echo(request: http::Request<Incoming>) -> Reply {
     let mut answer = reply("");
     *answer.status_mut() = StatusCode::SWITCHING_PROTOCOLS;
     for name in [header::CONNECTION, header::UPGRADE] {
-        answer.headers_mut().extend(request.headers().get(&name).map(|value| (name, value.clone())));
+        answer
+            .headers_mut()
+            .extend(request.headers().get(&name).map(|value| (name, value.clone())));
     }
     tokio::spawn(async move {
         let (mut from, mut to) = tokio::io::split(TokioIo::new(hyper::upgrade::on(request).await?));

@@ -23,7 +23,11 @@ impl Nginx {
         folder.write("server.key", identity.key)?;
         let http1 = Port::reserve()?;
         let http2 = Port::reserve()?;
-        let user = if rustix::process::geteuid().is_root() { "user root;" } else { "" };
+        let user = if rustix::process::geteuid().is_root() {
+            "user root;"
+        } else {
+            ""
+        };
         let folders =
             ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(|name| format!("{name}_temp_path temp;"));
         let config = format!(
@@ -41,10 +45,19 @@ impl Nginx {
         );
         let config = folder.write("nginx.conf", config)?;
         let mut command = Command::new("nginx");
-        command.args(["-e", "stderr", "-p"]).arg(folder.join("")).arg("-c").arg(config);
+        command
+            .args(["-e", "stderr", "-p"])
+            .arg(folder.join(""))
+            .arg("-c")
+            .arg(config);
         let process = Process::spawn(&mut command, folder.join("nginx.log"))?;
         let listens = eventually(async || Ok(tokio::net::TcpStream::connect(http2.address).await?));
         listens.await.with_context(|| process.log())?;
-        Ok(Self { http1, http2, _process: process, _folder: folder })
+        Ok(Self {
+            http1,
+            http2,
+            _process: process,
+            _folder: folder,
+        })
     }
 }

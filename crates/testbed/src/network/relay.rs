@@ -88,7 +88,11 @@ impl Relay {
                 while connections.try_join_next().is_some() {}
             }
         });
-        Ok(Self { address, shared, _task: AbortOnDropHandle::new(task) })
+        Ok(Self {
+            address,
+            shared,
+            _task: AbortOnDropHandle::new(task),
+        })
     }
 
     /// Sets what happens to new connections.
@@ -158,7 +162,11 @@ impl Connection {
             let mut server = TcpStream::connect(target).await?;
             client.set_nodelay(true)?;
             server.set_nodelay(true)?;
-            let delay = if let Fault::Delay(delay) = self.fault { delay } else { Duration::ZERO };
+            let delay = if let Fault::Delay(delay) = self.fault {
+                delay
+            } else {
+                Duration::ZERO
+            };
             let (from_client, to_client) = client.split();
             let (from_server, to_server) = server.split();
             tokio::select! {
@@ -186,7 +194,10 @@ impl Direction {
             while let length @ 1.. = from.read(&mut buffer).await? {
                 wait_until(self.take_turn(length)).await;
                 let arrival = Instant::now() + *self.delay.lock() + extra_delay;
-                sender.send((arrival, buffer[..length].to_vec())).await.map_err(std::io::Error::other)?;
+                sender
+                    .send((arrival, buffer[..length].to_vec()))
+                    .await
+                    .map_err(std::io::Error::other)?;
             }
             Ok(())
         };
@@ -204,7 +215,9 @@ impl Direction {
     /// Books the link for this many bytes, and returns when they will have left.
     fn take_turn(&self, bytes: usize) -> Instant {
         let now = Instant::now();
-        let Some(rate) = *self.bytes_per_second.lock() else { return now };
+        let Some(rate) = *self.bytes_per_second.lock() else {
+            return now;
+        };
         let mut busy_until = self.busy_until.lock();
         let start = busy_until.map_or(now, |until| until.max(now - SLACK));
         *busy_until.insert(start + Duration::from_secs(bytes as u64) / rate)

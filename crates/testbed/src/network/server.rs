@@ -24,7 +24,9 @@ pub type Reply = Response<UnsyncBoxBody<Bytes, kube::Error>>;
 /// A whole answer in JSON.
 pub fn reply(body: impl Into<Bytes>) -> Reply {
     let mut response = Response::new(Full::new(body.into()).map_err(|never| match never {}).boxed_unsync());
-    response.headers_mut().insert("content-type", http::HeaderValue::from_static("application/json"));
+    response
+        .headers_mut()
+        .insert("content-type", http::HeaderValue::from_static("application/json"));
     response
 }
 
@@ -63,7 +65,11 @@ impl Server {
         let mut tls = tls
             .with_no_client_auth()
             .with_single_cert(chain, PrivateKeyDer::from_pem_slice(identity.key.as_bytes())?)?;
-        tls.alpn_protocols = http2.then(|| b"h2".into()).into_iter().chain([b"http/1.1".into()]).collect();
+        tls.alpn_protocols = http2
+            .then(|| b"h2".into())
+            .into_iter()
+            .chain([b"http/1.1".into()])
+            .collect();
         let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(tls));
         let listener = TcpListener::bind("127.0.0.1:0").await?;
         let address = listener.local_addr()?;
@@ -79,11 +85,16 @@ impl Server {
                 connections.spawn(async move {
                     stream.set_nodelay(true)?;
                     let stream = TokioIo::new(acceptor.accept(stream).await?);
-                    auto::Builder::new(TokioExecutor::new()).serve_connection_with_upgrades(stream, service).await
+                    auto::Builder::new(TokioExecutor::new())
+                        .serve_connection_with_upgrades(stream, service)
+                        .await
                 });
                 while connections.try_join_next().is_some() {}
             }
         });
-        Ok(Self { address, _task: AbortOnDropHandle::new(task) })
+        Ok(Self {
+            address,
+            _task: AbortOnDropHandle::new(task),
+        })
     }
 }

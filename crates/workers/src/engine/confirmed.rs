@@ -22,7 +22,10 @@ impl<T: PartialEq> Confirmed<T> {
         confirm: impl Future<Output = anyhow::Result<()>>,
     ) -> anyhow::Result<()> {
         let mut last = self.0.lock().await;
-        if !last.as_ref().is_some_and(|(known, at)| *known == value && at.elapsed() < max_age) {
+        if !last
+            .as_ref()
+            .is_some_and(|(known, at)| *known == value && at.elapsed() < max_age)
+        {
             *last = None;
             confirm.await?;
             *last = Some((value, Instant::now()));

@@ -40,7 +40,10 @@ impl WriteGuard {
 
     /// Narrows the Seeds on which `auto` writes.
     pub fn auto_only_if(self, allowed: impl Fn(&Seed) -> bool + Send + Sync + 'static) -> Self {
-        Self { auto_allowed: Box::new(allowed), ..self }
+        Self {
+            auto_allowed: Box::new(allowed),
+            ..self
+        }
     }
 
     pub fn context(&self) -> &Context {
@@ -58,7 +61,11 @@ impl WriteGuard {
     pub fn mode(&self) -> Mode {
         let seed = self.seed();
         let is_allowed = self.setting != ModeSetting::Auto || (self.auto_allowed)(&seed);
-        if is_allowed && self.setting.writes_on(&seed) { Mode::Write } else { Mode::Observe }
+        if is_allowed && self.setting.writes_on(&seed) {
+            Mode::Write
+        } else {
+            Mode::Observe
+        }
     }
 
     /// Whether a gardenlet does the work and we only check it. What it cannot know is then no difference.
@@ -77,22 +84,32 @@ impl WriteGuard {
         content: impl std::hash::Hash,
         write: impl Future<Output = anyhow::Result<()>>,
     ) -> anyhow::Result<Outcome> {
-        let observed = self.writes.write(self.mode(), difference, content, write.map_ok(|()| true)).await?;
+        let observed = self
+            .writes
+            .write(self.mode(), difference, content, write.map_ok(|()| true))
+            .await?;
         Ok(observed.map_or(Outcome::Done, Outcome::Observed))
     }
 
     /// Fails unless the cluster was recently seen to be the one that the Seed describes.
     pub async fn check_identity(&self) -> anyhow::Result<()> {
         let expected = self.seed().cluster_identity().unwrap_or_default().to_owned();
-        self.identity.check(expected, IDENTITY_MAX_AGE, self.confirm_identity()).await
+        self.identity
+            .check(expected, IDENTITY_MAX_AGE, self.confirm_identity())
+            .await
     }
 
     /// The same, by a read made now.
     pub async fn confirm_identity(&self) -> anyhow::Result<()> {
         let seed = self.seed();
-        let Some(expected) = seed.cluster_identity() else { return Ok(()) };
+        let Some(expected) = seed.cluster_identity() else {
+            return Ok(());
+        };
         let maps = Api::<ConfigMap>::namespaced(self.context.client(), "kube-system");
-        let map = maps.get_opt("cluster-identity").await.context("reading kube-system/cluster-identity")?;
+        let map = maps
+            .get_opt("cluster-identity")
+            .await
+            .context("reading kube-system/cluster-identity")?;
         match map.and_then(|map| map.data?.remove("cluster-identity")) {
             Some(found) if found == expected => Ok(()),
             None if seed.is_terminating() => Ok(()),

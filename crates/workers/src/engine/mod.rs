@@ -37,7 +37,12 @@ pub struct Plan<J> {
 
 impl<J> Default for Plan<J> {
     fn default() -> Self {
-        Self { jobs: BTreeMap::new(), covers: Changes::Any, problems: Vec::new(), waiting: false }
+        Self {
+            jobs: BTreeMap::new(),
+            covers: Changes::Any,
+            problems: Vec::new(),
+            waiting: false,
+        }
     }
 }
 
@@ -79,7 +84,10 @@ pub async fn run<J: Clone + PartialEq, F: Future<Output = anyhow::Result<Outcome
     let mut rotations = context.rotations();
     let mut queue = Queue::new(pace.concurrency.get());
     let mut catalog = None;
-    let mut current = Current { plan: Plan::default(), mode: None };
+    let mut current = Current {
+        plan: Plan::default(),
+        mode: None,
+    };
     let mut pending = Pending::Plan;
     let mut next_turn = Instant::now();
     loop {
@@ -130,7 +138,12 @@ struct Current<J> {
 impl<J: PartialEq> Current<J> {
     /// New and changed jobs become due. Those that are left out are dropped, with their problems.
     fn replace(&mut self, plan: Plan<J>, guard: &WriteGuard, queue: &mut Queue) {
-        let Plan { jobs, covers, problems, waiting } = plan;
+        let Plan {
+            jobs,
+            covers,
+            problems,
+            waiting,
+        } = plan;
         let covered = match covers {
             Changes::Any => self.plan.jobs.keys().cloned().collect(),
             Changes::Only(keys) => keys,
@@ -163,7 +176,9 @@ impl<J: PartialEq> Current<J> {
         let mut report = queue.report();
         report.mode = self.mode;
         report.settled &= !self.plan.waiting;
-        report.problems.splice(..0, self.plan.problems.iter().take(MOST_PROBLEMS).cloned());
+        report
+            .problems
+            .splice(..0, self.plan.problems.iter().take(MOST_PROBLEMS).cloned());
         report
     }
 }
@@ -173,18 +188,26 @@ async fn run_job(
     work: Option<impl Future<Output = anyhow::Result<Outcome>>>,
     repeat_after: Duration,
 ) -> anyhow::Result<Completed> {
-    let Some(work) = work else { return Ok(Completed::default()) };
+    let Some(work) = work else {
+        return Ok(Completed::default());
+    };
     guard.check_identity().await?;
     let differences = match work.await? {
         Outcome::Done => Vec::new(),
         Outcome::Observed(difference) => vec![difference],
     };
-    Ok(Completed { differences, again_after: Some(repeat_after.mul_f64(1.0 - fastrand::f64() / 10.0)) })
+    Ok(Completed {
+        differences,
+        again_after: Some(repeat_after.mul_f64(1.0 - fastrand::f64() / 10.0)),
+    })
 }
 
 /// Yields after each change of a channel.
 pub fn wakes<T: Send + Sync + 'static>(receiver: watch::Receiver<T>) -> BoxStream<'static, ()> {
-    stream::unfold(receiver, async |mut receiver| Some((receiver.changed().await.ok()?, receiver))).boxed()
+    stream::unfold(receiver, async |mut receiver| {
+        Some((receiver.changed().await.ok()?, receiver))
+    })
+    .boxed()
 }
 
 fn announce(guard: &WriteGuard) {

@@ -21,16 +21,24 @@ pub async fn check(
     seed: &Seed,
     max_age: Duration,
 ) -> anyhow::Result<Outcome> {
-    let Some(state) = states.get_metadata_opt(&key.name).await.context("reading the ShootState")? else {
+    let Some(state) = states
+        .get_metadata_opt(&key.name)
+        .await
+        .context("reading the ShootState")?
+    else {
         return Ok(Outcome::Done);
     };
     let stamp = state.annotations().get(STAMP).and_then(|stamp| stamp.parse().ok());
-    let Some(taken) = stamp.or(state.creation_timestamp().map(|time| time.0)) else { return Ok(Outcome::Done) };
+    let Some(taken) = stamp.or(state.creation_timestamp().map(|time| time.0)) else {
+        return Ok(Outcome::Done);
+    };
     let age = Duration::try_from(Timestamp::now().duration_since(taken)).unwrap_or_default();
     if age <= max_age {
         return Ok(Outcome::Done);
     }
-    let Some(shoot) = shoots.get_opt(&key.name).await.context("reading the Shoot")? else { return Ok(Outcome::Done) };
+    let Some(shoot) = shoots.get_opt(&key.name).await.context("reading the Shoot")? else {
+        return Ok(Outcome::Done);
+    };
     let shoot: Shoot = shoot.decode()?;
     let here = Some(seed.metadata.name.as_str());
     // Gardener takes no backup of a Shoot that is on the move.
@@ -38,6 +46,13 @@ pub async fn check(
         return Ok(Outcome::Done);
     }
     let current = [format!("backup: overdue, taken at {taken:.0}")];
-    let wanted = [format!("backup: at most {} old", humantime_serde::re::humantime::format_duration(max_age))];
-    Ok(Outcome::Observed(Difference::new(&format!("ShootState {key}"), &current, &wanted)))
+    let wanted = [format!(
+        "backup: at most {} old",
+        humantime_serde::re::humantime::format_duration(max_age)
+    )];
+    Ok(Outcome::Observed(Difference::new(
+        &format!("ShootState {key}"),
+        &current,
+        &wanted,
+    )))
 }

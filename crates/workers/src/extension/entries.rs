@@ -30,12 +30,19 @@ pub struct Target {
 impl Target {
     /// The targets of a `resources` list.
     pub fn all_of(references: &[Value]) -> Vec<Self> {
-        references.iter().map(|reference| Self::of(&reference["resourceRef"])).collect()
+        references
+            .iter()
+            .map(|reference| Self::of(&reference["resourceRef"]))
+            .collect()
     }
 
     fn of(fields: &Value) -> Self {
         let [api_version, kind, name] = ["apiVersion", "kind", "name"].map(|field| text(fields, field).into());
-        Self { api_version, kind, name }
+        Self {
+            api_version,
+            kind,
+            name,
+        }
     }
 }
 
@@ -48,20 +55,32 @@ pub struct Entries {
 
 impl Entries {
     pub fn of(state: &ShootState) -> Self {
-        Self { extensions: state.extensions().to_vec(), resources: state.resources().to_vec() }
+        Self {
+            extensions: state.extensions().to_vec(),
+            resources: state.resources().to_vec(),
+        }
     }
 
     pub fn mentions(&self, kind: &str, name: &str) -> bool {
-        self.extensions.iter().any(|entry| entry["kind"] == kind && entry["name"] == name)
+        self.extensions
+            .iter()
+            .any(|entry| entry["kind"] == kind && entry["name"] == name)
     }
 
     /// Makes the entry of one object current, given the objects that it refers to.
     pub fn sync(&mut self, kind: &str, name: &str, object: &Extension, referenced: Vec<(Target, Value)>) {
         let has_purpose = matches!(kind, "OperatingSystemConfig" | "ControlPlane");
-        let purpose = object.spec.purpose.as_deref().filter(|purpose| has_purpose && !purpose.is_empty());
+        let purpose = object
+            .spec
+            .purpose
+            .as_deref()
+            .filter(|purpose| has_purpose && !purpose.is_empty());
         let references = Some(&object.status.resources).filter(|references| !references.is_empty());
         let mut entry = json!({"kind": kind, "name": name, "purpose": purpose, "state": object.status.state, "resources": references});
-        entry.as_object_mut().into_iter().for_each(|fields| fields.retain(|_, value| !value.is_null()));
+        entry
+            .as_object_mut()
+            .into_iter()
+            .for_each(|fields| fields.retain(|_, value| !value.is_null()));
 
         let referred_before = self.referred();
         let is_ours =
@@ -94,8 +113,10 @@ impl Entries {
 
     /// The `spec` of a merge patch that leads here from `before`.
     pub fn patch_from(&self, before: &Self) -> Map<String, Value> {
-        let lists =
-            [("extensions", &self.extensions, &before.extensions), ("resources", &self.resources, &before.resources)];
+        let lists = [
+            ("extensions", &self.extensions, &before.extensions),
+            ("resources", &self.resources, &before.resources),
+        ];
         lists
             .into_iter()
             .filter(|(_, now, before)| now != before)
@@ -118,7 +139,9 @@ impl Entries {
 
     fn by_path(&self) -> BTreeMap<String, &Value> {
         let lists = [("extensions", &self.extensions), ("resources", &self.resources)];
-        let entries = lists.into_iter().flat_map(|(list, entries)| entries.iter().map(move |entry| (list, entry)));
+        let entries = lists
+            .into_iter()
+            .flat_map(|(list, entries)| entries.iter().map(move |entry| (list, entry)));
         let with_path = |(list, entry)| {
             let identity = ["kind", "name", "purpose"].map(|field| text(entry, field)).join("/");
             (format!("{list}[{}]", identity.trim_end_matches('/')), entry)
@@ -149,7 +172,10 @@ mod tests {
             |name| json!({"name": "key", "resourceRef": {"apiVersion": "v1", "kind": "Secret", "name": name}});
         let references: Vec<_> = secrets.iter().map(reference).collect();
         let data = json!({"metadata": {"name": "s", "uid": "1"}, "data": {"k": "aHVudGVyMg=="}});
-        let referenced = Target::all_of(&references).into_iter().map(|target| (target, data.clone())).collect();
+        let referenced = Target::all_of(&references)
+            .into_iter()
+            .map(|target| (target, data.clone()))
+            .collect();
         let object = serde_json::from_value(json!({"status": {"resources": references}})).unwrap();
         entries.sync("Worker", name, &object, referenced);
     }
@@ -160,14 +186,20 @@ mod tests {
 
     #[test]
     fn data_is_dropped_exactly_when_its_last_reference_goes() {
-        let mut entries = Entries { extensions: vec![], resources: vec![json!({"kind": "Secret", "name": "foreign"})] };
+        let mut entries = Entries {
+            extensions: vec![],
+            resources: vec![json!({"kind": "Secret", "name": "foreign"})],
+        };
         sync(&mut entries, "a", &["shared"]);
         sync(&mut entries, "b", &["shared"]);
         sync(&mut entries, "a", &["own"]);
         assert_eq!(stored(&entries), ["foreign", "shared", "own"]);
         assert_eq!(entries.resources[1]["data"]["metadata"], json!({"name": "s"}));
         sync(&mut entries, "b", &[]);
-        assert_eq!((stored(&entries), entries.extensions.len()), (vec!["foreign", "own"], 1));
+        assert_eq!(
+            (stored(&entries), entries.extensions.len()),
+            (vec!["foreign", "own"], 1)
+        );
     }
 
     #[test]
@@ -177,8 +209,14 @@ mod tests {
             let object = serde_json::from_value(json!({"spec": {"purpose": purpose}, "status": {"state": 1}})).unwrap();
             entries.sync("ControlPlane", "a", &object, vec![]);
         }
-        assert_eq!(entries.extensions[1..], [json!({"kind": "ControlPlane", "name": "a", "state": 1})]);
-        assert_eq!(Vec::from_iter(entries.patch_from(&Entries::default()).keys()), ["extensions"]);
+        assert_eq!(
+            entries.extensions[1..],
+            [json!({"kind": "ControlPlane", "name": "a", "state": 1})]
+        );
+        assert_eq!(
+            Vec::from_iter(entries.patch_from(&Entries::default()).keys()),
+            ["extensions"]
+        );
     }
 
     #[test]
@@ -188,7 +226,11 @@ mod tests {
         let (_, wanted) = entries.describe_from(&Entries::default());
         assert_eq!(
             wanted,
-            ["spec:", "extensions[Worker/a]: (current, hidden)", "resources[Secret/s]: (current, hidden)"]
+            [
+                "spec:",
+                "extensions[Worker/a]: (current, hidden)",
+                "resources[Secret/s]: (current, hidden)"
+            ]
         );
     }
 }

@@ -54,7 +54,14 @@ impl Garden {
 
     fn with(link: Link, only_seed: Option<String>) -> Self {
         let (seed_watches, subscribers, changed, task) = Default::default();
-        Self(Arc::new(Shared { link, only_seed, seed_watches, subscribers, changed, task }))
+        Self(Arc::new(Shared {
+            link,
+            only_seed,
+            seed_watches,
+            subscribers,
+            changed,
+            task,
+        }))
     }
 
     pub(super) fn link(&self) -> &Link {
@@ -67,12 +74,27 @@ impl Garden {
 
     /// Wakes only when something of this seed changes.
     pub(super) fn installations(&self, seed: &str) -> watch::Receiver<Installations> {
-        let Shared { link, only_seed, subscribers, changed, task, .. } = &*self.0;
-        let (sender, receiver) =
-            watch::channel(Installations { by_name: BTreeMap::new(), problems: Vec::new(), waiting: true });
+        let Shared {
+            link,
+            only_seed,
+            subscribers,
+            changed,
+            task,
+            ..
+        } = &*self.0;
+        let (sender, receiver) = watch::channel(Installations {
+            by_name: BTreeMap::new(),
+            problems: Vec::new(),
+            waiting: true,
+        });
         subscribers.lock().insert(seed.into(), sender);
         task.get_or_init(|| {
-            let work = distribute(link.client().clone(), only_seed.clone(), changed.clone(), subscribers.clone());
+            let work = distribute(
+                link.client().clone(),
+                only_seed.clone(),
+                changed.clone(),
+                subscribers.clone(),
+            );
             AbortOnDropHandle::new(tokio::spawn(work))
         });
         changed.send_replace(());
@@ -83,15 +105,23 @@ impl Garden {
 async fn distribute(client: Client, mut only_seed: Option<String>, changed: Signal, subscribers: Subscribers) {
     // Such an installation belongs to no seed that we could tell.
     let decode = |object: &RawObject| {
-        object.decode().inspect_err(|error| tracing::warn!(%error, "a ControllerInstallation is left alone"))
+        object
+            .decode()
+            .inspect_err(|error| tracing::warn!(%error, "a ControllerInstallation is left alone"))
     };
     let mut wake = changed.subscribe();
     let all = Query::new(Installation::resource());
-    let fields = only_seed.as_ref().map(|seed| format!("spec.seedRef.name={seed}")).unwrap_or_default();
+    let fields = only_seed
+        .as_ref()
+        .map(|seed| format!("spec.seedRef.name={seed}"))
+        .unwrap_or_default();
     let mut installations = Mirror::start_with(&client, all.clone().fields(fields), &changed, decode);
     let registrations = Mirror::start(&client, Query::new(Registration::resource()), &changed);
     while wake.changed().await.is_ok() {
-        let selector_refused = installations.read().failure().is_some_and(|failure| failure.code == Some(400));
+        let selector_refused = installations
+            .read()
+            .failure()
+            .is_some_and(|failure| failure.code == Some(400));
         if selector_refused && only_seed.take().is_some() {
             installations = Mirror::start_with(&client, all.clone(), &changed, decode);
         }
@@ -107,7 +137,12 @@ fn publish(
 ) {
     let live = installations.is_live() && registrations.is_live();
     let failures = [installations.failure(), registrations.failure()];
-    let failures = Vec::from_iter(failures.into_iter().flatten().map(|failure| format!("garden: {failure}")));
+    let failures = Vec::from_iter(
+        failures
+            .into_iter()
+            .flatten()
+            .map(|failure| format!("garden: {failure}")),
+    );
     let common = || Installations {
         by_name: BTreeMap::new(),
         problems: failures.clone(),
@@ -119,10 +154,18 @@ fn publish(
         let Some(seed) = installation.seed() else { continue };
         let own = by_seed.entry(seed).or_insert_with(common);
         let name = ObjectKey::new("", installation.registration());
-        own.by_name
-            .extend(registrations.objects.get(&name).map(|found| (key.clone(), (installation.clone(), found.clone()))));
-        own.problems
-            .extend(registrations.undecodable.get(&name).map(|error| format!("the ControllerRegistration {error}")));
+        own.by_name.extend(
+            registrations
+                .objects
+                .get(&name)
+                .map(|found| (key.clone(), (installation.clone(), found.clone()))),
+        );
+        own.problems.extend(
+            registrations
+                .undecodable
+                .get(&name)
+                .map(|error| format!("the ControllerRegistration {error}")),
+        );
     }
     subscribers.retain(|_, sender| !sender.is_closed());
     for (seed, sender) in subscribers {

@@ -55,11 +55,17 @@ impl Worker for InstallationRequired {
         let installations = self.garden.installations(&guard.seed().metadata.name);
         let mut objects = self.garden.seed_watches().join(&context);
         let changes = stream::select(objects.changes(), wakes(installations.clone()));
-        let pace = Pace { concurrency: self.settings.concurrency, repeat_after: Duration::from_secs(30) };
+        let pace = Pace {
+            concurrency: self.settings.concurrency,
+            repeat_after: Duration::from_secs(30),
+        };
         let in_use = watch::Sender::default();
         let plan =
             |_: &_, catalog: Option<&Catalog>| plan(&guard, &installations.borrow(), &mut objects, catalog, &in_use);
-        engine::run(&guard, pace, changes, plan, |key, job| self.execute(&guard, in_use.subscribe(), key, job)).await;
+        engine::run(&guard, pace, changes, plan, |key, job| {
+            self.execute(&guard, in_use.subscribe(), key, job)
+        })
+        .await;
         Ok(())
     }
 }
@@ -72,7 +78,11 @@ fn plan(
     latest: &watch::Sender<TypesInUse>,
 ) -> Plan<Job> {
     let waiting = installations.waiting || catalog.is_none();
-    let mut plan = Plan { problems: installations.problems.clone(), waiting, ..Plan::default() };
+    let mut plan = Plan {
+        problems: installations.problems.clone(),
+        waiting,
+        ..Plan::default()
+    };
     let Some(catalog) = catalog else { return plan };
     let named: BTreeSet<_> = installations.by_name.values().flat_map(|(_, r)| kinds_of(r)).collect();
     let mut in_use = TypesInUse::new();
@@ -82,10 +92,19 @@ fn plan(
             continue;
         };
         if plan.rely_on(&mirror) {
-            let types: BTreeSet<_> =
-                mirror.objects.values().filter_map(|digest| digest.required_type.as_ref()).collect();
+            let types: BTreeSet<_> = mirror
+                .objects
+                .values()
+                .filter_map(|digest| digest.required_type.as_ref())
+                .collect();
             let names = types.into_iter().cloned().collect();
-            in_use.insert(kind.kind, Types { names, may_be_more: !mirror.undecodable.is_empty() });
+            in_use.insert(
+                kind.kind,
+                Types {
+                    names,
+                    may_be_more: !mirror.undecodable.is_empty(),
+                },
+            );
         }
     }
     let is_onlooker = guard.is_onlooker();
@@ -94,12 +113,20 @@ fn plan(
             Some(verdict) if verdict.is_stated_in(installation.conditions()) => {}
             Some(verdict) if is_onlooker && verdict.goes_without_saying_in(installation.conditions()) => {}
             Some(verdict) => {
-                let job = Job { installation: installation.clone(), registration: registration.clone(), verdict };
+                let job = Job {
+                    installation: installation.clone(),
+                    registration: registration.clone(),
+                    verdict,
+                };
                 plan.jobs.insert(key.clone(), job);
             }
             None => {
-                let strange = registration.resources().iter().find(|r| ExtensionKind::named(&r.kind).is_none());
-                plan.problems.extend(strange.map(|r| format!("{key} is left alone: the kind {} is not known", r.kind)));
+                let strange = registration
+                    .resources()
+                    .iter()
+                    .find(|r| ExtensionKind::named(&r.kind).is_none());
+                plan.problems
+                    .extend(strange.map(|r| format!("{key} is left alone: the kind {} is not known", r.kind)));
             }
         }
     }
@@ -108,7 +135,11 @@ fn plan(
 }
 
 fn kinds_of(registration: &Registration) -> BTreeSet<ExtensionKind> {
-    registration.resources().iter().filter_map(|resource| ExtensionKind::named(&resource.kind)).collect()
+    registration
+        .resources()
+        .iter()
+        .filter_map(|resource| ExtensionKind::named(&resource.kind))
+        .collect()
 }
 
 impl InstallationRequired {
@@ -125,13 +156,18 @@ impl InstallationRequired {
         key: ObjectKey,
         job: Job,
     ) -> anyhow::Result<Outcome> {
-        let Job { installation, registration, verdict } = job;
+        let Job {
+            installation,
+            registration,
+            verdict,
+        } = job;
         let conditions = verdict.state_in(installation.conditions(), Timestamp::now());
         let object = format!("ControllerInstallation {key}");
         let difference = Difference::new(&object, &[summary(installation.conditions())], &[summary(&conditions)]);
         let write = async {
             if verdict.matches.is_empty() {
-                self.confirm_unused(guard, installation.registration(), &registration).await?;
+                self.confirm_unused(guard, installation.registration(), &registration)
+                    .await?;
             }
             let version = installation.resource_version();
             let patch = json!({"metadata": {"resourceVersion": version}, "status": {"conditions": conditions}});
@@ -163,8 +199,16 @@ impl InstallationRequired {
         }
         let mut in_use = TypesInUse::new();
         for kind in kinds_of(registration) {
-            let names = types_in_use(guard, kind).await.with_context(|| format!("listing {}", kind.plural))?;
-            in_use.insert(kind.kind, Types { names, may_be_more: false });
+            let names = types_in_use(guard, kind)
+                .await
+                .with_context(|| format!("listing {}", kind.plural))?;
+            in_use.insert(
+                kind.kind,
+                Types {
+                    names,
+                    may_be_more: false,
+                },
+            );
         }
         if Verdict::reach(registration, &in_use).is_none_or(|verdict| !verdict.matches.is_empty()) {
             guard.context().connection().discovery().invalidate();
@@ -178,13 +222,23 @@ impl InstallationRequired {
         let known = guard.seed();
         let resource = seedlet_gardener::Seed::resource();
         let by_name = ListParams::default().fields(&format!("metadata.name={}", known.metadata.name));
-        let listed = Api::<RawObject>::all_with(self.garden.link().client().clone(), &resource).list(&by_name).await?;
-        let live = listed.items.first().map(RawObject::decode::<seedlet_gardener::Seed>).transpose()?;
+        let listed = Api::<RawObject>::all_with(self.garden.link().client().clone(), &resource)
+            .list(&by_name)
+            .await?;
+        let live = listed
+            .items
+            .first()
+            .map(RawObject::decode::<seedlet_gardener::Seed>)
+            .transpose()?;
         let is_as_known = live.is_some_and(|live| {
             (&live.metadata.uid, live.cluster_identity()) == (&known.metadata.uid, known.cluster_identity())
                 && self.settings.mode.writes_on(&live)
         });
-        if is_as_known { Ok(()) } else { Err(WriteGuard::stale("the Seed")) }
+        if is_as_known {
+            Ok(())
+        } else {
+            Err(WriteGuard::stale("the Seed"))
+        }
     }
 }
 

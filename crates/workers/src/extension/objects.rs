@@ -35,7 +35,11 @@ impl Digest {
             (&spec.purpose, &status.state, &status.resources).hash(&mut hasher);
             hasher.finish()
         });
-        Ok(Self { required_type: extension.required_type().map(String::from), at_rest: extension.is_at_rest(), state })
+        Ok(Self {
+            required_type: extension.required_type().map(String::from),
+            at_rest: extension.is_at_rest(),
+            state,
+        })
     }
 }
 
@@ -53,15 +57,25 @@ impl SharedWatches {
         let mut seeds = self.0.lock();
         let name = context.seed().name();
         let connection = context.connection();
-        let existing = seeds.get(name).and_then(Weak::upgrade).filter(|watches| watches.connection == *connection);
+        let existing = seeds
+            .get(name)
+            .and_then(Weak::upgrade)
+            .filter(|watches| watches.connection == *connection);
         let watches = existing.unwrap_or_else(|| {
             let (changed, kinds) = Default::default();
-            let watches = Arc::new(Watches { connection: connection.clone(), changed, kinds });
+            let watches = Arc::new(Watches {
+                connection: connection.clone(),
+                changed,
+                kinds,
+            });
             seeds.retain(|_, other| other.strong_count() > 0);
             seeds.insert(name.into(), Arc::downgrade(&watches));
             watches
         });
-        Objects { watches, held: BTreeMap::new() }
+        Objects {
+            watches,
+            held: BTreeMap::new(),
+        }
     }
 }
 
@@ -102,11 +116,19 @@ impl Objects {
     }
 
     fn mirror(&self, kind: ExtensionKind) -> Arc<Mirror<Digest>> {
-        let Watches { connection, changed, kinds } = &*self.watches;
+        let Watches {
+            connection,
+            changed,
+            kinds,
+        } = &*self.watches;
         let mut kinds = kinds.lock();
         kinds.get(&kind).and_then(Weak::upgrade).unwrap_or_else(|| {
-            let mirror =
-                Arc::new(Mirror::start_with(connection.client(), Query::new(kind.resource()), changed, Digest::of));
+            let mirror = Arc::new(Mirror::start_with(
+                connection.client(),
+                Query::new(kind.resource()),
+                changed,
+                Digest::of,
+            ));
             kinds.insert(kind, Arc::downgrade(&mirror));
             mirror
         })

@@ -69,16 +69,23 @@ impl Worker for ShootStateSync {
         let mut objects = self.garden.seed_watches().join(&context);
         let mut clusters = None;
         let changes = objects.changes();
-        let pace = Pace { concurrency: self.settings.concurrency, repeat_after: self.settings.resync_interval };
+        let pace = Pace {
+            concurrency: self.settings.concurrency,
+            repeat_after: self.settings.resync_interval,
+        };
         let plan = |_: &_, catalog: Option<&Catalog>| plan(&context, &mut objects, &mut clusters, catalog);
-        engine::run(&guard, pace, changes, plan, |shoot, job| self.execute(&guard, shoot, job)).await;
+        engine::run(&guard, pace, changes, plan, |shoot, job| {
+            self.execute(&guard, shoot, job)
+        })
+        .await;
         Ok(())
     }
 }
 
 /// From v1.74 on, ShootStates are backups that Gardener writes now and then.
 fn syncs_continuously(seed: &Seed, garden_is_old: &AtomicBool) -> bool {
-    seed.release().map_or_else(|| garden_is_old.load(Relaxed), |release| release < Release(1, 74))
+    seed.release()
+        .map_or_else(|| garden_is_old.load(Relaxed), |release| release < Release(1, 74))
 }
 
 fn plan(
@@ -87,7 +94,10 @@ fn plan(
     clusters: &mut Option<Clusters>,
     catalog: Option<&Catalog>,
 ) -> Plan<Job> {
-    let mut plan = Plan::<Job> { waiting: catalog.is_none(), ..Plan::default() };
+    let mut plan = Plan::<Job> {
+        waiting: catalog.is_none(),
+        ..Plan::default()
+    };
     let Some(catalog) = catalog else { return plan };
     let resource = Cluster::resource();
     match catalog.find(&resource.group, Some(&resource.version), &resource.plural) {
@@ -99,7 +109,12 @@ fn plan(
                     .shoot()
                     .map(|s| ObjectKey::new(&s.metadata.namespace, &s.metadata.name)))
             };
-            *clusters = Some(Mirror::start_with(&context.client(), Query::new(resource), objects.signal(), shoot));
+            *clusters = Some(Mirror::start_with(
+                &context.client(),
+                Query::new(resource),
+                objects.signal(),
+                shoot,
+            ));
         }
         Served::No => *clusters = None,
         Served::Unknown => plan.problems.extend(catalog.problem()),
@@ -108,17 +123,27 @@ fn plan(
     let clusters = clusters.as_ref().map(Mirror::read);
     let live = clusters.as_ref().is_some_and(|clusters| plan.rely_on(clusters));
     let any = clusters.as_ref().is_some_and(|clusters| !clusters.objects.is_empty());
-    let kinds = ExtensionKind::ALL.iter().copied().filter(|kind| any && kind.has_shoot_state);
+    let kinds = ExtensionKind::ALL
+        .iter()
+        .copied()
+        .filter(|kind| any && kind.has_shoot_state);
     for (kind, mirror) in objects.follow(kinds, catalog, &mut plan) {
-        let (Some(mirror), Some(clusters)) = (mirror.as_ref().map(|mirror| mirror.read()), &clusters) else { continue };
+        let (Some(mirror), Some(clusters)) = (mirror.as_ref().map(|mirror| mirror.read()), &clusters) else {
+            continue;
+        };
         if !(plan.rely_on(&mirror) && live) {
             continue;
         }
         for (key, digest) in mirror.objects.iter().filter(|(_, digest)| digest.at_rest) {
-            let Some(cluster) = kind.cluster_name(&key.namespace, &key.name) else { continue };
+            let Some(cluster) = kind.cluster_name(&key.namespace, &key.name) else {
+                continue;
+            };
             match clusters.objects.get(&ObjectKey::new("", cluster)) {
                 Some(Some(shoot)) => {
-                    plan.jobs.entry(shoot.clone()).or_default().push((*kind, key.clone(), digest.state));
+                    plan.jobs
+                        .entry(shoot.clone())
+                        .or_default()
+                        .push((*kind, key.clone(), digest.state));
                 }
                 Some(None) => plan.problems.push(format!("the Cluster {cluster} has no spec.shoot")),
                 None => {}
@@ -132,11 +157,23 @@ fn plan(
 impl ShootStateSync {
     /// A worker that writes to `garden`.
     pub fn new(garden: Garden, settings: ShootStateSettings) -> Self {
-        Self { garden, settings, garden_is_old: Arc::default() }
+        Self {
+            garden,
+            settings,
+            garden_is_old: Arc::default(),
+        }
     }
 
     async fn shoot_states(&self) -> anyhow::Result<ApiResource> {
-        let catalog = self.garden.link().connection().await.context("garden")?.discovery().catalog().await;
+        let catalog = self
+            .garden
+            .link()
+            .connection()
+            .await
+            .context("garden")?
+            .discovery()
+            .catalog()
+            .await;
         for version in ["v1beta1", "v1alpha1"] {
             match catalog.find(CORE_GROUP, Some(version), "shootstates") {
                 Served::Yes(_) => {
@@ -151,7 +188,10 @@ impl ShootStateSync {
     }
 
     async fn execute(&self, guard: &WriteGuard, shoot: ObjectKey, job: Job) -> anyhow::Result<Outcome> {
-        ensure!(is_name(&shoot.namespace) && is_name(&shoot.name), "its Cluster has no valid Shoot name");
+        ensure!(
+            is_name(&shoot.namespace) && is_name(&shoot.name),
+            "its Cluster has no valid Shoot name"
+        );
         let in_garden = |resource: &ApiResource| {
             Api::<RawObject>::namespaced_with(self.garden.link().client().clone(), &shoot.namespace, resource)
         };
@@ -164,15 +204,19 @@ impl ShootStateSync {
         }
         let Some(state) = states.get_opt(&shoot.name).await.context("reading the ShootState")? else {
             let has_state = job.iter().any(|(.., state)| state.is_some());
-            ensure!(!(continuous && has_state), "the ShootState does not exist, and creating it is Gardener's job");
+            ensure!(
+                !(continuous && has_state),
+                "the ShootState does not exist, and creating it is Gardener's job"
+            );
             return Ok(Outcome::Done);
         };
         let state: ShootState = state.decode()?;
         let stored = Entries::of(&state);
         let mut wanted = stored.clone();
         let mut failure = None;
-        for (kind, key, _) in
-            job.iter().filter(|(kind, key, state)| state.is_some() || stored.mentions(kind.kind, &key.name))
+        for (kind, key, _) in job
+            .iter()
+            .filter(|(kind, key, state)| state.is_some() || stored.mentions(kind.kind, &key.name))
         {
             let synced = sync_object(guard.context(), &mut wanted, *kind, key, continuous).await;
             failure = failure.or(synced.with_context(|| format!("{} {key}", kind.kind)).err());
@@ -180,8 +224,13 @@ impl ShootStateSync {
         if wanted == stored {
             return failure.map_or(Ok(Outcome::Done), Err);
         }
-        let live = in_garden(&Shoot::resource()).get_opt(&shoot.name).await.context("reading the Shoot")?;
-        let Some(live) = live.map(|shoot| shoot.decode::<Shoot>()).transpose()? else { return Ok(Outcome::Done) };
+        let live = in_garden(&Shoot::resource())
+            .get_opt(&shoot.name)
+            .await
+            .context("reading the Shoot")?;
+        let Some(live) = live.map(|shoot| shoot.decode::<Shoot>()).transpose()? else {
+            return Ok(Outcome::Done);
+        };
         let here = Some(seed.metadata.name.as_str());
         if live.current_seed() != here || !(continuous || (live.wanted_seed() == here && live.is_at_rest())) {
             return Ok(Outcome::Done);
@@ -190,16 +239,26 @@ impl ShootStateSync {
         let write = async {
             let patch =
                 json!({"metadata": {"resourceVersion": state.resource_version()}, "spec": wanted.patch_from(&stored)});
-            match states.patch(&shoot.name, &PatchParams::default(), &Patch::Merge(patch)).await {
+            match states
+                .patch(&shoot.name, &PatchParams::default(), &Patch::Merge(patch))
+                .await
+            {
                 // Such a message may quote the state.
-                Err(kube::Error::Api(status)) if !matches!(status.code, 401 | 403 | 404 | 409 | 429) => {
-                    Err(anyhow!("the garden refuses the ShootState: {} (HTTP {})", status.reason, status.code))
-                }
+                Err(kube::Error::Api(status)) if !matches!(status.code, 401 | 403 | 404 | 409 | 429) => Err(anyhow!(
+                    "the garden refuses the ShootState: {} (HTTP {})",
+                    status.reason,
+                    status.code
+                )),
                 patched => patched.map(drop).context("writing the ShootState"),
             }
         };
-        let outcome =
-            guard.write(Difference::new(&format!("ShootState {shoot}"), &before, &after), &wanted, write).await?;
+        let outcome = guard
+            .write(
+                Difference::new(&format!("ShootState {shoot}"), &before, &after),
+                &wanted,
+                write,
+            )
+            .await?;
         failure.map_or(Ok(outcome), Err)
     }
 }
@@ -216,8 +275,14 @@ async fn sync_object(
         "" => Api::all_with(context.client(), &kind.resource()),
         namespace => Api::namespaced_with(context.client(), namespace, &kind.resource()),
     };
-    let object = api.get_opt(&key.name).await?.map(|object| object.decode::<Extension>()).transpose()?;
-    let Some(object) = object.filter(Extension::is_at_rest) else { return Ok(()) };
+    let object = api
+        .get_opt(&key.name)
+        .await?
+        .map(|object| object.decode::<Extension>())
+        .transpose()?;
+    let Some(object) = object.filter(Extension::is_at_rest) else {
+        return Ok(());
+    };
     let namespace = kind.cluster_name(&key.namespace, &key.name).unwrap_or_default();
     check_names(&object.status.resources)?;
     let mut referenced = Vec::new();

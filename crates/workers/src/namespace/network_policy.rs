@@ -56,9 +56,15 @@ impl Worker for ApiServerPolicy {
         let mut planner = Planner::start(context.client(), &self.settings, changed);
         let guard = WriteGuard::new(&context, self.settings.mode);
         let confirmed = Confirmed::default();
-        let pace = Pace { concurrency: self.settings.concurrency, repeat_after: Duration::from_secs(30) };
+        let pace = Pace {
+            concurrency: self.settings.concurrency,
+            repeat_after: Duration::from_secs(30),
+        };
         let plan = |seed: &Seed, _: Option<&_>| planner.plan(seed, &guard, &resolved.borrow());
-        engine::run(&guard, pace, changes, plan, |key, job| self.execute(&guard, &confirmed, key, job)).await;
+        engine::run(&guard, pace, changes, plan, |key, job| {
+            self.execute(&guard, &confirmed, key, job)
+        })
+        .await;
         Ok(())
     }
 }
@@ -76,11 +82,20 @@ impl ApiServerPolicy {
         key: ObjectKey,
         job: Job,
     ) -> anyhow::Result<Outcome> {
-        let Job { variant, existing, wanted } = job;
+        let Job {
+            variant,
+            existing,
+            wanted,
+        } = job;
         let client = guard.context().client();
-        let current: Value = existing.as_ref().map_or(Ok(Value::Null), |policy| serde_json::from_str(&policy.spec))?;
+        let current: Value = existing
+            .as_ref()
+            .map_or(Ok(Value::Null), |policy| serde_json::from_str(&policy.spec))?;
         let described = existing.as_ref().is_some_and(|policy| policy.described);
-        let mut after = wanted.as_ref().map(|wanted| policy::lines(&wanted.spec)).unwrap_or_default();
+        let mut after = wanted
+            .as_ref()
+            .map(|wanted| policy::lines(&wanted.spec))
+            .unwrap_or_default();
         after.extend((wanted.is_some() && !described).then(|| format!("annotation: {DESCRIPTION}")));
         let difference = Difference::new(&format!("NetworkPolicy {key}"), &policy::lines(&current), &after);
 
@@ -89,11 +104,28 @@ impl ApiServerPolicy {
         let write = async {
             let Some(wanted) = &wanted else {
                 self.confirm_unwanted(&client, &variant, &key.namespace).await?;
-                let preconditions = Some(Preconditions { resource_version, uid: None });
-                policies.delete(&key.name, &DeleteParams { preconditions, ..DeleteParams::default() }).await?;
+                let preconditions = Some(Preconditions {
+                    resource_version,
+                    uid: None,
+                });
+                policies
+                    .delete(
+                        &key.name,
+                        &DeleteParams {
+                            preconditions,
+                            ..DeleteParams::default()
+                        },
+                    )
+                    .await?;
                 return Ok(());
             };
-            confirmed.check(wanted.endpoints.clone(), ENDPOINTS_MAX_AGE, confirm_endpoints(&client, wanted)).await?;
+            confirmed
+                .check(
+                    wanted.endpoints.clone(),
+                    ENDPOINTS_MAX_AGE,
+                    confirm_endpoints(&client, wanted),
+                )
+                .await?;
             let mut body = json!({
                 "apiVersion": "networking.k8s.io/v1",
                 "kind": "NetworkPolicy",
@@ -104,20 +136,34 @@ impl ApiServerPolicy {
                 body["metadata"]["annotations"] = json!({DESCRIPTION: variant.description()});
             }
             if resource_version.is_some() {
-                policies.patch(&key.name, &PatchParams::default(), &Patch::Merge(body)).await?;
+                policies
+                    .patch(&key.name, &PatchParams::default(), &Patch::Merge(body))
+                    .await?;
             } else {
-                policies.create(&PostParams::default(), &serde_json::from_str(&body.to_string())?).await?;
+                policies
+                    .create(&PostParams::default(), &serde_json::from_str(&body.to_string())?)
+                    .await?;
             }
             Ok(())
         };
-        match guard.write(difference, wanted.as_ref().map(|wanted| &wanted.canonical), Box::pin(write)).await {
+        match guard
+            .write(
+                difference,
+                wanted.as_ref().map(|wanted| &wanted.canonical),
+                Box::pin(write),
+            )
+            .await
+        {
             Err(error) if is_going_away(&error) => Ok(Outcome::Done),
             outcome => outcome,
         }
     }
 
     async fn confirm_unwanted(&self, client: &Client, variant: &Variant, namespace: &str) -> anyhow::Result<()> {
-        let live = Api::<Namespace>::all(client.clone()).get_metadata(namespace).await?.metadata;
+        let live = Api::<Namespace>::all(client.clone())
+            .get_metadata(namespace)
+            .await?
+            .metadata;
         if live.deletion_timestamp.is_some()
             || variant.may_belong_in(namespace, &live.labels.unwrap_or_default(), &self.settings)
         {
@@ -133,7 +179,10 @@ fn raw<K: Resource<DynamicType = ()>>(client: &Client, namespace: &str) -> Api<R
 
 /// Addresses from a watch that has gone deaf would cut Pods off.
 async fn confirm_endpoints(client: &Client, wanted: &Wanted) -> anyhow::Result<()> {
-    let live = raw::<Endpoints>(client, "default").get_opt("kubernetes").await.context("reading the Endpoints")?;
+    let live = raw::<Endpoints>(client, "default")
+        .get_opt("kubernetes")
+        .await
+        .context("reading the Endpoints")?;
     if live.as_ref().map(Rule::all_of).transpose()?.as_ref() != Some(&wanted.endpoints) {
         return Err(WriteGuard::stale("the Endpoints"));
     }

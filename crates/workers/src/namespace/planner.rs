@@ -89,7 +89,9 @@ enum Verdict {
 
 impl<'a> Planner<'a> {
     pub fn start(client: Client, settings: &'a PolicySettings, changed: Signal) -> Self {
-        let endpoints = Query::of::<Endpoints>().namespace("default").fields("metadata.name=kubernetes");
+        let endpoints = Query::of::<Endpoints>()
+            .namespace("default")
+            .fields("metadata.name=kubernetes");
         Self {
             settings,
             namespaces: Mirror::start(&client, Query::of::<Namespace>().metadata_only(), &changed),
@@ -120,12 +122,15 @@ impl<'a> Planner<'a> {
     }
 
     fn watch_policies(&mut self, variants: &[Variant]) {
-        self.policies.retain(|name, _| variants.iter().any(|variant| variant.name == *name));
+        self.policies
+            .retain(|name, _| variants.iter().any(|variant| variant.name == *name));
         for variant in variants {
             self.policies.entry(variant.name.clone()).or_insert_with_key(|name| {
                 let query = Query::of::<NetworkPolicy>().fields(format!("metadata.name={name}"));
                 let variant = variant.clone();
-                Mirror::start_with(&self.client, query, &self.changed, move |policy| existing(policy, &variant))
+                Mirror::start_with(&self.client, query, &self.changed, move |policy| {
+                    existing(policy, &variant)
+                })
             });
         }
     }
@@ -134,10 +139,14 @@ impl<'a> Planner<'a> {
     fn take_changes(&self) -> Changes {
         let of_namespaces = self.namespaces.take_changes();
         let of_policies: Vec<_> = self.policies.values().map(Mirror::take_changes).collect();
-        let Changes::Only(namespaces) = of_namespaces else { return Changes::Any };
+        let Changes::Only(namespaces) = of_namespaces else {
+            return Changes::Any;
+        };
         let mut keys = BTreeSet::new();
         for (name, changes) in self.policies.keys().zip(of_policies) {
-            let Changes::Only(policies) = changes else { return Changes::Any };
+            let Changes::Only(policies) = changes else {
+                return Changes::Any;
+            };
             keys.extend(policies);
             keys.extend(namespaces.iter().map(|namespace| ObjectKey::new(&namespace.name, name)));
         }
@@ -154,7 +163,10 @@ impl<'a> Planner<'a> {
         plan: &mut Plan<Job>,
     ) -> Vec<Goal> {
         // A gardenlet resolves the host in its own kubeconfig, which need not be the one in ours.
-        let no_host = Resolved { rule: Some(Rule::default()), problem: None };
+        let no_host = Resolved {
+            rule: Some(Rule::default()),
+            problem: None,
+        };
         let resolved = if is_onlooker { &no_host } else { resolved };
         plan.waiting = resolved.rule.is_none() && resolved.problem.is_none();
         plan.problems.extend(resolved.problem.clone());
@@ -163,7 +175,10 @@ impl<'a> Planner<'a> {
         let endpoints = self.read_endpoints(plan);
         let mut goals = Vec::new();
         for variant in variants {
-            let has_policies = self.policies.get(&variant.name).is_some_and(|mirror| plan.rely_on(&mirror.read()));
+            let has_policies = self
+                .policies
+                .get(&variant.name)
+                .is_some_and(|mirror| plan.rely_on(&mirror.read()));
             if !(has_namespaces && has_policies) {
                 continue;
             }
@@ -171,7 +186,12 @@ impl<'a> Planner<'a> {
                 (Some(endpoints), Some(host)) => wanted(&variant, endpoints, host, plan),
                 _ => None,
             };
-            goals.push(Goal { may_delete: variant.may_delete_on(seed), variant, wanted, is_onlooker });
+            goals.push(Goal {
+                may_delete: variant.may_delete_on(seed),
+                variant,
+                wanted,
+                is_onlooker,
+            });
         }
         goals
     }
@@ -183,7 +203,8 @@ impl<'a> Planner<'a> {
         }
         let rules = endpoints.objects.values().next().cloned();
         if rules.is_none() {
-            plan.problems.push("the Endpoints default/kubernetes do not exist; policies stay as they are".into());
+            plan.problems
+                .push("the Endpoints default/kubernetes do not exist; policies stay as they are".into());
         }
         rules
     }
@@ -196,12 +217,15 @@ impl<'a> Planner<'a> {
         let namespaces = self.namespaces.read();
         for goal in &self.goals {
             let name = &goal.variant.name;
-            let Some(policies) = self.policies.get(name).map(Mirror::read) else { continue };
+            let Some(policies) = self.policies.get(name).map(Mirror::read) else {
+                continue;
+            };
             let covered: Vec<_> = match &plan.covers {
                 Changes::Any => namespaces.objects.values().collect(),
                 Changes::Only(keys) => {
                     let ours = keys.iter().filter(|key| key.name == *name);
-                    ours.filter_map(|key| namespaces.objects.get(&ObjectKey::new("", &key.namespace))).collect()
+                    ours.filter_map(|key| namespaces.objects.get(&ObjectKey::new("", &key.namespace)))
+                        .collect()
                 }
             };
             for NamespaceOutline { metadata: namespace } in covered {
@@ -216,7 +240,14 @@ impl<'a> Planner<'a> {
                         continue;
                     }
                 };
-                plan.jobs.insert(key, Job { variant: goal.variant.clone(), existing: existing.cloned(), wanted });
+                plan.jobs.insert(
+                    key,
+                    Job {
+                        variant: goal.variant.clone(),
+                        existing: existing.cloned(),
+                        wanted,
+                    },
+                );
             }
         }
     }
@@ -231,12 +262,18 @@ impl Goal {
         if !self.variant.belongs_in(&namespace.name, &namespace.labels, settings) {
             let may_belong = self.variant.may_belong_in(&namespace.name, &namespace.labels, settings);
             let is_unwanted = existing.is_some() && !is_foreign && !may_belong;
-            return if is_unwanted && self.may_delete { Verdict::Delete } else { Verdict::Leave };
+            return if is_unwanted && self.may_delete {
+                Verdict::Delete
+            } else {
+                Verdict::Leave
+            };
         }
         if is_foreign {
             return Verdict::Foreign;
         }
-        let Some(wanted) = &self.wanted else { return Verdict::Leave };
+        let Some(wanted) = &self.wanted else {
+            return Verdict::Leave;
+        };
         let is_right = match existing {
             None => false,
             Some(policy) if self.is_onlooker => policy::is_same_but_for_a_host(&policy.spec, &wanted.canonical),
@@ -248,10 +285,15 @@ impl Goal {
 
 fn wanted(variant: &Variant, endpoints: &[Rule], host: &Rule, plan: &mut Plan<Job>) -> Option<Arc<Wanted>> {
     let Some(spec) = policy::spec(variant.pod_label(), endpoints.iter().chain([host])) else {
-        plan.problems.push("the API server has no ready address; policies stay as they are".into());
+        plan.problems
+            .push("the API server has no ready address; policies stay as they are".into());
         return None;
     };
-    Some(Arc::new(Wanted { canonical: policy::canonical(&spec), spec, endpoints: endpoints.to_vec() }))
+    Some(Arc::new(Wanted {
+        canonical: policy::canonical(&spec),
+        spec,
+        endpoints: endpoints.to_vec(),
+    }))
 }
 
 fn existing(object: &RawObject, variant: &Variant) -> Result<Existing, DecodeError> {

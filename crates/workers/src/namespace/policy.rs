@@ -20,10 +20,25 @@ pub struct Rule {
 impl Rule {
     /// One for each subset, with its ready addresses.
     pub fn all_of(endpoints: &RawObject) -> Result<Vec<Self>, DecodeError> {
-        let rules = endpoints.decode::<Endpoints>()?.subsets.into_iter().flatten().map(|subset| Self {
-            addresses: subset.addresses.into_iter().flatten().filter_map(|address| address.ip.parse().ok()).collect(),
-            ports: subset.ports.into_iter().flatten().map(|p| (p.protocol.unwrap_or("TCP".into()), p.port)).collect(),
-        });
+        let rules = endpoints
+            .decode::<Endpoints>()?
+            .subsets
+            .into_iter()
+            .flatten()
+            .map(|subset| Self {
+                addresses: subset
+                    .addresses
+                    .into_iter()
+                    .flatten()
+                    .filter_map(|address| address.ip.parse().ok())
+                    .collect(),
+                ports: subset
+                    .ports
+                    .into_iter()
+                    .flatten()
+                    .map(|p| (p.protocol.unwrap_or("TCP".into()), p.port))
+                    .collect(),
+            });
         Ok(rules.collect())
     }
 }
@@ -32,7 +47,9 @@ impl Rule {
 pub fn spec<'a>(pod_label: &str, rules: impl IntoIterator<Item = &'a Rule>) -> Option<Value> {
     let peer = |ip: &IpAddr| json!({"ipBlock": {"cidr": format!("{ip}/{}", if ip.is_ipv4() { 32 } else { 128 })}});
     let port = |(protocol, port): &(String, i32)| json!({"protocol": protocol, "port": port});
-    let usable = rules.into_iter().filter(|rule| !rule.addresses.is_empty() && !rule.ports.is_empty());
+    let usable = rules
+        .into_iter()
+        .filter(|rule| !rule.addresses.is_empty() && !rule.ports.is_empty());
     let egress: Vec<_> = usable
         .map(|rule| json!({"to": Vec::from_iter(rule.addresses.iter().map(peer)), "ports": Vec::from_iter(rule.ports.iter().map(port))}))
         .collect();
@@ -45,7 +62,10 @@ pub fn spec<'a>(pod_label: &str, rules: impl IntoIterator<Item = &'a Rule>) -> O
 pub fn canonical(spec: &Value) -> String {
     match spec {
         Value::Array(items) => {
-            format!("[{}]", Vec::from_iter(BTreeSet::from_iter(items.iter().map(canonical))).join(","))
+            format!(
+                "[{}]",
+                Vec::from_iter(BTreeSet::from_iter(items.iter().map(canonical))).join(",")
+            )
         }
         Value::Object(_) => {
             let set = set_fields(spec).into_iter();
@@ -63,7 +83,9 @@ pub fn is_same_but_for_a_host(found: &str, wanted: &str) -> bool {
     if found == wanted {
         return true;
     }
-    let Ok(found) = serde_json::from_str::<Value>(found) else { return false };
+    let Ok(found) = serde_json::from_str::<Value>(found) else {
+        return false;
+    };
     let rules = found["egress"].as_array().map_or(&[][..], Vec::as_slice);
     rules.iter().filter(|rule| may_be_a_host(rule)).any(|host| {
         let mut without = found.clone();
@@ -84,9 +106,14 @@ fn may_be_a_host(rule: &Value) -> bool {
 
 /// The JSON merge patch that turns `current` into `wanted`.
 pub fn merge_patch(current: &Value, wanted: &Value) -> Value {
-    let (Some(old), Some(new)) = (current.as_object(), wanted.as_object()) else { return wanted.clone() };
+    let (Some(old), Some(new)) = (current.as_object(), wanted.as_object()) else {
+        return wanted.clone();
+    };
     let mut patch: Map<_, _> = old.keys().map(|name| (name.clone(), Value::Null)).collect();
-    patch.extend(new.iter().map(|(name, value)| (name.clone(), merge_patch(&current[name], value))));
+    patch.extend(
+        new.iter()
+            .map(|(name, value)| (name.clone(), merge_patch(&current[name], value))),
+    );
     patch.into()
 }
 
@@ -96,7 +123,9 @@ pub fn lines(spec: &Value) -> Vec<String> {
     for (name, value) in spec.as_object().into_iter().flatten() {
         let entries = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
         lines.extend(
-            entries.iter().map(|entry| format!("{name}: {}", plain_rule(entry).unwrap_or_else(|| canonical(entry)))),
+            entries
+                .iter()
+                .map(|entry| format!("{name}: {}", plain_rule(entry).unwrap_or_else(|| canonical(entry)))),
         );
     }
     lines.sort();
@@ -114,7 +143,11 @@ fn plain_rule(rule: &Value) -> Option<String> {
         |port: &Value| has(port, 2).then(|| format!("{}/{}", port["protocol"].as_str().unwrap_or("?"), port["port"]));
     let to: BTreeSet<_> = rule["to"].as_array()?.iter().map(peer).collect::<Option<_>>()?;
     let ports: BTreeSet<_> = rule["ports"].as_array()?.iter().map(port).collect::<Option<_>>()?;
-    Some(format!("{} on {}", Vec::from_iter(to).join(" "), Vec::from_iter(ports).join(" ")))
+    Some(format!(
+        "{} on {}",
+        Vec::from_iter(to).join(" "),
+        Vec::from_iter(ports).join(" ")
+    ))
 }
 
 #[cfg(test)]
@@ -132,7 +165,10 @@ mod tests {
         assert_eq!(spec_for(&json!([unready, {"addresses": [{"ip": "10.0.0.1"}]}])), None);
         let twice = |port| json!({"addresses": [{"ip": "10.0.0.1"}, {"ip": "10.0.0.1"}], "ports": [{"port": port}]});
         let spec = spec_for(&json!([unready, twice(443), twice(6443)])).unwrap();
-        assert_eq!(lines(&spec)[..2], ["egress: 10.0.0.1/32 on TCP/443", "egress: 10.0.0.1/32 on TCP/6443"]);
+        assert_eq!(
+            lines(&spec)[..2],
+            ["egress: 10.0.0.1/32 on TCP/443", "egress: 10.0.0.1/32 on TCP/6443"]
+        );
     }
 
     #[test]

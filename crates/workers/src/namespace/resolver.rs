@@ -20,7 +20,10 @@ pub struct Resolved {
 impl Resolved {
     /// What is known before any lookup.
     fn at_first(host: Option<&(String, u16)>) -> Self {
-        Self { rule: host.is_none().then(Rule::default), problem: None }
+        Self {
+            rule: host.is_none().then(Rule::default),
+            problem: None,
+        }
     }
 }
 
@@ -33,9 +36,15 @@ pub fn start(
     let (answers, resolved) = watch::channel(Resolved::at_first(host.as_ref()));
     let task = async move {
         loop {
-            let lookups = host.clone().map(|host| keep_resolving(host, interval, system_lookup, answers.clone()));
+            let lookups = host
+                .clone()
+                .map(|host| keep_resolving(host, interval, system_lookup, answers.clone()));
             let lookups = lookups.map(|lookups| AbortOnDropHandle::new(tokio::spawn(lookups)));
-            let Ok(next) = connections.wait_for(|next| host_of(next) != host).await.map(|next| host_of(&next)) else {
+            let Ok(next) = connections
+                .wait_for(|next| host_of(next) != host)
+                .await
+                .map(|next| host_of(&next))
+            else {
                 return;
             };
             if let Some(lookups) = lookups {
@@ -59,7 +68,11 @@ fn host_of(connection: &Connection) -> Option<(String, u16)> {
             std::env::var("KUBERNETES_SERVICE_PORT").ok()?.parse().ok()?,
         ))
     };
-    choose((server.host()?.into(), server.port_u16().unwrap_or(443)), connection.is_in_cluster(), service())
+    choose(
+        (server.host()?.into(), server.port_u16().unwrap_or(443)),
+        connection.is_in_cluster(),
+        service(),
+    )
 }
 
 fn choose(server: (String, u16), in_cluster: bool, service: Option<(String, u16)>) -> Option<(String, u16)> {
@@ -77,15 +90,21 @@ async fn keep_resolving<F: Future<Output = std::io::Result<Vec<IpAddr>>>>(
 ) {
     let mut backoff = Backoff::default();
     loop {
-        let answer =
-            tokio::time::timeout(LOOKUP_TIMEOUT, lookup(host.clone())).await.unwrap_or_else(|late| Err(late.into()));
+        let answer = tokio::time::timeout(LOOKUP_TIMEOUT, lookup(host.clone()))
+            .await
+            .unwrap_or_else(|late| Err(late.into()));
         let mut next = resolved.borrow().clone();
         let mut pause = interval;
         match answer {
             Ok(addresses) => {
-                let rule =
-                    Rule { addresses: addresses.into_iter().collect(), ports: [("TCP".into(), port.into())].into() };
-                next = Resolved { rule: Some(rule), problem: None };
+                let rule = Rule {
+                    addresses: addresses.into_iter().collect(),
+                    ports: [("TCP".into(), port.into())].into(),
+                };
+                next = Resolved {
+                    rule: Some(rule),
+                    problem: None,
+                };
                 backoff.working();
             }
             Err(error) => {
@@ -99,7 +118,10 @@ async fn keep_resolving<F: Future<Output = std::io::Result<Vec<IpAddr>>>>(
 }
 
 async fn system_lookup(host: String) -> std::io::Result<Vec<IpAddr>> {
-    Ok(tokio::net::lookup_host((host, 0)).await?.map(|address| address.ip().to_canonical()).collect())
+    Ok(tokio::net::lookup_host((host, 0))
+        .await?
+        .map(|address| address.ip().to_canonical())
+        .collect())
 }
 
 #[cfg(test)]
@@ -112,7 +134,10 @@ mod tests {
         let by_ip = ("[fd00::1]".to_owned(), 6443);
         assert_eq!(choose(by_ip.clone(), false, service.clone()), None);
         assert_eq!(choose(by_ip, true, service.clone()), service);
-        assert_eq!(choose(("api.there".into(), 1), true, service), Some(("api.there".into(), 1)));
+        assert_eq!(
+            choose(("api.there".into(), 1), true, service),
+            Some(("api.there".into(), 1))
+        );
     }
 
     #[tokio::test(start_paused = true)]
@@ -120,7 +145,12 @@ mod tests {
         let answers = parking_lot::Mutex::new(vec![Ok(vec![IpAddr::from([10, 0, 0, 1])])]);
         let lookup = move |_| std::future::ready(answers.lock().pop().unwrap_or(Err(std::io::Error::other("down"))));
         let (sender, mut resolved) = watch::channel(Resolved::default());
-        tokio::spawn(keep_resolving(("api".into(), 443), Duration::from_secs(30), lookup, sender));
+        tokio::spawn(keep_resolving(
+            ("api".into(), 443),
+            Duration::from_secs(30),
+            lookup,
+            sender,
+        ));
         let failed = resolved.wait_for(|resolved| resolved.problem.is_some()).await.unwrap();
         assert_eq!(failed.rule.as_ref().unwrap().addresses.len(), 1);
     }

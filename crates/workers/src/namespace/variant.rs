@@ -21,16 +21,28 @@ pub struct Variant {
 impl Variant {
     /// v1.64 to v1.73 have two.
     pub fn all(seed: &Seed, settings: &PolicySettings) -> Vec<Self> {
-        let guess = if seed.has_bootstrapped_condition() { Release(1, 17) } else { Release(u32::MAX, 0) };
+        let guess = if seed.has_bootstrapped_condition() {
+            Release(1, 17)
+        } else {
+            Release(u32::MAX, 0)
+        };
         let release = seed.release().unwrap_or(guess);
-        let variant =
-            |name: &str, is_old| Self { name: name.into(), is_old, release, is_guess: seed.release().is_none() };
+        let variant = |name: &str, is_old| Self {
+            name: name.into(),
+            is_old,
+            release,
+            is_guess: seed.release().is_none(),
+        };
         let has_old = release < Release(1, 74);
         let has_new = release >= Release(1, 64);
         if let Some(name) = settings.name.as_deref() {
             return vec![variant(name, name == OLD_NAME || (name != NEW_NAME && !has_new))];
         }
-        has_old.then(|| variant(OLD_NAME, true)).into_iter().chain(has_new.then(|| variant(NEW_NAME, false))).collect()
+        has_old
+            .then(|| variant(OLD_NAME, true))
+            .into_iter()
+            .chain(has_new.then(|| variant(NEW_NAME, false)))
+            .collect()
     }
 
     /// The label, with the value `allowed`, of the Pods that it selects.
@@ -53,12 +65,23 @@ impl Variant {
 
     /// Where the release is a guess, a policy stays wherever some release has it.
     pub fn may_belong_in(&self, namespace: &str, labels: &BTreeMap<String, String>, settings: &PolicySettings) -> bool {
-        let release = if self.is_guess { Release(u32::MAX, 0) } else { self.release };
-        Self { release, ..self.clone() }.belongs_in(namespace, labels, settings)
+        let release = if self.is_guess {
+            Release(u32::MAX, 0)
+        } else {
+            self.release
+        };
+        Self {
+            release,
+            ..self.clone()
+        }
+        .belongs_in(namespace, labels, settings)
     }
 
     pub fn description(&self) -> String {
-        format!("Lets Pods labelled {}=allowed reach this cluster's API server.", self.pod_label())
+        format!(
+            "Lets Pods labelled {}=allowed reach this cluster's API server.",
+            self.pod_label()
+        )
     }
 
     pub fn belongs_in(&self, namespace: &str, labels: &BTreeMap<String, String>, settings: &PolicySettings) -> bool {
@@ -73,7 +96,10 @@ impl Variant {
         by_role
             || namespace == "garden"
             || (namespace == "istio-system" && self.is_old && since(58))
-            || settings.namespace_selectors.iter().any(|selector| selector.matches(labels))
+            || settings
+                .namespace_selectors
+                .iter()
+                .any(|selector| selector.matches(labels))
     }
 }
 
@@ -84,7 +110,10 @@ mod tests {
     use super::*;
 
     fn variants(status: &Value, name: Option<&str>) -> Vec<Variant> {
-        let settings = PolicySettings { name: name.map(String::from), ..PolicySettings::default() };
+        let settings = PolicySettings {
+            name: name.map(String::from),
+            ..PolicySettings::default()
+        };
         Variant::all(&serde_json::from_value(json!({"status": status})).unwrap(), &settings)
     }
 

@@ -103,11 +103,21 @@ impl<K: Clone + Eq + Hash, F: Factory<K>> ClientMap<K, F> {
     /// keeps the old one and shows in its [`trouble`](Connection::trouble).
     pub async fn get(&self, key: &K) -> Result<Connection, ConnectError> {
         let new_entry = || {
-            let home = Home { identity: Arc::new(Identity::named(self.factory.name(key))), ..Home::default() };
-            Arc::new(Entry { home, ..Entry::default() })
+            let home = Home {
+                identity: Arc::new(Identity::named(self.factory.name(key))),
+                ..Home::default()
+            };
+            Arc::new(Entry {
+                home,
+                ..Entry::default()
+            })
         };
         let entry = self.entries.entry(key.clone()).or_insert_with(new_entry).clone();
-        let lookup = entry.home.invalidated.run_until_cancelled(Box::pin(self.look_up(key, &entry))).await;
+        let lookup = entry
+            .home
+            .invalidated
+            .run_until_cancelled(Box::pin(self.look_up(key, &entry)))
+            .await;
         lookup.unwrap_or(Err(ConnectError::Invalidated))
     }
 
@@ -124,28 +134,31 @@ impl<K: Clone + Eq + Hash, F: Factory<K>> ClientMap<K, F> {
         K: Send + Sync,
     {
         let start = (key, changes.fuse(), Backoff::default(), Duration::ZERO);
-        Box::pin(futures::stream::unfold(start, move |(key, mut changes, mut backoff, mut pause)| async move {
-            let outcome = loop {
-                let lookup = async {
-                    tokio::time::sleep(pause).await;
-                    self.get(&key).await
+        Box::pin(futures::stream::unfold(
+            start,
+            move |(key, mut changes, mut backoff, mut pause)| async move {
+                let outcome = loop {
+                    let lookup = async {
+                        tokio::time::sleep(pause).await;
+                        self.get(&key).await
+                    };
+                    tokio::select! {
+                        outcome = lookup => break outcome,
+                        Some(()) = changes.next() => self.credentials_changed(&key),
+                    }
+                    backoff = Backoff::default();
+                    pause = Duration::ZERO;
                 };
-                tokio::select! {
-                    outcome = lookup => break outcome,
-                    Some(()) = changes.next() => self.credentials_changed(&key),
-                }
-                backoff = Backoff::default();
-                pause = Duration::ZERO;
-            };
-            pause = match &outcome {
-                Ok(connection) if connection.trouble().server.is_none() => {
-                    backoff.working();
-                    self.until_a_tick_after(interval)
-                }
-                _ => backoff.next_delay(),
-            };
-            Some((outcome, (key, changes, backoff, pause)))
-        }))
+                pause = match &outcome {
+                    Ok(connection) if connection.trouble().server.is_none() => {
+                        backoff.working();
+                        self.until_a_tick_after(interval)
+                    }
+                    _ => backoff.next_delay(),
+                };
+                Some((outcome, (key, changes, backoff, pause)))
+            },
+        ))
     }
 
     /// Makes the next lookup read the credentials, however recent the last check.
@@ -166,8 +179,15 @@ impl<K: Clone + Eq + Hash, F: Factory<K>> ClientMap<K, F> {
     /// Waking up costs more than a check does, so the keys that are due at about the same time share one tick.
     fn until_a_tick_after(&self, interval: Duration) -> Duration {
         let tick = interval / 8;
-        let into_tick = self.created.elapsed().as_nanos().checked_rem(tick.as_nanos()).unwrap_or(0);
-        interval.saturating_add(tick).saturating_sub(Duration::from_nanos_u128(into_tick))
+        let into_tick = self
+            .created
+            .elapsed()
+            .as_nanos()
+            .checked_rem(tick.as_nanos())
+            .unwrap_or(0);
+        interval
+            .saturating_add(tick)
+            .saturating_sub(Duration::from_nanos_u128(into_tick))
     }
 
     async fn look_up(&self, key: &K, entry: &Entry) -> Result<Connection, ConnectError> {
@@ -178,14 +198,21 @@ impl<K: Clone + Eq + Hash, F: Factory<K>> ClientMap<K, F> {
         }
         let current = entry.current.lock().clone();
         let connection = match (current, &state.failure) {
-            (Some(current), _) if state.checked.is_some_and(|at| at.elapsed() < self.settings.recheck_interval) => {
+            (Some(current), _)
+                if state
+                    .checked
+                    .is_some_and(|at| at.elapsed() < self.settings.recheck_interval) =>
+            {
                 return Ok(current);
             }
             (Some(current), _) => self.recheck(key, entry, &mut state, current).await,
             (None, Some((at, failure))) if *at > asked => return Err(failure.clone()),
             (None, _) => {
                 let opened = match self.credentials(key, &mut state).await {
-                    Ok(credentials) => self.open_any(entry, &mut state, Vec::from_iter(credentials.ways())).await,
+                    Ok(credentials) => {
+                        self.open_any(entry, &mut state, Vec::from_iter(credentials.ways()))
+                            .await
+                    }
                     Err(error) => Err(error),
                 };
                 opened.inspect_err(|error| state.failure = Some((Instant::now(), error.clone())))?
@@ -219,7 +246,11 @@ impl<K: Clone + Eq + Hash, F: Factory<K>> ClientMap<K, F> {
     }
 
     async fn credentials(&self, key: &K, state: &mut State) -> Result<Credentials, ConnectError> {
-        if let Some(minted) = state.minted.as_ref().filter(|minted| minted.at.elapsed() < minted.lasts) {
+        if let Some(minted) = state
+            .minted
+            .as_ref()
+            .filter(|minted| minted.at.elapsed() < minted.lasts)
+        {
             return Ok(minted.credentials.clone());
         }
         self.factory.turn(key).await;
@@ -234,7 +265,11 @@ impl<K: Clone + Eq + Hash, F: Factory<K>> ClientMap<K, F> {
             let share = 0.5 + fastrand::f64() / 6.0;
             // With a clock that is far off, each check would mint anew.
             let lasts = life.map_or(REMINT_PAUSE, |life| life.mul_f64(share));
-            Minted { credentials: credentials.clone(), at: Instant::now(), lasts }
+            Minted {
+                credentials: credentials.clone(),
+                at: Instant::now(),
+                lasts,
+            }
         });
         Ok(credentials)
     }
@@ -269,7 +304,11 @@ impl<K: Clone + Eq + Hash, F: Factory<K>> ClientMap<K, F> {
         let has_taken_over = previous.as_ref().is_some_and(|previous| connection.continues(previous));
         if self.started.load(SeqCst) && !has_taken_over {
             // Discovery has its timer to fall back on, so a slow sync is no failure.
-            let _ = timeout(self.settings.connect_timeout, connection.start_caches().wait_for(|synced| *synced)).await;
+            let _ = timeout(
+                self.settings.connect_timeout,
+                connection.start_caches().wait_for(|synced| *synced),
+            )
+            .await;
         }
         *entry.current.lock() = Some(connection.clone());
         if let Some(previous) = previous {

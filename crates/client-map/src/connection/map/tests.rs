@@ -26,7 +26,12 @@ struct World {
 impl World {
     async fn answer(&self, credential: u32, request: Request<Body>) -> Response<Body> {
         self.paths.lock().push(request.uri().path().into());
-        tokio::time::sleep(Duration::from_millis(if credential == SILENT { u32::MAX.into() } else { 1 })).await;
+        tokio::time::sleep(Duration::from_millis(if credential == SILENT {
+            u32::MAX.into()
+        } else {
+            1
+        }))
+        .await;
         let valid = (self.oldest_valid.load(SeqCst)..=10).contains(&credential);
         let (code, body) = match request.uri().path() {
             _ if !valid => (401, json!({"code": 401, "message": "Unauthorized"})),
@@ -35,7 +40,10 @@ impl World {
             "/api" | "/apis" => (200, json!({"items": [{}]})),
             _ => (403, json!({"code": 403})),
         };
-        Response::builder().status(code).body(body.to_string().into_bytes().into()).unwrap()
+        Response::builder()
+            .status(code)
+            .body(body.to_string().into_bytes().into())
+            .unwrap()
     }
 
     fn requests(&self, path: &str) -> usize {
@@ -47,7 +55,11 @@ impl Factory<&'static str> for Arc<World> {
     async fn credentials(&self, key: &&'static str) -> anyhow::Result<Credentials> {
         self.reads.fetch_add(1, SeqCst);
         let step = self.rotate_after_each_read.load(SeqCst).into();
-        let credential = if *key == "silent" { SILENT } else { self.credential.fetch_add(step, SeqCst) };
+        let credential = if *key == "silent" {
+            SILENT
+        } else {
+            self.credential.fetch_add(step, SeqCst)
+        };
         let world = self.clone();
         let service = tower::service_fn(move |request| {
             let world = world.clone();
@@ -55,7 +67,11 @@ impl Factory<&'static str> for Arc<World> {
         });
         let credentials = Credentials::from_client(kube::Client::new(service, "default"), credential);
         let expiry = Timestamp::now() + Duration::from_secs(900);
-        Ok(if self.minted.load(SeqCst) { credentials.minted_until(expiry) } else { credentials })
+        Ok(if self.minted.load(SeqCst) {
+            credentials.minted_until(expiry)
+        } else {
+            credentials
+        })
     }
 
     fn forget(&self, key: &&'static str) {
@@ -75,12 +91,17 @@ async fn pass(seconds: u64) {
 #[tokio::test(start_paused = true)]
 async fn builds_once_for_all_and_rechecks_at_most_every_five_seconds() {
     let (world, map) = world();
-    let all = futures::future::try_join_all((0..20).map(|_| map.get(&"a"))).await.unwrap();
+    let all = futures::future::try_join_all((0..20).map(|_| map.get(&"a")))
+        .await
+        .unwrap();
     assert!(all.iter().all(|connection| *connection == all[0]));
     for (seconds, checks) in [(4, 1), (1, 2), (4, 2)] {
         pass(seconds).await;
         assert!(map.get(&"a").await.unwrap() == all[0]);
-        assert_eq!((world.reads.load(SeqCst) as usize, world.requests("/version")), (checks, checks));
+        assert_eq!(
+            (world.reads.load(SeqCst) as usize, world.requests("/version")),
+            (checks, checks)
+        );
     }
 }
 
@@ -103,7 +124,10 @@ async fn client_and_hash_come_from_one_read() {
     let first = map.get(&"a").await.unwrap();
     world.rotate_after_each_read.store(false, SeqCst);
     pass(5).await;
-    assert!(map.get(&"a").await.unwrap() != first, "the change made during the first build was missed");
+    assert!(
+        map.get(&"a").await.unwrap() != first,
+        "the change made during the first build was missed"
+    );
 }
 
 #[tokio::test(start_paused = true)]
@@ -127,7 +151,10 @@ async fn a_broken_replacement_is_reported_and_the_client_stays() {
         world.credential.store(credential, SeqCst);
         pass(5).await;
         assert!(map.get(&"a").await.unwrap() == working);
-        assert_eq!(working.trouble().credentials.is_some_and(|text| text.contains("401")), reported);
+        assert_eq!(
+            working.trouble().credentials.is_some_and(|text| text.contains("401")),
+            reported
+        );
     }
 }
 
@@ -168,7 +195,10 @@ async fn caches_begin_at_start_and_a_timer_serves_where_watching_is_forbidden() 
         assert_eq!(world.requests("/apis"), refreshes);
     }
     let attempts = world.requests("/customresourcedefinitions");
-    assert!((10..35).contains(&attempts), "{attempts} attempts in six minutes is no backoff to 30 s");
+    assert!(
+        (10..35).contains(&attempts),
+        "{attempts} attempts in six minutes is no backoff to 30 s"
+    );
     map.invalidate(&"a");
     pass(100).await;
     assert_eq!(world.requests("/customresourcedefinitions"), attempts);
@@ -180,8 +210,18 @@ async fn keys_that_are_due_within_one_tick_are_checked_together() {
     let start = Instant::now();
     let second_lookup = async |key, delay| {
         tokio::time::sleep(Duration::from_millis(delay)).await;
-        map.follow(key, Duration::from_secs(8), futures::stream::pending()).take(2).count().await;
+        map.follow(key, Duration::from_secs(8), futures::stream::pending())
+            .take(2)
+            .count()
+            .await;
         start.elapsed().as_millis() / 100
     };
-    assert_eq!(tokio::join!(second_lookup("a", 100), second_lookup("b", 700), second_lookup("c", 1200)), (90, 90, 100));
+    assert_eq!(
+        tokio::join!(
+            second_lookup("a", 100),
+            second_lookup("b", 700),
+            second_lookup("c", 1200)
+        ),
+        (90, 90, 100)
+    );
 }

@@ -136,11 +136,20 @@ pub fn parse(bytes: &[u8]) -> Result<Document, KubeconfigError> {
     let mut tree = parse_tree(bytes)?;
     drop_unset(&mut tree);
     match tree {
-        Value::Null => Ok(Document { is_blank: true, ..Document::default() }),
+        Value::Null => Ok(Document {
+            is_blank: true,
+            ..Document::default()
+        }),
         // Only the path is reported: serde's message would quote the value.
-        Value::Object(_) => serde_path_to_error::deserialize(tree)
-            .map_err(|error| malformed(&format!("{} has the wrong type", crate::printable(&error.path().to_string())))),
-        _ => Err(malformed("it is not a YAML or JSON mapping (is it still base64-encoded?)")),
+        Value::Object(_) => serde_path_to_error::deserialize(tree).map_err(|error| {
+            malformed(&format!(
+                "{} has the wrong type",
+                crate::printable(&error.path().to_string())
+            ))
+        }),
+        _ => Err(malformed(
+            "it is not a YAML or JSON mapping (is it still base64-encoded?)",
+        )),
     }
 }
 
@@ -153,7 +162,9 @@ fn parse_yaml(text: &str) -> Result<Value, KubeconfigError> {
         budget: serde_saphyr::budget! { max_depth: 128, max_nodes: 500_000, max_total_scalar_bytes: 2 * MAX_BYTES },
     };
     let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
-        let place = error.location().map(|at| format!(" at line {}, column {}", at.line(), at.column()));
+        let place = error
+            .location()
+            .map(|at| format!(" at line {}, column {}", at.line(), at.column()));
         let mut cause = &error;
         while let Error::AliasError { error, .. } = cause {
             cause = error;
@@ -201,11 +212,23 @@ impl Cluster {
 
 impl Document {
     pub fn anchor_paths(&mut self, folder: &Path) {
-        let authorities = self.clusters.iter_mut().map(|cluster| cluster.value.certificate_authority.as_mut());
+        let authorities = self
+            .clusters
+            .iter_mut()
+            .map(|cluster| cluster.value.certificate_authority.as_mut());
         let others = self.users.iter_mut().flat_map(|NamedUser { value: user, .. }| {
             // A bare command is looked up in PATH.
-            let command = user.exec.as_mut().map(|exec| &mut exec.command).filter(|c| c.components().count() > 1);
-            [user.client_certificate.as_mut(), user.client_key.as_mut(), user.token_file.as_mut(), command]
+            let command = user
+                .exec
+                .as_mut()
+                .map(|exec| &mut exec.command)
+                .filter(|c| c.components().count() > 1);
+            [
+                user.client_certificate.as_mut(),
+                user.client_key.as_mut(),
+                user.token_file.as_mut(),
+                command,
+            ]
         });
         for path in authorities.chain(others).flatten() {
             *path = folder.join(&path);

@@ -76,7 +76,12 @@ impl Kubeconfig {
     /// The names of the contexts, in order, each once.
     pub fn contexts(&self) -> Vec<&str> {
         let mut seen = std::collections::HashSet::new();
-        self.0.contexts.iter().map(|entry| entry.name.as_str()).filter(|name| seen.insert(*name)).collect()
+        self.0
+            .contexts
+            .iter()
+            .map(|entry| entry.name.as_str())
+            .filter(|name| seen.insert(*name))
+            .collect()
     }
 
     /// The credentials of a context: by default the current one, or the only one. This reads the files that the
@@ -90,7 +95,9 @@ impl Kubeconfig {
 pub(crate) fn read_file(path: &Path) -> Result<Vec<u8>, KubeconfigError> {
     let read = || {
         let mut bytes = Vec::new();
-        std::fs::File::open(path)?.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes)?;
+        std::fs::File::open(path)?
+            .take(MAX_BYTES as u64 + 1)
+            .read_to_end(&mut bytes)?;
         if bytes.len() > MAX_BYTES {
             return Err(std::io::Error::other("it is larger than 16 MiB"));
         }

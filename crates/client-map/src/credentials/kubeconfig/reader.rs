@@ -38,8 +38,16 @@ enum State {
 impl KubeconfigReader {
     /// Reads nothing yet.
     pub fn new(paths: &[PathBuf]) -> Self {
-        let file = |path: &PathBuf| File { path: path.clone(), stamp: None, content: None, state: State::Empty };
-        Self { files: paths.iter().map(file).collect(), merged: None }
+        let file = |path: &PathBuf| File {
+            path: path.clone(),
+            stamp: None,
+            content: None,
+            state: State::Empty,
+        };
+        Self {
+            files: paths.iter().map(file).collect(),
+            merged: None,
+        }
     }
 
     /// Reads the files that have changed. Blocks.
@@ -108,7 +116,10 @@ impl File {
                 self.content = Some(content);
                 State::Read
             }
-            Err(error) if stamp.is_none() => State::Missing { since: Instant::now(), why: describe(&error) },
+            Err(error) if stamp.is_none() => State::Missing {
+                since: Instant::now(),
+                why: describe(&error),
+            },
             Err(error) => State::Broken(describe(&error)),
         };
         true

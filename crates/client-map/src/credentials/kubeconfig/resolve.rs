@@ -23,10 +23,14 @@ fn invalid(why: impl Into<String>) -> KubeconfigError {
 }
 
 pub fn access(document: &Document, context: Option<&str>) -> Result<Access> {
-    let context = match (context.or(document.current_context.as_deref()), document.contexts.as_slice()) {
-        (Some(name), contexts) => {
-            contexts.iter().find(|entry| entry.name == name).ok_or_else(|| missing("context", name))?
-        }
+    let context = match (
+        context.or(document.current_context.as_deref()),
+        document.contexts.as_slice(),
+    ) {
+        (Some(name), contexts) => contexts
+            .iter()
+            .find(|entry| entry.name == name)
+            .ok_or_else(|| missing("context", name))?,
         (None, [only]) => only,
         (None, []) => return Err(invalid("the kubeconfig has no context")),
         (None, _) => return Err(invalid("the kubeconfig has several contexts and no current-context")),
@@ -35,7 +39,10 @@ pub fn access(document: &Document, context: Option<&str>) -> Result<Access> {
     let cluster = document.clusters.iter().find(|entry| entry.name == context.cluster);
     let cluster = &cluster.ok_or_else(|| missing("cluster", &context.cluster))?.value;
     let anonymous = User::default();
-    let entry = document.users.iter().find(|entry| Some(&entry.name) == context.user.as_ref());
+    let entry = document
+        .users
+        .iter()
+        .find(|entry| Some(&entry.name) == context.user.as_ref());
     let user = match (entry, &context.user) {
         (Some(entry), _) => &entry.value,
         (None, Some(name)) if !cluster.is_plain() => return Err(missing("user", name)),
@@ -72,14 +79,26 @@ fn missing(what: &str, name: &str) -> KubeconfigError {
 
 fn server(cluster: &Cluster) -> Result<Uri> {
     // kubectl ignores a query and a fragment.
-    let text = cluster.server.trim().split(['?', '#']).next().unwrap_or_default().trim_end_matches('/');
+    let text = cluster
+        .server
+        .trim()
+        .split(['?', '#'])
+        .next()
+        .unwrap_or_default()
+        .trim_end_matches('/');
     let scheme = if cluster.is_plain() { "http" } else { "https" };
-    let text = if text.contains("://") { text.to_owned() } else { format!("{scheme}://{text}") };
+    let text = if text.contains("://") {
+        text.to_owned()
+    } else {
+        format!("{scheme}://{text}")
+    };
     let uri = text.parse::<Uri>().ok().filter(|uri| {
         let has_port = uri.authority().is_some_and(|a| a.as_str().len() > a.host().len());
         uri.scheme_str() == Some(scheme)
             && uri.host().is_some_and(|host| !host.is_empty())
-            && uri.authority().is_some_and(|authority| !authority.as_str().contains('@'))
+            && uri
+                .authority()
+                .is_some_and(|authority| !authority.as_str().contains('@'))
             && has_port == uri.port().is_some()
     });
     uri.ok_or_else(|| invalid("the cluster's server is missing, or not of the form https://HOST[:PORT][/PATH]"))
@@ -89,7 +108,9 @@ fn authority(cluster: &Cluster) -> Result<Option<Vec<u8>>> {
     let data = cluster.certificate_authority_data.as_ref();
     let authority = pem("certificate-authority", data, cluster.certificate_authority.as_ref())?;
     if authority.is_some() && cluster.insecure_skip_tls_verify {
-        return Err(invalid("insecure-skip-tls-verify contradicts the certificate-authority"));
+        return Err(invalid(
+            "insecure-skip-tls-verify contradicts the certificate-authority",
+        ));
     }
     Ok(authority)
 }
@@ -101,14 +122,22 @@ fn proxy(text: &str) -> Result<Uri> {
 }
 
 fn pem(field: &str, data: Option<&String>, path: Option<&PathBuf>) -> Result<Option<Vec<u8>>> {
-    let Some(data) = data else { return path.map(|path| read_file(path)).transpose() };
+    let Some(data) = data else {
+        return path.map(|path| read_file(path)).transpose();
+    };
     let compact: String = data.split_whitespace().collect();
     let bytes = BASE64_STANDARD_NO_PAD.decode(compact.trim_end_matches('='));
-    bytes.map(Some).map_err(|_| invalid(format!("{field}-data is not base64")))
+    bytes
+        .map(Some)
+        .map_err(|_| invalid(format!("{field}-data is not base64")))
 }
 
 fn certificate(user: &User) -> Result<Option<ClientCertificate>> {
-    let chain = pem("client-certificate", user.client_certificate_data.as_ref(), user.client_certificate.as_ref())?;
+    let chain = pem(
+        "client-certificate",
+        user.client_certificate_data.as_ref(),
+        user.client_certificate.as_ref(),
+    )?;
     let key = pem("client-key", user.client_key_data.as_ref(), user.client_key.as_ref())?;
     match (chain, key) {
         (Some(chain_pem), Some(key_pem)) => Ok(Some(ClientCertificate { chain_pem, key_pem })),
@@ -124,7 +153,10 @@ fn login(user: &User, cluster: &Cluster, access: &Access) -> Result<Login> {
     };
     let token = user.token.as_ref().map(|token| header("Bearer", token)).transpose()?;
     if let Some(path) = &user.token_file {
-        Ok(Login::TokenFile { path: path.clone(), fallback: token })
+        Ok(Login::TokenFile {
+            path: path.clone(),
+            fallback: token,
+        })
     } else if let Some(token) = token {
         Ok(Login::Header(token))
     } else if let Some(name) = &user.username {
@@ -133,9 +165,17 @@ fn login(user: &User, cluster: &Cluster, access: &Access) -> Result<Login> {
     } else if let Some(exec) = &user.exec
         && access.certificate.is_none()
     {
-        Ok(Login::Plugin(Arc::new(plugin(exec, cluster, access.authority_pem.as_deref())?)))
+        Ok(Login::Plugin(Arc::new(plugin(
+            exec,
+            cluster,
+            access.authority_pem.as_deref(),
+        )?)))
     } else if let Some(provider) = &user.auth_provider {
-        let token = if provider.name == "oidc" { provider.config.get("id-token") } else { None };
+        let token = if provider.name == "oidc" {
+            provider.config.get("id-token")
+        } else {
+            None
+        };
         let name = printable(&provider.name);
         let token = token.ok_or_else(|| invalid(format!("auth-provider {name:?} needs an exec plugin instead")))?;
         header("Bearer", token).map(Login::Header)
@@ -149,7 +189,10 @@ fn plugin(exec: &Exec, cluster: &Cluster, authority_pem: Option<&[u8]>) -> Resul
         return Err(invalid("exec has no command"));
     }
     let cluster_info = exec.provide_cluster_info.then(|| {
-        let config = cluster.extensions.iter().find(|entry| entry.name == "client.authentication.k8s.io/exec");
+        let config = cluster
+            .extensions
+            .iter()
+            .find(|entry| entry.name == "client.authentication.k8s.io/exec");
         json!({
             "server": cluster.server,
             "tls-server-name": cluster.tls_server_name,
@@ -164,8 +207,15 @@ fn plugin(exec: &Exec, cluster: &Cluster, authority_pem: Option<&[u8]>) -> Resul
     Ok(Plugin {
         command: exec.command.clone(),
         args: exec.args.clone(),
-        env: exec.env.iter().map(|var| (var.name.clone(), var.value.clone())).collect(),
-        api_version: exec.api_version.clone().ok_or_else(|| invalid("exec has no apiVersion"))?,
+        env: exec
+            .env
+            .iter()
+            .map(|var| (var.name.clone(), var.value.clone()))
+            .collect(),
+        api_version: exec
+            .api_version
+            .clone()
+            .ok_or_else(|| invalid("exec has no apiVersion"))?,
         may_prompt: exec.interactive_mode.as_deref() != Some("Never"),
         install_hint: exec.install_hint.clone(),
         cluster_info,
@@ -186,7 +236,11 @@ fn impersonation(user: &User) -> Option<Vec<(HeaderName, HeaderValue)>> {
     (user.as_name.iter().map(|name| ("user".to_owned(), name)))
         .chain(user.as_uid.iter().map(|uid| ("uid".to_owned(), uid)))
         .chain(user.as_groups.iter().map(|group| ("group".to_owned(), group)))
-        .chain(user.as_user_extra.iter().flat_map(|(key, values)| values.iter().map(|value| (escape(key), value))))
+        .chain(
+            user.as_user_extra
+                .iter()
+                .flat_map(|(key, values)| values.iter().map(|value| (escape(key), value))),
+        )
         .map(|(name, value)| Some((format!("impersonate-{name}").parse().ok()?, value.parse().ok()?)))
         .collect()
 }

@@ -14,7 +14,9 @@ fn sample(cluster: &str, user: &str) -> String {
 }
 
 fn load(bytes: impl AsRef<[u8]>, trust: &Trust) -> Result<Credentials, String> {
-    Kubeconfig::parse(bytes.as_ref()).and_then(|config| config.credentials(None, trust)).map_err(|e| describe(&e))
+    Kubeconfig::parse(bytes.as_ref())
+        .and_then(|config| config.credentials(None, trust))
+        .map_err(|e| describe(&e))
 }
 
 #[test]
@@ -28,8 +30,13 @@ fn other_spellings_give_the_same_credentials() {
         utf16(u16::to_be_bytes),
         plain.replace('\n', "\r\n").into(),
         format!("{json:#}").replace("  ", "\t").into(),
-        json.to_string().replacen('{', r#"{"note":"\ud83c\udf31 \/ \u2028 #","n":-1E+2,"#, 1).into(),
-        format!("\t{json:#}").replace('\n', "\r\n").replace(": ", "\n:\t").into(),
+        json.to_string()
+            .replacen('{', r#"{"note":"\ud83c\udf31 \/ \u2028 #","n":-1E+2,"#, 1)
+            .into(),
+        format!("\t{json:#}")
+            .replace('\n', "\r\n")
+            .replace(": ", "\n:\t")
+            .into(),
         format!("---\n{plain}...\n").into(),
         format!("# note\n---\n{plain}---\n").into(),
         format!("current-context: old\n{plain}preferences: null\nextensions: null\n").into(),
@@ -37,11 +44,18 @@ fn other_spellings_give_the_same_credentials() {
         plain.replace("QUJDREVG", "\"QUJD\\n  REVG\\n\"").into(),
         plain.replace("6443'", "6443/', extensions: null").into(),
         plain.replace("https://", "").into(),
-        plain.replace(SECRET, &format!("\"{SECRET}\\n\", client-key-data: '', exec: null")).into(),
+        plain
+            .replace(SECRET, &format!("\"{SECRET}\\n\", client-key-data: '', exec: null"))
+            .into(),
     ];
     let wanted = load(&plain, &Trust::default()).unwrap();
     for spelling in spellings {
-        assert_eq!(load(&spelling, &Trust::default()).as_ref(), Ok(&wanted), "{}", String::from_utf8_lossy(&spelling));
+        assert_eq!(
+            load(&spelling, &Trust::default()).as_ref(),
+            Ok(&wanted),
+            "{}",
+            String::from_utf8_lossy(&spelling)
+        );
     }
     assert_ne!(load(plain.replace(SECRET, "other"), &Trust::default()).unwrap(), wanted);
 }
@@ -54,13 +68,25 @@ fn errors_name_the_cause_and_quote_no_credential() {
     });
     for (text, cause) in [
         (plain.replace("user: u", "user: nobody"), "no user \"nobody\""),
-        (plain.replace("current-context: c", "current-context: x"), "no context \"x\""),
+        (
+            plain.replace("current-context: c", "current-context: x"),
+            "no context \"x\"",
+        ),
         (plain.replace(SECRET, &format!("\"{SECRET}\\nx\"")), "line break"),
-        (plain.replace(SECRET, &format!("[{SECRET}]")), "users[0].user.token has the wrong type"),
+        (
+            plain.replace(SECRET, &format!("[{SECRET}]")),
+            "users[0].user.token has the wrong type",
+        ),
         (plain.replace(SECRET, &format!("\"{SECRET}")), "invalid YAML"),
-        (plain.replace("https://", &format!("https://me:{SECRET}@")), "https://HOST"),
+        (
+            plain.replace("https://", &format!("https://me:{SECRET}@")),
+            "https://HOST",
+        ),
         (plain.replace("6443", "99999"), "https://HOST"),
-        (sample("", &format!("client-certificate-data: '{SECRET}!'")), "client-certificate-data is not base64"),
+        (
+            sample("", &format!("client-certificate-data: '{SECRET}!'")),
+            "client-certificate-data is not base64",
+        ),
         (sample("", "client-certificate-data: QUJD"), "no client key"),
         (sample(&format!("proxy-url: 'ftp://me:{SECRET}@p'"), ""), "proxy-url"),
         (SECRET.into(), "base64-encoded"),
@@ -87,11 +113,26 @@ fn refuses_all_but_inline_credentials_even_in_unused_entries() {
         "as-groups: [g]",
         "as-user-extra: {a: [b]}",
     ] {
-        let error = load(format!("{}- name: idle\n  user: {{{field}}}\n", sample("", "")), &Trust::default());
-        assert!(error.unwrap_err().contains(&format!("\"idle\" uses {}", field.split(':').next().unwrap())));
+        let error = load(
+            format!("{}- name: idle\n  user: {{{field}}}\n", sample("", "")),
+            &Trust::default(),
+        );
+        assert!(
+            error
+                .unwrap_err()
+                .contains(&format!("\"idle\" uses {}", field.split(':').next().unwrap()))
+        );
     }
-    for field in ["certificate-authority: ca", "insecure-skip-tls-verify: true", "server: 'http://a'"] {
-        assert!(load(sample(field, ""), &Trust::default()).unwrap_err().contains("is refused unless allow."));
+    for field in [
+        "certificate-authority: ca",
+        "insecure-skip-tls-verify: true",
+        "server: 'http://a'",
+    ] {
+        assert!(
+            load(sample(field, ""), &Trust::default())
+                .unwrap_err()
+                .contains("is refused unless allow.")
+        );
     }
 }
 
@@ -102,7 +143,9 @@ fn a_plugin_must_match_in_command_arguments_and_environment() {
     let mut trust = Trust::default();
     trust.plugins.push(plugin);
     let allowed = |exec: &str| load(sample("", &format!("exec: {{{exec}}}")), &trust).is_ok();
-    assert!(allowed("command: aws, args: [eks, --cluster-name, a], env: [{name: AWS_PROFILE, value: team-a}]"));
+    assert!(allowed(
+        "command: aws, args: [eks, --cluster-name, a], env: [{name: AWS_PROFILE, value: team-a}]"
+    ));
     for exec in [
         "command: ./aws, args: [eks, --cluster-name, a]",
         "command: aws, args: [eks, --cluster-name, a, more]",
@@ -119,7 +162,12 @@ fn files_merge_in_order_and_a_referenced_file_is_part_of_the_hash() {
     let folder = tempfile::tempdir().unwrap();
     let write = |name: &str, text: &str| std::fs::write(folder.path().join(name), text).unwrap();
     write("first", &sample("certificate-authority: ca.pem", ""));
-    write("second", &sample("", "").replace("a.example", "b.example").replace("name: c", "name: d"));
+    write(
+        "second",
+        &sample("", "")
+            .replace("a.example", "b.example")
+            .replace("name: c", "name: d"),
+    );
     let paths = ["missing", "first", "second"].map(|name| folder.path().join(name));
     let config = Kubeconfig::read_merged(&paths).unwrap();
     assert_eq!(config.contexts(), ["c", "d"]);
@@ -140,7 +188,10 @@ async fn a_file_that_is_being_rewritten_keeps_its_content_and_one_that_is_delete
     let mut reader = KubeconfigReader::new(&paths);
     let mut read = || {
         reader.refresh();
-        (reader.kubeconfig().unwrap().contexts().join(","), reader.problems().count())
+        (
+            reader.kubeconfig().unwrap().contexts().join(","),
+            reader.problems().count(),
+        )
     };
     for (text, problems) in [(&*second, 0), ("", 1), ("# soon\n", 1), ("a: [", 1), (&second, 0)] {
         std::fs::write(&paths[1], text).unwrap();

@@ -48,7 +48,10 @@ pub struct AllowedPlugin {
 impl Trust {
     /// Allows all that kubectl allows: for the operator's own files.
     pub fn everything() -> Self {
-        Self { everything: true, ..Self::default() }
+        Self {
+            everything: true,
+            ..Self::default()
+        }
     }
 
     /// Checks every entry, used or not.
@@ -57,9 +60,15 @@ impl Trust {
             return Ok(());
         }
         let refuse = |entry: &str, name: &str, checks: &[(bool, &str, &str)]| {
-            checks.iter().find(|(violated, ..)| *violated).map_or(Ok(()), |(_, field, mend)| {
-                Err(KubeconfigError::Refused(format!("{entry} {:?} uses {field}, {mend}", printable(name))))
-            })
+            checks
+                .iter()
+                .find(|(violated, ..)| *violated)
+                .map_or(Ok(()), |(_, field, mend)| {
+                    Err(KubeconfigError::Refused(format!(
+                        "{entry} {:?} uses {field}, {mend}",
+                        printable(name)
+                    )))
+                })
         };
         let files = "which is refused unless allow.files is set";
         let insecure = "which is refused unless allow.insecure is set";
@@ -67,25 +76,56 @@ impl Trust {
         for entry in &document.clusters {
             let cluster = &entry.value;
             let checks = [
-                (!self.files && cluster.certificate_authority.is_some(), "certificate-authority", files),
-                (!self.insecure && cluster.insecure_skip_tls_verify, "insecure-skip-tls-verify", insecure),
+                (
+                    !self.files && cluster.certificate_authority.is_some(),
+                    "certificate-authority",
+                    files,
+                ),
+                (
+                    !self.insecure && cluster.insecure_skip_tls_verify,
+                    "insecure-skip-tls-verify",
+                    insecure,
+                ),
                 (!self.insecure && cluster.is_plain(), "a server without TLS", insecure),
             ];
             refuse("cluster", &entry.name, &checks)?;
         }
         for entry in &document.users {
             let user = &entry.value;
-            let unlisted = user.exec.as_ref().is_some_and(|exec| !self.plugins.iter().any(|p| p.allows(exec)));
+            let unlisted = user
+                .exec
+                .as_ref()
+                .is_some_and(|exec| !self.plugins.iter().any(|p| p.allows(exec)));
             let checks = [
-                (unlisted, "exec", "and no entry of allow.plugins matches its command, args and env"),
-                (user.auth_provider.is_some(), "auth-provider", "which only a local file may"),
+                (
+                    unlisted,
+                    "exec",
+                    "and no entry of allow.plugins matches its command, args and env",
+                ),
+                (
+                    user.auth_provider.is_some(),
+                    "auth-provider",
+                    "which only a local file may",
+                ),
                 (!self.files && user.token_file.is_some(), "tokenFile", files),
-                (!self.files && user.client_certificate.is_some(), "client-certificate", files),
+                (
+                    !self.files && user.client_certificate.is_some(),
+                    "client-certificate",
+                    files,
+                ),
                 (!self.files && user.client_key.is_some(), "client-key", files),
                 (!self.impersonation && user.as_name.is_some(), "as", impersonation),
                 (!self.impersonation && user.as_uid.is_some(), "as-uid", impersonation),
-                (!self.impersonation && !user.as_groups.is_empty(), "as-groups", impersonation),
-                (!self.impersonation && !user.as_user_extra.is_empty(), "as-user-extra", impersonation),
+                (
+                    !self.impersonation && !user.as_groups.is_empty(),
+                    "as-groups",
+                    impersonation,
+                ),
+                (
+                    !self.impersonation && !user.as_user_extra.is_empty(),
+                    "as-user-extra",
+                    impersonation,
+                ),
             ];
             refuse("user", &entry.name, &checks)?;
         }
@@ -96,7 +136,11 @@ impl Trust {
 impl AllowedPlugin {
     /// Allows `command` with arguments that match `args`, and no variables.
     pub fn new(command: impl Into<String>, args: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { command: command.into(), args: args.into_iter().map(Into::into).collect(), env: BTreeMap::new() }
+        Self {
+            command: command.into(),
+            args: args.into_iter().map(Into::into).collect(),
+            env: BTreeMap::new(),
+        }
     }
 
     fn allows(&self, exec: &Exec) -> bool {
@@ -105,7 +149,14 @@ impl AllowedPlugin {
         };
         exec.command.as_os_str() == self.command.as_str()
             && exec.args.len() == self.args.len()
-            && self.args.iter().zip(&exec.args).all(|(pattern, arg)| fits(pattern, arg))
-            && exec.env.iter().all(|var| self.env.get(&var.name).is_some_and(|pattern| fits(pattern, &var.value)))
+            && self
+                .args
+                .iter()
+                .zip(&exec.args)
+                .all(|(pattern, arg)| fits(pattern, arg))
+            && exec
+                .env
+                .iter()
+                .all(|var| self.env.get(&var.name).is_some_and(|pattern| fits(pattern, &var.value)))
     }
 }

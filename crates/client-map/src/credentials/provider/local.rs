@@ -37,17 +37,25 @@ impl KubeconfigFile {
     }
 
     fn merged(paths: Vec<PathBuf>) -> Self {
-        Self { reader: Arc::new(Mutex::new(KubeconfigReader::new(&paths))), paths }
+        Self {
+            reader: Arc::new(Mutex::new(KubeconfigReader::new(&paths))),
+            paths,
+        }
     }
 
     /// The files that kubectl would read: those in `KUBECONFIG`, or else `~/.kube/config` if it exists.
     pub fn from_env() -> Option<Self> {
         let listed = env::var_os("KUBECONFIG").unwrap_or_default();
-        let listed: Vec<_> = env::split_paths(&listed).filter(|path| !path.as_os_str().is_empty()).collect();
+        let listed: Vec<_> = env::split_paths(&listed)
+            .filter(|path| !path.as_os_str().is_empty())
+            .collect();
         if !listed.is_empty() {
             return Some(Self::merged(listed));
         }
-        env::home_dir().map(|home| home.join(".kube/config")).filter(|path| path.exists()).map(Self::new)
+        env::home_dir()
+            .map(|home| home.join(".kube/config"))
+            .filter(|path| path.exists())
+            .map(Self::new)
     }
 
     /// The files, in order of precedence.
@@ -61,7 +69,10 @@ impl KubeconfigFile {
         if !reader.is_current() {
             anyhow::bail!(Vec::from_iter(reader.problems()).join("; "));
         }
-        Ok(reader.kubeconfig().context("there is no kubeconfig")?.credentials(None, &Trust::everything())?)
+        Ok(reader
+            .kubeconfig()
+            .context("there is no kubeconfig")?
+            .credentials(None, &Trust::everything())?)
     }
 }
 
@@ -88,7 +99,14 @@ impl DynProvider {
 
 impl Provider for KubeconfigFile {
     fn origin(&self) -> String {
-        format!("file {}", self.paths.iter().map(|path| path.display().to_string()).collect::<Vec<_>>().join(", "))
+        format!(
+            "file {}",
+            self.paths
+                .iter()
+                .map(|path| path.display().to_string())
+                .collect::<Vec<_>>()
+                .join(", ")
+        )
     }
 
     async fn credentials(&self) -> anyhow::Result<Credentials> {
@@ -104,7 +122,10 @@ impl Provider for KubeconfigFile {
         });
         let mut last = None;
         let differs = move |now: Option<Credentials>| last.replace(now.clone()).is_some_and(|before| before != now);
-        readings.map(differs).filter_map(async |differs| differs.then_some(())).boxed()
+        readings
+            .map(differs)
+            .filter_map(async |differs| differs.then_some(()))
+            .boxed()
     }
 }
 
@@ -126,12 +147,23 @@ impl Provider for InCluster {
 }
 
 fn service_account(folder: &Path, host: &str, port: &str) -> anyhow::Result<Credentials> {
-    let host = if host.contains(':') { format!("[{host}]") } else { host.to_owned() };
+    let host = if host.contains(':') {
+        format!("[{host}]")
+    } else {
+        host.to_owned()
+    };
     Ok(Credentials::new(Access {
-        server: format!("https://{host}:{port}").parse().context("KUBERNETES_SERVICE_HOST is no host")?,
+        server: format!("https://{host}:{port}")
+            .parse()
+            .context("KUBERNETES_SERVICE_HOST is no host")?,
         authority_pem: Some(read_file(&folder.join("ca.crt"))?),
-        login: Login::TokenFile { path: folder.join("token"), fallback: None },
-        namespace: String::from_utf8_lossy(&read_file(&folder.join("namespace"))?).trim().into(),
+        login: Login::TokenFile {
+            path: folder.join("token"),
+            fallback: None,
+        },
+        namespace: String::from_utf8_lossy(&read_file(&folder.join("namespace"))?)
+            .trim()
+            .into(),
         in_cluster: true,
         proxy: None,
         tls_server_name: None,
@@ -153,7 +185,10 @@ mod tests {
         std::fs::write(folder.path().join("namespace"), "garden\n").unwrap();
         let credentials = service_account(folder.path(), "fd00::1", "443").unwrap();
         let access = credentials.access().unwrap();
-        assert_eq!((access.server.to_string().as_str(), &*access.namespace), ("https://[fd00::1]:443/", "garden"));
+        assert_eq!(
+            (access.server.to_string().as_str(), &*access.namespace),
+            ("https://[fd00::1]:443/", "garden")
+        );
         assert!(matches!(&access.login, Login::TokenFile { path, .. } if path.ends_with("token")));
     }
 }

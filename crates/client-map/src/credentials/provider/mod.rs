@@ -82,7 +82,10 @@ impl<P: Provider> Erased for P {
 impl DynProvider {
     /// Hides the provider's type.
     pub fn new(provider: impl Provider) -> Self {
-        (&provider as &dyn Any).downcast_ref().cloned().unwrap_or_else(|| Self(Arc::new(provider)))
+        (&provider as &dyn Any)
+            .downcast_ref()
+            .cloned()
+            .unwrap_or_else(|| Self(Arc::new(provider)))
     }
 }
 
@@ -120,7 +123,10 @@ pub struct Known {
 impl Known {
     /// Remembers what reading `origin` gave.
     pub fn new(origin: impl Into<String>, outcome: anyhow::Result<Credentials>) -> Self {
-        Self { origin: origin.into(), outcome: outcome.map_err(|error| crate::describe(error.as_ref())) }
+        Self {
+            origin: origin.into(),
+            outcome: outcome.map_err(|error| crate::describe(error.as_ref())),
+        }
     }
 }
 

@@ -31,12 +31,18 @@ pub struct SecretData {
 impl SecretData {
     /// The value of a key, unless it is missing or empty.
     pub fn get(&self, key: &str) -> Option<&[u8]> {
-        self.data.as_ref()?.get(key).map(|value| value.0.as_slice()).filter(|value| !value.is_empty())
+        self.data
+            .as_ref()?
+            .get(key)
+            .map(|value| value.0.as_slice())
+            .filter(|value| !value.is_empty())
     }
 
     /// Vets the kubeconfig under `key`, and returns the credentials of its current context.
     pub fn kubeconfig(&self, key: &str, trust: &Trust) -> anyhow::Result<Credentials> {
-        let bytes = self.get(key).with_context(|| format!("the key {key:?} is missing or empty"))?;
+        let bytes = self
+            .get(key)
+            .with_context(|| format!("the key {key:?} is missing or empty"))?;
         Ok(Kubeconfig::parse(bytes)?.credentials(None, trust)?)
     }
 }
@@ -60,12 +66,21 @@ struct Versions {
 impl Secrets {
     /// Reads through `link`, and vets each kubeconfig against `trust`.
     pub fn new(link: Link, trust: Trust) -> Self {
-        Self(Arc::new(Cluster { link, trust, namespaces: Mutex::default() }))
+        Self(Arc::new(Cluster {
+            link,
+            trust,
+            namespaces: Mutex::default(),
+        }))
     }
 
     /// A provider for the kubeconfig under `key` of a Secret.
     pub fn kubeconfig(&self, secret: ObjectKey, key: &str) -> SecretKubeconfig {
-        SecretKubeconfig { cluster: self.0.clone(), secret, key: key.into(), state: Mutex::default() }
+        SecretKubeconfig {
+            cluster: self.0.clone(),
+            secret,
+            key: key.into(),
+            state: Mutex::default(),
+        }
     }
 }
 
@@ -126,7 +141,12 @@ impl SecretKubeconfig {
     }
 
     fn reader(&self) -> Arc<Reader> {
-        let start = || Arc::new(Reader { versions: self.cluster.versions(&self.secret.namespace), last: None.into() });
+        let start = || {
+            Arc::new(Reader {
+                versions: self.cluster.versions(&self.secret.namespace),
+                last: None.into(),
+            })
+        };
         self.state.lock().get_or_insert_with(start).clone()
     }
 
@@ -135,14 +155,19 @@ impl SecretKubeconfig {
         let resource = ApiResource::erase::<Secret>(&());
         let api = Api::<RawObject>::namespaced_with(client, &self.secret.namespace, &resource);
         let Some(secret) = api.get_opt(&self.secret.name).await? else {
-            return Ok(Reading { version: None, outcome: Ok(None) });
+            return Ok(Reading {
+                version: None,
+                outcome: Ok(None),
+            });
         };
         let version = secret.meta().resource_version.clone();
         let cluster = self.cluster.clone();
         let key = self.key.clone();
         let vet = move || secret.decode::<SecretData>()?.kubeconfig(&key, &cluster.trust);
-        let outcome =
-            tokio::task::spawn_blocking(vet).await?.map(Some).map_err(|error| crate::describe(error.as_ref()));
+        let outcome = tokio::task::spawn_blocking(vet)
+            .await?
+            .map(Some)
+            .map_err(|error| crate::describe(error.as_ref()));
         Ok(Reading { version, outcome })
     }
 
@@ -172,18 +197,30 @@ impl Provider for SecretKubeconfig {
     }
 
     async fn credentials(&self) -> anyhow::Result<Credentials> {
-        self.credentials_if_present().await?.with_context(|| format!("{} does not exist", self.origin()))
+        self.credentials_if_present()
+            .await?
+            .with_context(|| format!("{} does not exist", self.origin()))
     }
 
     fn changes(&self) -> BoxStream<'static, ()> {
         let reader = self.reader();
         let state = Mutex::new(Some(reader.clone()));
-        let this = Self { cluster: self.cluster.clone(), secret: self.secret.clone(), key: self.key.clone(), state };
+        let this = Self {
+            cluster: self.cluster.clone(),
+            secret: self.secret.clone(),
+            key: self.key.clone(),
+            state,
+        };
         let start = (this, reader.versions.changed.subscribe(), None);
         let changes = stream::unfold(start, async |(this, mut changed, mut announced)| {
             let reader = this.reader();
             loop {
-                let forbidden = reader.versions.mirror.read().failure().is_some_and(|f| f.code == Some(403));
+                let forbidden = reader
+                    .versions
+                    .mirror
+                    .read()
+                    .failure()
+                    .is_some_and(|f| f.code == Some(403));
                 if forbidden {
                     tokio::time::sleep(this.cluster.link.recheck_interval() / 2).await;
                 } else {

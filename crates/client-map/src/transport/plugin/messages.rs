@@ -25,7 +25,14 @@ pub struct Messages {
 
 impl Messages {
     pub fn new(name: String, prints: bool) -> Self {
-        Self { name, prints, unfinished: Vec::new(), last_heard: Instant::now(), last_line: None, lines: 0 }
+        Self {
+            name,
+            prints,
+            unfinished: Vec::new(),
+            last_heard: Instant::now(),
+            last_line: None,
+            lines: 0,
+        }
     }
 
     pub fn take_in(&mut self, bytes: &[u8]) {
@@ -55,7 +62,10 @@ impl Messages {
         if !self.unfinished.trim_ascii().is_empty() {
             return self.show_unfinished(" ");
         }
-        let line = self.last_line.clone().unwrap_or_else(|| "its login plugin needs the terminal".into());
+        let line = self
+            .last_line
+            .clone()
+            .unwrap_or_else(|| "its login plugin needs the terminal".into());
         self.show(&line, "\n");
     }
 

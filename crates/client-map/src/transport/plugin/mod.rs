@@ -64,12 +64,17 @@ pub struct Issued {
 pub async fn run(plugin: Arc<Plugin>, name: String, settings: Arc<ClientSettings>) -> anyhow::Result<Issued> {
     let issue = async {
         let gets_our_input = settings.interactive && plugin.may_prompt && !IS_TERMINAL_TAKEN.load(Relaxed);
-        let _turn =
-            if gets_our_input && terminal::lacks_job_control() { Some(terminal::wait_in_line().await) } else { None };
+        let _turn = if gets_our_input && terminal::lacks_job_control() {
+            Some(terminal::wait_in_line().await)
+        } else {
+            None
+        };
         let output = Run::start(&plugin, name, &settings, gets_our_input)?.finish().await?;
         parse(&output)
     };
-    issue.await.with_context(|| format!("exec plugin {}", plugin.command.display()))
+    issue
+        .await
+        .with_context(|| format!("exec plugin {}", plugin.command.display()))
 }
 
 struct Run {
@@ -101,13 +106,25 @@ impl Run {
             .args(&plugin.args)
             .envs(plugin.env.iter().cloned())
             .env("KUBERNETES_EXEC_INFO", info.to_string())
-            .stdin(if gets_our_input { Stdio::inherit() } else { Stdio::null() })
+            .stdin(if gets_our_input {
+                Stdio::inherit()
+            } else {
+                Stdio::null()
+            })
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .process_group(0)
             .spawn()
-            .map_err(|error| anyhow!("cannot start it: {error}. {}", plugin.install_hint.as_deref().unwrap_or("")))?;
-        let group = child.id().and_then(|id| Pid::from_raw(id.try_into().ok()?)).context("it has no process id")?;
+            .map_err(|error| {
+                anyhow!(
+                    "cannot start it: {error}. {}",
+                    plugin.install_hint.as_deref().unwrap_or("")
+                )
+            })?;
+        let group = child
+            .id()
+            .and_then(|id| Pid::from_raw(id.try_into().ok()?))
+            .context("it has no process id")?;
         let has_terminal = !IS_TERMINAL_TAKEN.load(Relaxed);
         let prints = has_terminal && (settings.interactive || settings.print_plugin_messages);
         RUNNING.fetch_add(1, Relaxed);
@@ -153,7 +170,11 @@ impl Run {
         }
         self.messages.end_line();
         // The last line usually says why, such as an expired login. Standard output may hold a credential.
-        ensure!(status.success(), "{status}: {}", self.messages.last_line().unwrap_or("no message"));
+        ensure!(
+            status.success(),
+            "{status}: {}",
+            self.messages.last_line().unwrap_or("no message")
+        );
         Ok(std::mem::take(&mut self.output))
     }
 
@@ -178,7 +199,12 @@ impl Run {
             && terminal::has_stopped(self.group)
         {
             if self.turn.is_none() {
-                self.turn = Some(terminal.hand_to(self.group).await.context("cannot give it the terminal")?);
+                self.turn = Some(
+                    terminal
+                        .hand_to(self.group)
+                        .await
+                        .context("cannot give it the terminal")?,
+                );
                 self.messages.announce_turn();
                 self.started = Instant::now();
             }
@@ -186,7 +212,11 @@ impl Run {
         }
         self.messages.show_prompt();
         let awaits_a_person = self.has_audience && (self.turn.is_some() || self.messages.has_shown_any());
-        let patience = if awaits_a_person { TIME_FOR_A_PERSON.max(self.patience) } else { self.patience };
+        let patience = if awaits_a_person {
+            TIME_FOR_A_PERSON.max(self.patience)
+        } else {
+            self.patience
+        };
         if self.started.elapsed() >= patience {
             self.messages.end_line();
             match self.messages.last_line() {
@@ -210,7 +240,9 @@ impl Drop for Run {
 
 /// Reads once from a pipe, and drops it at its end. A pipe that has ended never yields.
 async fn read(pipe: &mut Option<impl AsyncRead + Unpin>, into: &mut Vec<u8>) -> std::io::Result<()> {
-    let Some(open) = pipe else { return std::future::pending().await };
+    let Some(open) = pipe else {
+        return std::future::pending().await;
+    };
     into.reserve(8 << 10);
     if open.read_buf(into).await? == 0 {
         *pipe = None;
@@ -219,7 +251,9 @@ async fn read(pipe: &mut Option<impl AsyncRead + Unpin>, into: &mut Vec<u8>) -> 
 }
 
 fn parse(output: &[u8]) -> anyhow::Result<Issued> {
-    let answer = crate::credentials::kubeconfig::parse_tree(output).ok().filter(Value::is_object);
+    let answer = crate::credentials::kubeconfig::parse_tree(output)
+        .ok()
+        .filter(Value::is_object);
     let answer = answer.context("it did not print an ExecCredential, as JSON or YAML")?;
     let field = |name: &str| answer["status"][name].as_str().filter(|text| !text.is_empty());
     let certificate = field("clientCertificateData").zip(field("clientKeyData"));
@@ -231,7 +265,10 @@ fn parse(output: &[u8]) -> anyhow::Result<Issued> {
     let expiry = expiry.transpose()?.filter(|at| *at >= Timestamp::UNIX_EPOCH);
     Ok(Issued {
         token: field("token").map(String::from),
-        certificate: certificate.map(|(chain, key)| ClientCertificate { chain_pem: chain.into(), key_pem: key.into() }),
+        certificate: certificate.map(|(chain, key)| ClientCertificate {
+            chain_pem: chain.into(),
+            key_pem: key.into(),
+        }),
         lifetime: expiry.map(|at| Timestamp::now().duration_until(at).try_into().unwrap_or_default()),
     })
 }

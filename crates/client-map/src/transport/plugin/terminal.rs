@@ -56,7 +56,11 @@ impl Terminal {
         while tcgetpgrp(&self.0)? != getpgrp() {
             tokio::time::sleep(FOREGROUND_POLL).await;
         }
-        let turn = Turn { terminal: self.0.try_clone()?, modes: tcgetattr(&self.0)?, _place: place };
+        let turn = Turn {
+            terminal: self.0.try_clone()?,
+            modes: tcgetattr(&self.0)?,
+            _place: place,
+        };
         tcsetpgrp(&self.0, group)?;
         Ok(turn)
     }

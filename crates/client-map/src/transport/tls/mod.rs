@@ -40,12 +40,17 @@ fn builder() -> anyhow::Result<ConfigBuilder<ClientConfig, WantsVerifier>> {
 }
 
 pub fn for_proxy() -> anyhow::Result<ClientConfig> {
-    Ok(builder()?.with_root_certificates(SYSTEM_ROOTS.clone()).with_no_client_auth())
+    Ok(builder()?
+        .with_root_certificates(SYSTEM_ROOTS.clone())
+        .with_no_client_auth())
 }
 
 pub fn for_server(access: &Access, certificate: Arc<CurrentCertificate>) -> anyhow::Result<ClientConfig> {
-    let pinned =
-        access.authority_pem.as_deref().map(|pem| certificates(pem, "the certificate authority")).transpose()?;
+    let pinned = access
+        .authority_pem
+        .as_deref()
+        .map(|pem| certificates(pem, "the certificate authority"))
+        .transpose()?;
     let roots = match &pinned {
         _ if access.insecure => None,
         None => Some(SYSTEM_ROOTS.clone()),
@@ -57,9 +62,14 @@ pub fn for_server(access: &Access, certificate: Arc<CurrentCertificate>) -> anyh
     };
     let chains = roots.map(|roots| WebPkiServerVerifier::builder_with_provider(roots, PROVIDER.clone()).build());
     let chains = chains.transpose().context("there is no usable certificate authority")?;
-    let verifier = Arc::new(Verifier { pinned: pinned.unwrap_or_default(), chains });
-    let mut config =
-        builder()?.dangerous().with_custom_certificate_verifier(verifier).with_client_cert_resolver(certificate);
+    let verifier = Arc::new(Verifier {
+        pinned: pinned.unwrap_or_default(),
+        chains,
+    });
+    let mut config = builder()?
+        .dangerous()
+        .with_custom_certificate_verifier(verifier)
+        .with_client_cert_resolver(certificate);
     config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
     // A resumed session would keep the client certificate that a plugin has since replaced.
     config.resumption = Resumption::disabled();
@@ -86,7 +96,9 @@ impl ServerCertVerifier for Verifier {
         if let Some(weakness) = refusal::weakness(leaf) {
             return Err(Refusal(format!("the server's certificate {weakness}")).into());
         }
-        let Some(chains) = &self.chains else { return Ok(ServerCertVerified::assertion()) };
+        let Some(chains) = &self.chains else {
+            return Ok(ServerCertVerified::assertion());
+        };
         // Go lets a server present the trusted certificate itself, even a CA's. webpki does not.
         let in_date = || x509_parser::parse_x509_certificate(leaf).is_ok_and(|(_, leaf)| leaf.validity().is_valid());
         let verified = if self.pinned.contains(leaf) && in_date() {
@@ -147,7 +159,10 @@ impl CurrentCertificate {
     pub fn advance(&self, generation: u64, pair: Option<&Arc<CertifiedKey>>) {
         let mut presented = self.0.lock();
         if generation > presented.generation {
-            *presented = Presented { generation, pair: pair.cloned() };
+            *presented = Presented {
+                generation,
+                pair: pair.cloned(),
+            };
         }
     }
 }

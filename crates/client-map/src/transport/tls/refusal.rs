@@ -22,13 +22,17 @@ impl From<Refusal> for Error {
 }
 
 fn parse<'a>(certificate: &'a CertificateDer<'_>) -> Option<X509Certificate<'a>> {
-    x509_parser::parse_x509_certificate(certificate).ok().map(|(_, parsed)| parsed)
+    x509_parser::parse_x509_certificate(certificate)
+        .ok()
+        .map(|(_, parsed)| parsed)
 }
 
 /// Completes the sentence "the certificate …", if its key is too short.
 pub fn weakness(certificate: &CertificateDer<'_>) -> Option<String> {
     let parsed = parse(certificate)?;
-    let Ok(PublicKey::RSA(key)) = parsed.public_key().parsed() else { return None };
+    let Ok(PublicKey::RSA(key)) = parsed.public_key().parsed() else {
+        return None;
+    };
     let bits = key.modulus.iter().skip_while(|byte| **byte == 0).count() * 8;
     (bits < SHORTEST_RSA_KEY)
         .then(|| format!("has an RSA key of {bits} bits, which is too weak: seedlet needs {SHORTEST_RSA_KEY} or more"))

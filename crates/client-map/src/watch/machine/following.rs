@@ -124,7 +124,8 @@ impl Machine {
             };
         };
         if !watch.has_data {
-            self.delivery.note_headers(watch.opened - watch.asked, watch.opened.elapsed());
+            self.delivery
+                .note_headers(watch.opened - watch.asked, watch.opened.elapsed());
         }
         watch.has_data = true;
         // A late first reading may be a 410 on a slow link. Behind a buffer, only the end shows that a watch lasted.
@@ -162,7 +163,10 @@ impl Machine {
         if is_streamed && self.standing != Standing::Live {
             return (Silence::CaughtUp, CAUGHT_UP_AFTER.max(watch.opened - watch.asked));
         }
-        (Silence::Dead, watch.should_end.saturating_duration_since(Instant::now()) + OVERDUE)
+        (
+            Silence::Dead,
+            watch.should_end.saturating_duration_since(Instant::now()) + OVERDUE,
+        )
     }
 
     fn take_in(&mut self, event: Event) {
@@ -206,7 +210,14 @@ impl Machine {
         }
         self.broken_watches += 1;
         let must_list = rules_out_resuming(error) || self.broken_watches >= MOST_ATTEMPTS;
-        self.pause_after(error, if must_list { State::List(Paging::InPages) } else { State::Check })
+        self.pause_after(
+            error,
+            if must_list {
+                State::List(Paging::InPages)
+            } else {
+                State::Check
+            },
+        )
     }
 }
 

@@ -29,12 +29,20 @@ pub struct Listing {
 impl Machine {
     pub(super) fn begin_list(&mut self, paging: Paging) -> State {
         self.emit(Step::ListBegan);
-        State::AskPage(Listing { paging, previous: None, position: Position::default(), failures: 0 })
+        State::AskPage(Listing {
+            paging,
+            previous: None,
+            position: Position::default(),
+            failures: 0,
+        })
     }
 
     pub(super) async fn ask_page(&mut self, mut listing: Listing) -> State {
         let token = listing.previous.as_ref().and_then(|previous| previous.token.as_deref());
-        let remaining = listing.previous.as_ref().and_then(|previous| previous.remaining_item_count);
+        let remaining = listing
+            .previous
+            .as_ref()
+            .and_then(|previous| previous.remaining_item_count);
         let limit = (listing.paging == Paging::InPages).then(|| self.page_size.limit(remaining));
         self.exchange = Arc::default();
         let (head, body) = match request::send(&self.client, self.query.page(limit, token), &self.exchange).await {
@@ -71,14 +79,24 @@ impl Machine {
 
     fn page_ended(&mut self, listing: Listing, metadata: Metadata) -> State {
         if metadata.token.is_some() {
-            if listing.previous.as_ref().is_some_and(|previous| previous.token == metadata.token) {
+            if listing
+                .previous
+                .as_ref()
+                .is_some_and(|previous| previous.token == metadata.token)
+            {
                 return self.page_failed(listing, &Error::Malformed("the server sends the same page again"));
             }
-            return State::AskPage(Listing { previous: Some(metadata), failures: 0, ..listing });
+            return State::AskPage(Listing {
+                previous: Some(metadata),
+                failures: 0,
+                ..listing
+            });
         }
         self.broken_watches = 0;
         self.become_live(Step::ListEnded);
-        let Some(version) = metadata.resource_version else { return State::Poll };
+        let Some(version) = metadata.resource_version else {
+            return State::Poll;
+        };
         self.position = listing.position;
         self.position.version = version;
         State::OpenWatch
@@ -103,7 +121,11 @@ impl Machine {
             }
             Error::Refused { .. } | Error::Malformed(_) | Error::EmptyRow => false,
         };
-        let next = if may_repeat { State::AskPage(listing) } else { State::List(Paging::InPages) };
+        let next = if may_repeat {
+            State::AskPage(listing)
+        } else {
+            State::List(Paging::InPages)
+        };
         self.pause_after(error, next)
     }
 }

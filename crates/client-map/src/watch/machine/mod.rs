@@ -151,7 +151,9 @@ impl Machine {
     }
 
     fn pause_after(&mut self, error: &Error, next: State) -> State {
-        let asked = error.retry_after().map(|asked| asked.clamp(SHORTEST_RETRY_AFTER, LONGEST_RETRY_AFTER));
+        let asked = error
+            .retry_after()
+            .map(|asked| asked.clamp(SHORTEST_RETRY_AFTER, LONGEST_RETRY_AFTER));
         if let Some(asked) = asked
             && self.throttled < MOST_REPEATS
         {
@@ -183,7 +185,11 @@ impl Machine {
 
     fn failure(&self, why: &str) -> WatchFailure {
         let message = printable(&format!("watching {}: {why}", self.query.resource.plural));
-        WatchFailure { code: None, message, refusal: None }
+        WatchFailure {
+            code: None,
+            message,
+            refusal: None,
+        }
     }
 
     /// Every page and watch repeats the columns, so only a change is passed on.

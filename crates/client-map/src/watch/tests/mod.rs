@@ -18,12 +18,20 @@ async fn pages_are_sized_by_bytes_and_read_an_object_at_a_time() {
     let large = |name: &str| json!({"metadata": {"name": name}, "data": "x".repeat(1_000_000)});
     let mut server = Server::start();
     let page = server.expect("limit=100$").await.open();
-    page.send(&format!(r#"{{"metadata":{},"items":[{},{},"#, more("t1"), large("a"), large("b")));
+    page.send(&format!(
+        r#"{{"metadata":{},"items":[{},{},"#,
+        more("t1"),
+        large("a"),
+        large("b")
+    ));
     assert_eq!(server.heard().await[0], "a");
     page.send(&format!("{}]}}", large("c")));
     drop(page);
     let rest = json!({"continue": "t2", "remainingItemCount": 1200});
-    server.expect("limit=4&continue=t1$").await.page(&rest, &[pod("d", "1")]);
+    server
+        .expect("limit=4&continue=t1$")
+        .await
+        .page(&rest, &[pod("d", "1")]);
     server.expect("limit=1200&continue=t2$").await.list("10", &[]);
     assert_eq!(server.heard().await.last().unwrap(), "listed a,b,c,d");
 }
@@ -129,7 +137,10 @@ async fn a_server_that_cannot_show_its_past_is_listed_again() {
 async fn a_watch_that_never_ends_is_given_up() {
     let (mut server, _silent) = Server::live().await;
     sleep(Duration::from_secs(245)).await;
-    assert_eq!(server.heard().await, ["watching pods: the watch is silent, and overdue"]);
+    assert_eq!(
+        server.heard().await,
+        ["watching pods: the watch is silent, and overdue"]
+    );
     server.expect("limit=1$").await;
 }
 
@@ -179,7 +190,10 @@ async fn a_routine_410_is_no_failure_unless_the_list_is_slow() {
     watch.expire();
     let slow = server.expect("limit=1000$").await;
     sleep(GRACE).await;
-    assert_eq!(server.heard().await, ["watching pods: listing again, since our version has expired"]);
+    assert_eq!(
+        server.heard().await,
+        ["watching pods: listing again, since our version has expired"]
+    );
     slow.list("30", &[]);
     assert_eq!(server.heard().await, ["listed "]);
 }
@@ -199,11 +213,21 @@ async fn watches_that_never_work_are_backed_off_while_lists_keep_the_copy_going(
         while start.elapsed() < Duration::from_secs(300) {
             let asked = server.expect("").await;
             requests.push(asked.request.uri().to_string());
-            if asked.request.uri().to_string().contains("watch=true") { answer(asked) } else { asked.list("10", &[]) }
+            if asked.request.uri().to_string().contains("watch=true") {
+                answer(asked)
+            } else {
+                asked.list("10", &[])
+            }
         }
         assert!(requests.len() < 70, "{} requests", requests.len());
         assert!(requests.iter().filter(|uri| uri.ends_with("limit=100")).count() > 4);
-        assert!(server.heard().await.iter().any(|line| line.starts_with("watching pods")));
+        assert!(
+            server
+                .heard()
+                .await
+                .iter()
+                .any(|line| line.starts_with("watching pods"))
+        );
     }
 }
 
@@ -243,8 +267,14 @@ async fn watches_last_a_second_for_as_long_as_a_proxy_buffers_them() {
 async fn behind_nginx_on_http2_only_an_early_event_shows_that_watches_stream() {
     for (bookmark_after, next) in [(2, "timeoutSeconds=2"), (4, "timeoutSeconds=1&")] {
         let mut server = Server::start();
-        let nginx = Response::builder().version(http::Version::HTTP_2).header("server", "nginx/1.22.1");
-        server.expect("limit=100$").await.answer(nginx).send(r#"{"metadata":{"resourceVersion":"10"},"items":[]}"#);
+        let nginx = Response::builder()
+            .version(http::Version::HTTP_2)
+            .header("server", "nginx/1.22.1");
+        server
+            .expect("limit=100$")
+            .await
+            .answer(nginx)
+            .send(r#"{"metadata":{"resourceVersion":"10"},"items":[]}"#);
         let trial = server.expect("timeoutSeconds=4&").await.open();
         sleep(Duration::from_secs(bookmark_after)).await;
         trial.event("BOOKMARK", &json!({"metadata": {"resourceVersion": "20"}}));
@@ -262,7 +292,9 @@ async fn new_credentials_end_a_pause() {
     }
     let asked = server.expect("limit=100$").await;
     let start = Instant::now();
-    Exchange::of(asked.request.extensions()).unwrap().note_route(sleep(Duration::from_secs(1)));
+    Exchange::of(asked.request.extensions())
+        .unwrap()
+        .note_route(sleep(Duration::from_secs(1)));
     asked.refuse(401);
     server.expect("limit=100$").await;
     assert_eq!(start.elapsed(), Duration::from_secs(1));
@@ -271,7 +303,9 @@ async fn new_credentials_end_a_pause() {
 #[tokio::test(start_paused = true)]
 async fn a_copy_that_is_being_replaced_turns_stale_after_the_grace() {
     let mut server = Server::start_reader(|client| {
-        ListWatch::new(client, Query::of::<Pod>()).replacing_a_copy("wider").map(|step| format!("{step:?}"))
+        ListWatch::new(client, Query::of::<Pod>())
+            .replacing_a_copy("wider")
+            .map(|step| format!("{step:?}"))
     });
     let _slow = server.expect("limit=100$").await;
     assert_eq!(server.heard().await, ["ListBegan"]);
@@ -286,14 +320,32 @@ async fn tables_bring_cells_and_a_server_may_send_none() {
     let mut server = Server::start_with(Query::of::<Pod>().tables());
     let asked = server.expect("includeObject=Object").await;
     assert!(asked.request.headers()["accept"].to_str().unwrap().contains("as=Table"));
-    asked.open().send(&table(columns.clone(), json!({"cells": ["1s"], "object": pod("a", "5")})).to_string());
+    asked
+        .open()
+        .send(&table(columns.clone(), json!({"cells": ["1s"], "object": pod("a", "5")})).to_string());
     let watch = server.expect("includeObject=Object").await.open();
-    watch.event("ADDED", &table(columns, json!({"cells": ["2s"], "object": pod("b", "13")})));
+    watch.event(
+        "ADDED",
+        &table(columns, json!({"cells": ["2s"], "object": pod("b", "13")})),
+    );
     watch.event("ADDED", &pod("plain", "14"));
-    watch.event("DELETED", &table(Value::Null, json!({"cells": [], "object": pod("a", "15")})));
+    watch.event(
+        "DELETED",
+        &table(Value::Null, json!({"cells": [], "object": pod("a", "15")})),
+    );
     watch.event("BOOKMARK", &table(Value::Null, json!({"cells": [""], "object": null})));
     sleep(Duration::from_secs(1)).await;
-    assert_eq!(server.heard().await, ["columns Age", r#"a["1s"]"#, "listed a", r#"b["2s"]"#, "plain", "deleted a"]);
+    assert_eq!(
+        server.heard().await,
+        [
+            "columns Age",
+            r#"a["1s"]"#,
+            "listed a",
+            r#"b["2s"]"#,
+            "plain",
+            "deleted a"
+        ]
+    );
     drop(watch);
     server.expect("resourceVersion=12&").await;
 }
@@ -316,7 +368,11 @@ async fn an_endless_object_or_event_is_cut_off() {
 #[tokio::test(start_paused = true)]
 async fn a_server_whose_tables_lack_their_objects_is_asked_for_plain_lists() {
     let mut server = Server::start_with(Query::of::<Pod>().tables());
-    server.expect("includeObject=Object").await.open().send(r#"{"rows":[{"cells":["a"]}]}"#);
+    server
+        .expect("includeObject=Object")
+        .await
+        .open()
+        .send(r#"{"rows":[{"cells":["a"]}]}"#);
     server.expect("limit=100$").await.list("10", &[pod("a", "5")]);
     assert_eq!(server.heard().await, ["columns none", "a", "listed a"]);
 }

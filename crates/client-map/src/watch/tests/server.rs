@@ -64,11 +64,19 @@ impl Server {
             answer
         });
         let (tell, heard) = mpsc::unbounded();
-        tokio::spawn(reader(Client::new(service, "default")).map(Ok::<_, Infallible>).for_each(move |Ok(line)| {
-            let _ = tell.unbounded_send(line);
-            ready(())
-        }));
-        Self { requests, heard, login_is_stuck }
+        tokio::spawn(
+            reader(Client::new(service, "default"))
+                .map(Ok::<_, Infallible>)
+                .for_each(move |Ok(line)| {
+                    let _ = tell.unbounded_send(line);
+                    ready(())
+                }),
+        );
+        Self {
+            requests,
+            heard,
+            login_is_stuck,
+        }
     }
 
     /// One whose reader has the Pod `a` at version 5, from a list at 10, and has watched for a minute.
@@ -82,8 +90,15 @@ impl Server {
     }
 
     pub async fn expect(&mut self, part: &str) -> Asked {
-        let asked = timeout(Duration::from_secs(100), self.requests.next()).await.expect(part).unwrap();
-        assert!(format!("{}$", asked.request.uri()).contains(part), "{} lacks {part}", asked.request.uri());
+        let asked = timeout(Duration::from_secs(100), self.requests.next())
+            .await
+            .expect(part)
+            .unwrap();
+        assert!(
+            format!("{}$", asked.request.uri()).contains(part),
+            "{} lacks {part}",
+            asked.request.uri()
+        );
         asked
     }
 
@@ -104,7 +119,10 @@ impl Server {
 impl Asked {
     pub fn answer(self, head: http::response::Builder) -> Open {
         let (sender, body) = mpsc::unbounded();
-        assert!(self.reply.send(head.body(StreamBody::new(body)).unwrap()).is_ok(), "it has given up");
+        assert!(
+            self.reply.send(head.body(StreamBody::new(body)).unwrap()).is_ok(),
+            "it has given up"
+        );
         Open(sender)
     }
 
@@ -113,7 +131,8 @@ impl Asked {
     }
 
     pub fn page(self, metadata: &Value, items: &[Value]) {
-        self.open().send(&json!({"metadata": metadata, "items": items}).to_string());
+        self.open()
+            .send(&json!({"metadata": metadata, "items": items}).to_string());
     }
 
     pub fn list(self, version: &str, items: &[Value]) {
@@ -125,7 +144,8 @@ impl Asked {
     }
 
     pub fn throttle(self, seconds: u32) {
-        self.answer(Response::builder().status(429).header("retry-after", seconds)).send("Too many requests");
+        self.answer(Response::builder().status(429).header("retry-after", seconds))
+            .send("Too many requests");
     }
 }
 

@@ -111,8 +111,12 @@ pub enum Side {
 }
 
 fn namespaced(text: &str) -> Result<(String, String), &'static str> {
-    let parts = text.split_once('/').filter(|(namespace, name)| !namespace.is_empty() && !name.is_empty());
-    parts.map(|(namespace, name)| (namespace.into(), name.into())).ok_or("expected NAMESPACE/NAME")
+    let parts = text
+        .split_once('/')
+        .filter(|(namespace, name)| !namespace.is_empty() && !name.is_empty());
+    parts
+        .map(|(namespace, name)| (namespace.into(), name.into()))
+        .ok_or("expected NAMESPACE/NAME")
 }
 
 #[derive(Args)]

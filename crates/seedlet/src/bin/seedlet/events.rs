@@ -32,8 +32,13 @@ pub async fn publish(status: Status, garden: Link, gate: WriteGate, lease: Lease
         for handle in status.seeds().iter().filter(|seed| lease.covers(seed.name())) {
             let description = handle.description();
             let (phase, reason) = handle.phase();
-            let Some(seed) = description.payload::<Seed>() else { continue };
-            let (last, mut told) = before.get(description.uid()).copied().unwrap_or((Phase::Running, Phase::Running));
+            let Some(seed) = description.payload::<Seed>() else {
+                continue;
+            };
+            let (last, mut told) = before
+                .get(description.uid())
+                .copied()
+                .unwrap_or((Phase::Running, Phase::Running));
             let is_news = phase == last && phase != told && gate.is_open();
             if is_news && matches!(phase, Phase::Unreachable | Phase::Degraded | Phase::Running) {
                 told = phase;
@@ -51,7 +56,10 @@ fn event(seed: &Seed, phase: Phase, reason: &str) -> Event {
     let now = Some(Time(jiff::Timestamp::now()));
     let is_well = phase == Phase::Running;
     Event {
-        metadata: ObjectMeta { generate_name: Some(format!("{}-", seed.metadata.name)), ..ObjectMeta::default() },
+        metadata: ObjectMeta {
+            generate_name: Some(format!("{}-", seed.metadata.name)),
+            ..ObjectMeta::default()
+        },
         involved_object: ObjectReference {
             api_version: Some(resource.api_version),
             kind: Some(resource.kind),
@@ -61,8 +69,18 @@ fn event(seed: &Seed, phase: Phase, reason: &str) -> Event {
         },
         type_: Some(if is_well { "Normal" } else { "Warning" }.into()),
         reason: Some(phase.to_string()),
-        message: Some(if is_well { "All workers are running again" } else { reason }.into()),
-        source: Some(EventSource { component: Some("seedlet".into()), host: None }),
+        message: Some(
+            if is_well {
+                "All workers are running again"
+            } else {
+                reason
+            }
+            .into(),
+        ),
+        source: Some(EventSource {
+            component: Some("seedlet".into()),
+            host: None,
+        }),
         first_timestamp: now.clone(),
         last_timestamp: now,
         count: Some(1),

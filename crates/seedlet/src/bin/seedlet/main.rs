@@ -22,7 +22,11 @@ static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;
 fn main() -> ExitCode {
     let command = cli::Cli::parse().command;
     if matches!(command, cli::Command::Guardian) {
-        return if seedlet::programs::guard().is_ok() { ExitCode::SUCCESS } else { ExitCode::FAILURE };
+        return if seedlet::programs::guard().is_ok() {
+            ExitCode::SUCCESS
+        } else {
+            ExitCode::FAILURE
+        };
     }
     process::prepare();
     let outcome = process::runtime().map_err(Into::into).and_then(|runtime| {
@@ -41,7 +45,10 @@ fn report(outcome: anyhow::Result<ExitCode>) -> ExitCode {
         Ok(code) => return code,
         Err(error) => error,
     };
-    if error.downcast_ref::<std::io::Error>().is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe) {
+    if error
+        .downcast_ref::<std::io::Error>()
+        .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
+    {
         return ExitCode::SUCCESS;
     }
     stderr::say(format!("seedlet: {}", seedlet::client_map::describe(error.as_ref())));

@@ -25,20 +25,34 @@ pub struct Permission {
 }
 
 fn need(verbs: &'static [&'static str], group: &str, resource: &str) -> Permission {
-    Permission { verbs, group: group.into(), resource: resource.into(), ..Permission::default() }
+    Permission {
+        verbs,
+        group: group.into(),
+        resource: resource.into(),
+        ..Permission::default()
+    }
 }
 
 impl Permission {
     fn within(self, namespace: &str) -> Self {
-        Self { namespace: Some(namespace.into()).filter(|name: &String| !name.is_empty()), ..self }
+        Self {
+            namespace: Some(namespace.into()).filter(|name: &String| !name.is_empty()),
+            ..self
+        }
     }
 
     fn named(self, name: &str) -> Self {
-        Self { name: Some(name.into()), ..self }
+        Self {
+            name: Some(name.into()),
+            ..self
+        }
     }
 
     fn optional(self) -> Self {
-        Self { is_optional: true, ..self }
+        Self {
+            is_optional: true,
+            ..self
+        }
     }
 }
 
@@ -70,7 +84,10 @@ pub fn in_the_garden(config: &Config) -> Vec<Permission> {
             }
             SourceKind::Shoots => {
                 let subresource = format!("shoots/{}", source.shoot_access().subresource());
-                for permission in [need(FOLLOW, CORE_GROUP, "shoots"), need(&["create"], CORE_GROUP, &subresource)] {
+                for permission in [
+                    need(FOLLOW, CORE_GROUP, "shoots"),
+                    need(&["create"], CORE_GROUP, &subresource),
+                ] {
                     // Without a namespace, the source takes what it may list.
                     all.push(match &source.namespace {
                         Some(namespace) => permission.within(namespace),
@@ -94,22 +111,43 @@ pub fn in_the_garden(config: &Config) -> Vec<Permission> {
     let required = workers.installation_required.mode;
     let state = workers.shoot_state.mode;
     let rows = [
-        (required != ModeSetting::Off, need(FOLLOW, CORE_GROUP, "controllerinstallations")),
-        (required != ModeSetting::Off, need(READ, CORE_GROUP, "controllerregistrations")),
-        (required.may_write(), need(&["patch"], CORE_GROUP, "controllerinstallations/status")),
+        (
+            required != ModeSetting::Off,
+            need(FOLLOW, CORE_GROUP, "controllerinstallations"),
+        ),
+        (
+            required != ModeSetting::Off,
+            need(READ, CORE_GROUP, "controllerregistrations"),
+        ),
+        (
+            required.may_write(),
+            need(&["patch"], CORE_GROUP, "controllerinstallations/status"),
+        ),
         (state != ModeSetting::Off, need(&["get"], CORE_GROUP, "shoots")),
         (
             state != ModeSetting::Off,
-            need(if state.may_write() { &["get", "patch"] } else { &["get"] }, CORE_GROUP, "shootstates"),
+            need(
+                if state.may_write() { &["get", "patch"] } else { &["get"] },
+                CORE_GROUP,
+                "shootstates",
+            ),
         ),
-        (config.writes_events(), need(&["create"], "", "events").within(crate::events::NAMESPACE).optional()),
+        (
+            config.writes_events(),
+            need(&["create"], "", "events")
+                .within(crate::events::NAMESPACE)
+                .optional(),
+        ),
         (
             config.coordination.enabled,
             need(&["get", "list", "create", "update"], "coordination.k8s.io", "leases")
                 .within(&config.coordination.namespace),
         ),
     ];
-    all.extend(rows.into_iter().filter_map(|(applies, permission)| applies.then_some(permission)));
+    all.extend(
+        rows.into_iter()
+            .filter_map(|(applies, permission)| applies.then_some(permission)),
+    );
     if config.fleet.is_on() && config.fleet.authentication == Authentication::Garden {
         all.push(need(&["create"], "authentication.k8s.io", "tokenreviews"));
         all.push(need(&["create"], "authorization.k8s.io", "subjectaccessreviews"));
@@ -132,10 +170,18 @@ fn for_gardener_seeds(config: &Config) -> Vec<Permission> {
         None => {}
     }
     if seeds.read_secrets {
-        all.extend(namespaces.iter().map(|namespace| need(READ, "", "secrets").within(namespace).optional()));
+        all.extend(
+            namespaces
+                .iter()
+                .map(|namespace| need(READ, "", "secrets").within(namespace).optional()),
+        );
     }
     let subresource = format!("shoots/{}", config.shoot_access().subresource());
-    all.push(need(&["get"], "seedmanagement.gardener.cloud", "managedseeds").within("garden").optional());
+    all.push(
+        need(&["get"], "seedmanagement.gardener.cloud", "managedseeds")
+            .within("garden")
+            .optional(),
+    );
     all.push(need(FOLLOW, CORE_GROUP, "shoots").within("garden").optional());
     all.push(need(&["create"], CORE_GROUP, &subresource).within("garden").optional());
     all
@@ -149,7 +195,11 @@ pub fn in_a_gardener_seed(config: &Config) -> Vec<Permission> {
     let [has_required, has_state, has_policy] =
         [workers.installation_required.mode, workers.shoot_state.mode, policy].map(|mode| mode != ModeSetting::Off);
     if has_required || has_state || has_policy {
-        all.push(need(&["get"], "", "configmaps").within("kube-system").named("cluster-identity"));
+        all.push(
+            need(&["get"], "", "configmaps")
+                .within("kube-system")
+                .named("cluster-identity"),
+        );
     }
     for kind in ExtensionKind::ALL {
         if has_state && kind.has_shoot_state {
@@ -166,9 +216,16 @@ pub fn in_a_gardener_seed(config: &Config) -> Vec<Permission> {
         ]);
     }
     if has_policy {
-        let verbs = if policy.may_write() { &["list", "watch", "create", "patch", "delete"] } else { FOLLOW };
+        let verbs = if policy.may_write() {
+            &["list", "watch", "create", "patch", "delete"]
+        } else {
+            FOLLOW
+        };
         all.push(need(verbs, "networking.k8s.io", "networkpolicies"));
-        all.extend([need(READ, "", "namespaces"), need(READ, "", "endpoints").within("default").named("kubernetes")]);
+        all.extend([
+            need(READ, "", "namespaces"),
+            need(READ, "", "endpoints").within("default").named("kubernetes"),
+        ]);
     }
     all
 }
@@ -184,10 +241,16 @@ pub fn in_any_seed(
     let fleet = &config.fleet;
     let mut all = for_any_connection();
     for rule in fleet.rules() {
-        let Some((group, plural, is_namespaced)) = resolve(&rule) else { continue };
+        let Some((group, plural, is_namespaced)) = resolve(&rule) else {
+            continue;
+        };
         let permission = need(FOLLOW, &group, &plural);
         if is_namespaced && !rule.namespaces.is_empty() {
-            all.extend(rule.namespaces.iter().map(|namespace| permission.clone().within(namespace)));
+            all.extend(
+                rule.namespaces
+                    .iter()
+                    .map(|namespace| permission.clone().within(namespace)),
+            );
         } else {
             all.push(permission);
         }

@@ -19,13 +19,20 @@ pub fn prepare() {
 
 /// Connecting to many seeds at once starts dozens of threads for blocking work, and each holds memory while it waits.
 pub fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
-    tokio::runtime::Builder::new_multi_thread().enable_all().thread_keep_alive(Duration::from_secs(1)).build()
+    tokio::runtime::Builder::new_multi_thread()
+        .enable_all()
+        .thread_keep_alive(Duration::from_secs(1))
+        .build()
 }
 
 /// Starts programs, with this executable as their guardian.
 pub fn launcher() -> anyhow::Result<Launcher> {
     // That path still works after an upgrade has replaced the file.
-    let own = if cfg!(target_os = "linux") { "/proc/self/exe".into() } else { std::env::current_exe()? };
+    let own = if cfg!(target_os = "linux") {
+        "/proc/self/exe".into()
+    } else {
+        std::env::current_exe()?
+    };
     let mut guardian = std::process::Command::new(own);
     guardian.arg0("seedlet").arg("guardian");
     Launcher::new(guardian)
@@ -41,10 +48,20 @@ pub struct Descriptors {
 impl Descriptors {
     pub fn share_out(serves_the_fleet: bool) -> Self {
         let limit = getrlimit(Resource::Nofile).current;
-        let limit = limit.and_then(|limit| usize::try_from(limit).ok()).unwrap_or(usize::MAX);
-        let readers = if serves_the_fleet { (limit / 4).min(MOST_READERS) } else { 0 };
+        let limit = limit
+            .and_then(|limit| usize::try_from(limit).ok())
+            .unwrap_or(usize::MAX);
+        let readers = if serves_the_fleet {
+            (limit / 4).min(MOST_READERS)
+        } else {
+            0
+        };
         let admin = (limit / 32).clamp(4, 256);
         let spare = (SPARE_DESCRIPTORS + admin).min(limit / 2);
-        Self { seeds: limit - readers - spare, readers, admin }
+        Self {
+            seeds: limit - readers - spare,
+            readers,
+            admin,
+        }
     }
 }

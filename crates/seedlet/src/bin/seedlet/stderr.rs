@@ -66,7 +66,10 @@ fn write_all(queue: &Receiver<Vec<u8>>) {
         // The report is a line too, so it waits until there is room for it.
         let dropped = dropped_lines();
         if dropped > reported && UNWRITTEN.load(Relaxed) == 1 {
-            tracing::error!(lines = dropped - reported, "dropped log lines, since nothing read standard error");
+            tracing::error!(
+                lines = dropped - reported,
+                "dropped log lines, since nothing read standard error"
+            );
             reported = dropped;
         }
         UNWRITTEN.fetch_sub(1, Relaxed);

@@ -11,7 +11,9 @@ const LONGEST_FAREWELL: Duration = Duration::from_millis(500);
 pub async fn report_running(status: Status) -> Infallible {
     // An unreachable garden must not fail the unit's start, so this does not wait for `/readyz`.
     notify(NotifyState::Ready).await;
-    let Some(deadline) = sd_notify::watchdog_enabled() else { return pending().await };
+    let Some(deadline) = sd_notify::watchdog_enabled() else {
+        return pending().await;
+    };
     loop {
         if status.stalled_for() < deadline {
             notify(NotifyState::Watchdog).await;

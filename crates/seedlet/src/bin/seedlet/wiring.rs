@@ -36,11 +36,17 @@ pub enum Audience {
 }
 
 fn provider(path: &std::path::Path) -> DynProvider {
-    if path == IN_CLUSTER { DynProvider::new(InCluster) } else { DynProvider::new(KubeconfigFile::new(path)) }
+    if path == IN_CLUSTER {
+        DynProvider::new(InCluster)
+    } else {
+        DynProvider::new(KubeconfigFile::new(path))
+    }
 }
 
 fn shoots(source: &Source, scope: Scope) -> Shoots {
-    let shoots = Shoots::new(scope).access(source.shoot_access()).access_restrictions(&source.access_restrictions);
+    let shoots = Shoots::new(scope)
+        .access(source.shoot_access())
+        .access_restrictions(&source.access_restrictions);
     match source.kubeconfig_qps {
         Some(rate) => shoots.kubeconfig_qps(rate),
         None => shoots,
@@ -72,18 +78,34 @@ impl<'a> Wiring<'a> {
         settings.recheck_interval = client.recheck_interval;
         settings.print_plugin_messages = audience == Audience::Person;
         settings.interactive = audience == Audience::Person && std::io::stdin().is_terminal();
-        let gate = if config.read_only { WriteGate::new_closed() } else { WriteGate::new_open() };
+        let gate = if config.read_only {
+            WriteGate::new_closed()
+        } else {
+            WriteGate::new_open()
+        };
         settings.write_gate = gate.strict();
 
         let garden = config.needs_garden().then(|| {
             let mut settings = settings.clone();
             settings.qps = config.garden.qps.get();
             settings.burst = config.garden.burst.get();
-            Link::open(config.garden.kubeconfig.as_deref().map_or_else(DynProvider::from_env, provider), settings)
+            Link::open(
+                config
+                    .garden
+                    .kubeconfig
+                    .as_deref()
+                    .map_or_else(DynProvider::from_env, provider),
+                settings,
+            )
         });
         let descriptors = Descriptors::share_out(config.fleet.is_on());
         settings.socket_limit = SocketLimit::new(descriptors.seeds);
-        Self { config, settings, garden, descriptors }
+        Self {
+            config,
+            settings,
+            garden,
+            descriptors,
+        }
     }
 
     /// A supervisor with the config's sources, and no worker yet.
@@ -93,7 +115,10 @@ impl<'a> Wiring<'a> {
 
     /// No context that leads to `own_fleet` becomes a seed.
     pub fn add_sources(&self, seedlet: Seedlet, own_fleet: Option<&FleetApi>) -> Seedlet {
-        self.config.sources.iter().fold(seedlet, |seedlet, source| self.add_source(seedlet, source, own_fleet))
+        self.config
+            .sources
+            .iter()
+            .fold(seedlet, |seedlet, source| self.add_source(seedlet, source, own_fleet))
     }
 
     fn add_source(&self, seedlet: Seedlet, source: &Source, own_fleet: Option<&FleetApi>) -> Seedlet {
@@ -102,9 +127,10 @@ impl<'a> Wiring<'a> {
             (SourceKind::Shoots, Some(scope)) => seedlet.source(shoots(source, scope)),
             (SourceKind::Secrets, Some(scope)) => seedlet.source(secrets(source, scope)),
             (SourceKind::ClusterApi, Some(scope)) => seedlet.source(ClusterApi::new(scope)),
-            (SourceKind::ClusterProfile, Some(scope)) => {
-                seedlet.source(ClusterProfiles::new(scope, source.providers.clone().unwrap_or_default()))
-            }
+            (SourceKind::ClusterProfile, Some(scope)) => seedlet.source(ClusterProfiles::new(
+                scope,
+                source.providers.clone().unwrap_or_default(),
+            )),
             (SourceKind::Argocd, Some(scope)) => seedlet.source(ArgoCd::new(scope).in_cluster(source.in_cluster)),
             (SourceKind::Kubeconfig, _) | (_, None) => {
                 let contexts = Contexts::new(source.path.clone().unwrap_or_default()).matching(&source.contexts);
@@ -118,7 +144,10 @@ impl<'a> Wiring<'a> {
 
     /// None for a source that is in no cluster.
     fn scope(&self, source: &Source) -> Option<Scope> {
-        let own = source.kubeconfig.as_deref().map(|path| Link::open(provider(path), self.settings.clone()));
+        let own = source
+            .kubeconfig
+            .as_deref()
+            .map(|path| Link::open(provider(path), self.settings.clone()));
         let scope = Scope::new(own.or_else(|| self.garden.clone())?);
         let scope = scope.selector(source.selector.clone()).trust(source.allow.clone());
         Some(source.namespace.iter().fold(scope, Scope::namespace))
@@ -148,9 +177,14 @@ impl<'a> Wiring<'a> {
         if !self.config.has_gardener() {
             return seedlet;
         }
-        let Some(link) = self.garden.clone() else { return seedlet };
-        let garden =
-            if let [only] = &self.config.seeds.names[..] { Garden::for_seed(link, only) } else { Garden::new(link) };
+        let Some(link) = self.garden.clone() else {
+            return seedlet;
+        };
+        let garden = if let [only] = &self.config.seeds.names[..] {
+            Garden::for_seed(link, only)
+        } else {
+            Garden::new(link)
+        };
         let workers = self.config.effective_workers();
         seedlet
             .worker(InstallationRequired::new(garden.clone(), workers.installation_required))

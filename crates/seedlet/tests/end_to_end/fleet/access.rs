@@ -6,7 +6,11 @@ use super::*;
 
 async fn with_token(seedlet: &TestDaemon, token: &str) -> Result<Api> {
     let kubeconfig = documents(&std::fs::read_to_string(seedlet.folder.join("fleet.yaml"))?)?.remove(0);
-    Api::connect(with_user(kubeconfig, json!({"token": token})).to_string().as_bytes(), None).await
+    Api::connect(
+        with_user(kubeconfig, json!({"token": token})).to_string().as_bytes(),
+        None,
+    )
+    .await
 }
 
 #[tokio::test]
@@ -16,17 +20,33 @@ async fn given_files_are_used_and_reloaded() -> Result<()> {
     let issue = |seedlet: &TestDaemon, token: &str| {
         let authority = seedlet_testbed::Authority::new()?;
         let server = authority.server()?;
-        let files =
-            [("crt", server.certificate), ("key", server.key), ("ca", authority.pem()), ("token", token.into())];
-        files.into_iter().try_for_each(|(name, content)| seedlet.folder.write(name, content).map(drop))
+        let files = [
+            ("crt", server.certificate),
+            ("key", server.key),
+            ("ca", authority.pem()),
+            ("token", token.into()),
+        ];
+        files
+            .into_iter()
+            .try_for_each(|(name, content)| seedlet.folder.write(name, content).map(drop))
     };
     issue(&fleet.seedlet, "the-first-token-0123")?;
     fleet.serve().await?;
     let seedlet = &fleet.seedlet;
     let file = fleet.seedlet.folder.join("fleet.yaml");
     assert_eq!(file.metadata()?.permissions().mode() & 0o777, 0o600);
-    assert_has(&with_token(seedlet, "some-other-token-0123").await.err().context("let in")?.to_string(), &["401"]);
-    assert_has(&with_token(seedlet, "").await.err().context("let in")?.to_string(), &["401"]);
+    assert_has(
+        &with_token(seedlet, "some-other-token-0123")
+            .await
+            .err()
+            .context("let in")?
+            .to_string(),
+        &["401"],
+    );
+    assert_has(
+        &with_token(seedlet, "").await.err().context("let in")?.to_string(),
+        &["401"],
+    );
 
     let before = std::fs::read(&file)?;
     issue(seedlet, "the-second-token-0123")?;
@@ -45,12 +65,17 @@ async fn given_files_are_used_and_reloaded() -> Result<()> {
 
 #[tokio::test]
 async fn the_garden_decides_about_other_tokens() -> Result<()> {
-    let mut fleet =
-        Fleet::prepare("reviewed", "resources = ['pods', 'deploy']\nauthentication = 'garden'\nlogs = true").await?;
+    let mut fleet = Fleet::prepare(
+        "reviewed",
+        "resources = ['pods', 'deploy']\nauthentication = 'garden'\nlogs = true",
+    )
+    .await?;
     let garden = fleet.a.api.clone();
     let (relay, kubeconfig) = relayed(fleet.a.cluster).await?;
     fleet.seedlet.folder.write("garden.yaml", kubeconfig.to_string())?;
-    let account = garden.apply(object("v1", "ServiceAccount", "reviewed/reader", json!({}))).await?;
+    let account = garden
+        .apply(object("v1", "ServiceAccount", "reviewed/reader", json!({})))
+        .await?;
     let token = garden.post(&format!("{account}/token"), json!({"spec": {}})).await?["status"]["token"].take();
     let user = "system:serviceaccount:reviewed:reader";
     let group = "fleet.seedlet.dev";

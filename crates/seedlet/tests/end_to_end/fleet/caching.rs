@@ -5,10 +5,17 @@ use super::*;
 #[tokio::test]
 async fn rules_choose_seeds_objects_and_fields_and_a_reload_changes_them() -> Result<()> {
     let pods = "{ name = 'po', namespaces = [NS], seeds = ['a*'], selector = 'app!=twin', prune = ['metadata.managedFields', 'spec.containers.image'] }";
-    let mut fleet =
-        Fleet::prepare("rules", &format!("resources = [{pods}, {{ name = 'secrets', namespaces = [NS] }}]")).await?;
+    let mut fleet = Fleet::prepare(
+        "rules",
+        &format!("resources = [{pods}, {{ name = 'secrets', namespaces = [NS] }}]"),
+    )
+    .await?;
     let copy = json!({"metadata": {"annotations": {"kubectl.kubernetes.io/last-applied-configuration": "hunter2"}}});
-    fleet.a.api.apply(with(secret("rules/s", "password", "hunter2"), copy)).await?;
+    fleet
+        .a
+        .api
+        .apply(with(secret("rules/s", "password", "hunter2"), copy))
+        .await?;
     let api = fleet.serve().await?;
     let list = await_list(&api, &fleet.path("pods"), &["one@a"]).await?;
     let one = &list["items"][0];
@@ -17,16 +24,23 @@ async fn rules_choose_seeds_objects_and_fields_and_a_reload_changes_them() -> Re
     let hidden = api.get(&fleet.path("secrets/s")).await?;
     assert!(hidden["data"] == json!({"password": ""}) && !hidden.to_string().contains("hunter2"));
 
-    let mut watch = api.watch(&fleet.path(&format!("pods?resourceVersion={}", version(&list)))).await?;
+    let mut watch = api
+        .watch(&fleet.path(&format!("pods?resourceVersion={}", version(&list))))
+        .await?;
     fleet.configure(&format!("resources = [{pods}, {{ name = 'secrets', namespaces = [NS], secret_values = true }}, {{ name = 'ns', field_selector = 'metadata.name=rules' }}]"))?;
     fleet.seedlet.process()?.signal(Signal::HUP)?;
     eventually(async || {
-        (api.get(&fleet.path("secrets/s")).await?["data"]["password"] == "aHVudGVyMg==").then_some(()).context("hidden")
+        (api.get(&fleet.path("secrets/s")).await?["data"]["password"] == "aHVudGVyMg==")
+            .then_some(())
+            .context("hidden")
     })
     .await?;
     await_list(&api, "/api/v1/namespaces", &["rules@a", "rules@b"]).await?;
 
-    assert_has(&warnings(&api.ask("/api/v1/namespaces/default/pods").await?), &["not cached"]);
+    assert_has(
+        &warnings(&api.ask("/api/v1/namespaces/default/pods").await?),
+        &["not cached"],
+    );
 
     // Values go at once, even those of a seed that cannot be listed again.
     fleet.configure(&format!(
@@ -35,7 +49,10 @@ async fn rules_choose_seeds_objects_and_fields_and_a_reload_changes_them() -> Re
     fleet.seedlet.process()?.signal(Signal::HUP)?;
     eventually(async || {
         let answer = api.ask(&fleet.path("secrets")).await?;
-        ensure!(answer.status() == 503 && text(&answer.body()["message"]).contains("refused"), "{answer:?}");
+        ensure!(
+            answer.status() == 503 && text(&answer.body()["message"]).contains("refused"),
+            "{answer:?}"
+        );
         Ok(())
     })
     .await?;
@@ -61,7 +78,10 @@ async fn rules_choose_seeds_objects_and_fields_and_a_reload_changes_them() -> Re
 
     fleet.configure("resources = ['ns']\nstrict = true")?;
     fleet.seedlet.process()?.signal(Signal::HUP)?;
-    fleet.seedlet.await_status(|status| status["config_problem"] == "the changes to fleet need a restart").await?;
+    fleet
+        .seedlet
+        .await_status(|status| status["config_problem"] == "the changes to fleet need a restart")
+        .await?;
     assert_eq!(watch.event().await?["object"]["code"], 410);
     assert_eq!(api.ask(&fleet.path("pods")).await?.status(), 404);
     Ok(())
@@ -75,15 +95,34 @@ async fn a_crd_that_is_late_or_at_another_version_affects_only_its_seed() -> Res
     definition["spec"]["versions"][0]["additionalPrinterColumns"] =
         json!([{"name": "Colour", "type": "string", "jsonPath": ".spec.colour"}]);
     crds::install(&fleet.a.api, vec![definition]).await?;
-    fleet.a.api.apply(object("example.com/v1", "Widget", "late/w", json!({"spec": {"colour": "teal"}}))).await?;
+    fleet
+        .a
+        .api
+        .apply(object(
+            "example.com/v1",
+            "Widget",
+            "late/w",
+            json!({"spec": {"colour": "teal"}}),
+        ))
+        .await?;
     await_list(&api, "/apis/example.com/v1/widgets", &["w@a"]).await?;
-    fleet.seedlet.await_phase("b", "Degraded", "widgets.example.com is not served here").await?;
+    fleet
+        .seedlet
+        .await_phase("b", "Degraded", "widgets.example.com is not served here")
+        .await?;
     assert_eq!(fleet.kubectl("get widgets").await?, "NAME SEED COLOUR\nw a teal\n");
 
     crds::install(&fleet.b.api, vec![crds::crd("example.com/v2", "Widget", true)]).await?;
-    fleet.b.api.apply(object("example.com/v2", "Widget", "late/w", json!({}))).await?;
+    fleet
+        .b
+        .api
+        .apply(object("example.com/v2", "Widget", "late/w", json!({})))
+        .await?;
     await_list(&api, "/apis/example.com/v2/widgets", &["w@b"]).await?;
-    assert_has(&warnings(&api.ask("/apis/example.com/v1/widgets").await?), &["seed b", "at version v2"]);
+    assert_has(
+        &warnings(&api.ask("/apis/example.com/v1/widgets").await?),
+        &["seed b", "at version v2"],
+    );
     Ok(())
 }
 
@@ -99,12 +138,25 @@ async fn kinds_are_cached_on_demand_within_a_budget_and_dropped_when_unused() ->
         fleet
             .a
             .api
-            .apply(object("v1", "ConfigMap", &format!("demand/{name}"), json!({"data": {"noise": noise}})))
+            .apply(object(
+                "v1",
+                "ConfigMap",
+                &format!("demand/{name}"),
+                json!({"data": {"noise": noise}}),
+            ))
             .await?;
     }
     let api = fleet.serve().await?;
-    let cached =
-        async || Result::<_>::Ok(fleet.seedlet.admin_get("/metrics").await?.1.contains("seedlet_cache_objects{"));
+    let cached = async || {
+        Result::<_>::Ok(
+            fleet
+                .seedlet
+                .admin_get("/metrics")
+                .await?
+                .1
+                .contains("seedlet_cache_objects{"),
+        )
+    };
     eventually(async || (!cached().await?).then_some(()).context("still cached")).await?;
     assert!(api.get("/apis/apps/v1").await?.to_string().contains("deployments"));
     let refusal = api.ask(&fleet.path("configmaps")).await?;
@@ -120,10 +172,21 @@ async fn kinds_are_cached_on_demand_within_a_budget_and_dropped_when_unused() ->
 
 #[tokio::test]
 async fn a_rule_does_not_hide_another_groups_kind_of_the_same_name() -> Result<()> {
-    let mut fleet =
-        Fleet::prepare("shadow", "resources = ['limitranges']\non_demand = true\non_demand_wait = '80s'").await?;
-    crds::install(&fleet.a.api, vec![crds::crd("shadow.example.com/v1", "LimitRange", true)]).await?;
-    let path = fleet.a.api.apply(object("shadow.example.com/v1", "LimitRange", "shadow/x", json!({}))).await?;
+    let mut fleet = Fleet::prepare(
+        "shadow",
+        "resources = ['limitranges']\non_demand = true\non_demand_wait = '80s'",
+    )
+    .await?;
+    crds::install(
+        &fleet.a.api,
+        vec![crds::crd("shadow.example.com/v1", "LimitRange", true)],
+    )
+    .await?;
+    let path = fleet
+        .a
+        .api
+        .apply(object("shadow.example.com/v1", "LimitRange", "shadow/x", json!({})))
+        .await?;
     let api = fleet.serve().await?;
     assert_eq!(name(&eventually(async || api.get(&path).await).await?), "x@a");
     Ok(())

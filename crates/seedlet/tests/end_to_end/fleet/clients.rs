@@ -20,26 +20,45 @@ async fn kubectl_gets_sorts_describes_watches_and_waits() -> Result<()> {
         ],
     );
     assert_eq!(
-        fleet.kubectl("--context qualified get pods --sort-by .metadata.labels.app -o name -l app!=twin").await?,
+        fleet
+            .kubectl("--context qualified get pods --sort-by .metadata.labels.app -o name -l app!=twin")
+            .await?,
         "pod/one.a\npod/two.b\n"
     );
-    assert_has(&fleet.kubectl("get pods --sort-by .spec.containers[0].image --no-headers").await?, &["twin b 1/1"]);
+    assert_has(
+        &fleet
+            .kubectl("get pods --sort-by .spec.containers[0].image --no-headers")
+            .await?,
+        &["twin b 1/1"],
+    );
     assert_has(&fleet.kubectl("api-resources").await?, &["pods po v1 true Pod"]);
     assert_has(&fleet.kubectl("version").await?, &["Server Version: v1."]);
-    assert_has(&fleet.kubectl("get pod twin").await?, &["Conflict", "--context seeds/a"]);
+    assert_has(
+        &fleet.kubectl("get pod twin").await?,
+        &["Conflict", "--context seeds/a"],
+    );
     assert_has(&fleet.kubectl("get pod absent").await?, &["pods \"absent\" not found"]);
     assert_has(&fleet.kubectl("delete pod one").await?, &["read-only"]);
-    assert_has(&fleet.kubectl("describe pod one").await?, &["Image: nginx:1.27", "seedlet.dev/seed=a"]);
+    assert_has(
+        &fleet.kubectl("describe pod one").await?,
+        &["Image: nginx:1.27", "seedlet.dev/seed=a"],
+    );
     assert!(
         fleet.kubectl("auth can-i list pods").await?.ends_with("yes\n")
             && fleet.kubectl("auth can-i delete pods").await?.ends_with("no\n")
     );
 
     let watching = fleet.spawn_kubectl("watch", "get pods -A -o wide -w")?;
-    let mut waiting =
-        fleet.spawn_kubectl("wait", "wait pod/two --for=jsonpath={.status.phase}=Failed --timeout=90s")?;
+    let mut waiting = fleet.spawn_kubectl(
+        "wait",
+        "wait pod/two --for=jsonpath={.status.phase}=Failed --timeout=90s",
+    )?;
     until(|| watching.log().contains("two")).await?;
-    fleet.b.api.patch(&fleet.path("pods/two/status"), json!({"status": {"phase": "Failed"}})).await?;
+    fleet
+        .b
+        .api
+        .patch(&fleet.path("pods/two/status"), json!({"status": {"phase": "Failed"}}))
+        .await?;
     until(|| watching.log().contains("Failed")).await?;
     assert!(waiting.wait().await?.success(), "{}", waiting.log());
     Ok(())

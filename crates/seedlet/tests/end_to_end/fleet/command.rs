@@ -7,8 +7,11 @@ use super::*;
 impl Fleet {
     pub(super) async fn run_command(&mut self, args: &[&str], tally: &str) -> Result<()> {
         let listen = self.seedlet.fleet.address.to_string();
-        self.seedlet.environment.push(("SEEDLET_FLEET__ON_DEMAND_WAIT".into(), "80s".into()));
-        self.seedlet.spawn(&[&["fleet", "--output", "fleet.yaml", "--listen", &listen], args].concat())?;
+        self.seedlet
+            .environment
+            .push(("SEEDLET_FLEET__ON_DEMAND_WAIT".into(), "80s".into()));
+        self.seedlet
+            .spawn(&[&["fleet", "--output", "fleet.yaml", "--listen", &listen], args].concat())?;
         self.seedlet.await_log(tally).await
     }
 }
@@ -22,18 +25,44 @@ async fn it_serves_a_kubeconfig_list_and_names_what_is_dead() -> Result<()> {
     let limited = fleet.b.cluster.kubeconfig("limited-reader")?;
     dead.go_down();
     let own = fleet.a.cluster.kubeconfig("on-call")?;
-    fleet.seedlet.folder.write("first", contexts(&[("prod-a", &own), ("prod-dead", &unreachable), ("dev", &own)]))?;
-    fleet.seedlet.folder.write("second", contexts(&[("prod-b", &limited)]))?;
-    fleet.seedlet.environment.push(("KUBECONFIG".into(), "first:missing:second".into()));
-    fleet.run_command(&["--context", "prod-*"], "2 of 3 seeds connected").await?;
-    let export = format!("export KUBECONFIG={}\n", fleet.seedlet.folder.join("fleet.yaml").canonicalize()?.display());
-    assert_has(&fleet.seedlet.log(), &[&export, "prod-dead  Unreachable  connecting to"]);
+    fleet.seedlet.folder.write(
+        "first",
+        contexts(&[("prod-a", &own), ("prod-dead", &unreachable), ("dev", &own)]),
+    )?;
+    fleet
+        .seedlet
+        .folder
+        .write("second", contexts(&[("prod-b", &limited)]))?;
+    fleet
+        .seedlet
+        .environment
+        .push(("KUBECONFIG".into(), "first:missing:second".into()));
+    fleet
+        .run_command(&["--context", "prod-*"], "2 of 3 seeds connected")
+        .await?;
+    let export = format!(
+        "export KUBECONFIG={}\n",
+        fleet.seedlet.folder.join("fleet.yaml").canonicalize()?.display()
+    );
+    assert_has(
+        &fleet.seedlet.log(),
+        &[&export, "prod-dead  Unreachable  connecting to"],
+    );
 
     assert_has(
         &fleet.kubectl("get pods").await?,
-        &["Warning: seed prod-dead is missing", "one prod-a", "twin prod-a", "twin prod-b", "two prod-b"],
+        &[
+            "Warning: seed prod-dead is missing",
+            "one prod-a",
+            "twin prod-a",
+            "twin prod-b",
+            "two prod-b",
+        ],
     );
-    assert_has(&fleet.kubectl("get pods -A").await?, &["command two prod-b", "seed prod-b is missing"]);
+    assert_has(
+        &fleet.kubectl("get pods -A").await?,
+        &["command two prod-b", "seed prod-b is missing"],
+    );
     assert_has(&fleet.kubectl("api-resources").await?, &["cronjobs cj batch/v1"]);
     fleet.seedlet.stop().await?;
     assert!(fleet.a.cluster.writes("on-call")?.is_empty());
@@ -52,11 +81,20 @@ async fn logs_come_from_the_pods_own_seed_in_every_view() -> Result<()> {
         )
     };
     fleet.a.api.apply(placed("both", "node-a")).await?;
-    fleet.b.api.apply_all([placed("both", "node-b"), placed("only", "node-b")]).await?;
-    fleet.run_command(&["--kubeconfig", "seeds.yaml"], "2 of 2 seeds connected").await?;
+    fleet
+        .b
+        .api
+        .apply_all([placed("both", "node-b"), placed("only", "node-b")])
+        .await?;
+    fleet
+        .run_command(&["--kubeconfig", "seeds.yaml"], "2 of 2 seeds connected")
+        .await?;
     for (line, wanted) in [
         ("logs only -c main --tail 1", "node-b logs/only/main current 3\n"),
-        ("--context seeds/a logs both -c init -p --tail 1", "node-a logs/both/init previous 3\n"),
+        (
+            "--context seeds/a logs both -c init -p --tail 1",
+            "node-a logs/both/init previous 3\n",
+        ),
         (
             "--context qualified logs both.b -c main --tail 2",
             "node-b logs/both/main current 2\nnode-b logs/both/main current 3\n",
@@ -70,7 +108,10 @@ async fn logs_come_from_the_pods_own_seed_in_every_view() -> Result<()> {
     of_b.say("just now");
     until(|| following.log().contains("just now")).await?;
     fleet.b.relay.cut();
-    assert!(!following.wait().await?.success(), "a log that is cut short is a failure");
+    assert!(
+        !following.wait().await?.success(),
+        "a log that is cut short is a failure"
+    );
     assert_has(&fleet.kubectl("exec only -c main -- id").await?, &["read-only"]);
     Ok(())
 }
@@ -80,7 +121,11 @@ async fn logs_come_from_the_pods_own_seed_in_every_view() -> Result<()> {
 async fn the_manuals_recipes_work() -> Result<()> {
     let hub = Cluster::start().await?;
     let mut fleet = Fleet::prepare("shop", "").await?;
-    fleet.b.api.apply(crashing(pod("shop/broken", "x", "registry.example/shop/cart:2"))).await?;
+    fleet
+        .b
+        .api
+        .apply(crashing(pod("shop/broken", "x", "registry.example/shop/cart:2")))
+        .await?;
     fleet
         .a
         .api
@@ -101,14 +146,28 @@ async fn the_manuals_recipes_work() -> Result<()> {
             json!({"metadata": {"labels": {"env": env, "sigs.k8s.io/multicluster-runtime-kubeconfig": "true"}}});
         hub.api()
             .await?
-            .apply(with(secret(&format!("default/{seed}"), "kubeconfig", member.kubeconfig.to_string()), labels))
+            .apply(with(
+                secret(&format!("default/{seed}"), "kubeconfig", member.kubeconfig.to_string()),
+                labels,
+            ))
             .await?;
     }
-    fleet.seedlet.folder.write("hub.yaml", hub.kubeconfig("seedlet")?.to_string())?;
-    fleet.run_command(&["--source", "secrets", "--kubeconfig", "hub.yaml"], "2 of 2 seeds connected").await?;
+    fleet
+        .seedlet
+        .folder
+        .write("hub.yaml", hub.kubeconfig("seedlet")?.to_string())?;
+    fleet
+        .run_command(
+            &["--source", "secrets", "--kubeconfig", "hub.yaml"],
+            "2 of 2 seeds connected",
+        )
+        .await?;
 
     let manual = std::fs::read_to_string(project_path("docs/fleet-api.md"))?;
-    let section = manual.split("\n## ").find(|section| section.starts_with("Recipes")).context("no recipes")?;
+    let section = manual
+        .split("\n## ")
+        .find(|section| section.starts_with("Recipes"))
+        .context("no recipes")?;
     let recipes = Vec::from_iter(section.lines().filter_map(|line| line.strip_prefix("kubectl ")));
     let expected = [
         ("shop broken us 0/1 CrashLoopBackOff", "shop one"),
@@ -124,7 +183,10 @@ async fn the_manuals_recipes_work() -> Result<()> {
     assert_eq!(recipes.len(), expected.len());
     for (recipe, (present, absent)) in recipes.into_iter().zip(expected) {
         let printed = fleet.kubectl(recipe).await?;
-        assert!(printed.contains(present) && !printed.contains(absent), "kubectl {recipe}\n{printed}");
+        assert!(
+            printed.contains(present) && !printed.contains(absent),
+            "kubectl {recipe}\n{printed}"
+        );
     }
     Ok(())
 }

@@ -14,15 +14,24 @@ impl Pair {
     async fn start(clusters: Vec<Cluster>, user: &str) -> Result<Self> {
         let config = format!("sources = [{{ kind = 'kubeconfig', path = 'seeds.yaml' }}]\n[fleet]\n{ON_DEMAND}");
         let seedlet = TestDaemon::new(&config)?;
-        let kubeconfigs: Vec<_> = clusters.iter().map(|cluster| cluster.kubeconfig(user)).collect::<Result<_>>()?;
-        seedlet.folder.write("seeds.yaml", contexts(&Vec::from_iter(["a", "b"].into_iter().zip(&kubeconfigs))))?;
+        let kubeconfigs: Vec<_> = clusters
+            .iter()
+            .map(|cluster| cluster.kubeconfig(user))
+            .collect::<Result<_>>()?;
+        seedlet.folder.write(
+            "seeds.yaml",
+            contexts(&Vec::from_iter(["a", "b"].into_iter().zip(&kubeconfigs))),
+        )?;
         let seedlet = seedlet.started().await?;
         for seed in ["a", "b"].into_iter().take(clusters.len()) {
             seedlet.await_settled(seed).await?;
         }
         until(|| std::fs::read_to_string(seedlet.folder.join("fleet.yaml")).is_ok_and(|text| text.contains("seeds/a")))
             .await?;
-        Ok(Self { seedlet, _clusters: clusters })
+        Ok(Self {
+            seedlet,
+            _clusters: clusters,
+        })
     }
 
     /// The exit status, the output, and the server's errors.
@@ -31,11 +40,19 @@ impl Pair {
         kubectl.env_clear().current_dir(self.seedlet.folder.join(""));
         // No discovery is kept, so that a changed CRD shows at once.
         let cache = format!("--cache-dir=cache/{}", fastrand::u64(..));
-        let output =
-            kubectl.args(["--kubeconfig", file, "--context", context, &cache]).args(line.split(' ')).output().await?;
+        let output = kubectl
+            .args(["--kubeconfig", file, "--context", context, &cache])
+            .args(line.split(' '))
+            .output()
+            .await?;
         let errors = String::from_utf8_lossy(&output.stderr);
         let errors = errors.lines().filter(|line| line.to_lowercase().starts_with("error"));
-        Ok(format!("{}\n{}\n{}", output.status, String::from_utf8(output.stdout)?, Vec::from_iter(errors).join("\n")))
+        Ok(format!(
+            "{}\n{}\n{}",
+            output.status,
+            String::from_utf8(output.stdout)?,
+            Vec::from_iter(errors).join("\n")
+        ))
     }
 
     /// Repeats until both agree, since an age may turn between the two questions.
@@ -73,10 +90,14 @@ fn comparable(printed: &str, seed: Option<&str>) -> String {
         let is_young = |word: &str| {
             let word = word.trim_end_matches(')');
             word.starts_with(char::is_numeric)
-                && word.trim_matches(|c: char| c.is_numeric() || "ms".contains(c)).is_empty()
+                && word
+                    .trim_matches(|c: char| c.is_numeric() || "ms".contains(c))
+                    .is_empty()
                 && word.ends_with(['m', 's'])
         };
-        let words = line.split_whitespace().map(|word| if is_young(word) { "AGE" } else { word });
+        let words = line
+            .split_whitespace()
+            .map(|word| if is_young(word) { "AGE" } else { word });
         let words: Vec<_> = words.filter(|word| !is_ours(word)).collect();
         let is_a_version = line.contains("esourceVersion") || line.contains("Resource Version");
         let is_only_a_key = matches!(line.trim(), "annotations:" | "labels:");
@@ -101,12 +122,25 @@ async fn every_built_in_kind_reads_as_it_does_on_the_seed() -> Result<()> {
     let pair = Pair::start(vec![cluster], "admin").await?;
     let listable = pair.agree("a", "api-resources --verbs=list -o name").await?;
     // The API server's own health comes in no fixed order.
-    let kinds: Vec<_> = listable.lines().skip(1).filter(|kind| *kind != "componentstatuses").collect();
+    let kinds: Vec<_> = listable
+        .lines()
+        .skip(1)
+        .filter(|kind| *kind != "componentstatuses")
+        .collect();
     assert!(kinds.len() > 55, "{kinds:?}");
     let all = kinds.join(",");
 
     let wide = pair.agree("a", &format!("get {all} -A -o wide")).await?;
-    assert_has(&wide, &["exit status: 0", "doomed Terminating", "3 (9h ago)", "Init:ImagePullBackOff", "14h Warning"]);
+    assert_has(
+        &wide,
+        &[
+            "exit status: 0",
+            "doomed Terminating",
+            "3 (9h ago)",
+            "Init:ImagePullBackOff",
+            "14h Warning",
+        ],
+    );
     for line in [
         format!("get {all} -A"),
         format!("get {all} -A -o yaml"),
@@ -156,9 +190,16 @@ async fn seeds_whose_crds_differ_each_show_their_own_to_a_user_who_cannot_read_c
         ("Ready", "date", r#".spec.conditions[?(@.type=="Ready")].at"#),
     ];
     let plain = [("Colour", "string", ".spec.colour"), ("Size", "integer", ".spec.size")];
-    let of_a = [("v1", "Widget", true, &odd[..]), ("v1", "Gadget", true, &odd), ("v1", "Gizmo", true, &odd)];
-    let of_b =
-        [("v1", "Widget", true, &plain[..]), ("v1beta1", "Gadget", true, &plain), ("v1", "Gizmo", false, &plain)];
+    let of_a = [
+        ("v1", "Widget", true, &odd[..]),
+        ("v1", "Gadget", true, &odd),
+        ("v1", "Gizmo", true, &odd),
+    ];
+    let of_b = [
+        ("v1", "Widget", true, &plain[..]),
+        ("v1beta1", "Gadget", true, &plain),
+        ("v1", "Gizmo", false, &plain),
+    ];
     let conditions =
         json!([{"type": "Other", "at": states::hours_ago(30)}, {"type": "Ready", "at": states::hours_ago(10)}]);
     let content = json!({
@@ -171,7 +212,13 @@ async fn seeds_whose_crds_differ_each_show_their_own_to_a_user_who_cannot_read_c
         for (version, kind, namespaced, columns) in kinds {
             let api_version = format!("example.com/{version}");
             crds::install(api, vec![definition(&api_version, kind, namespaced, columns)]).await?;
-            api.apply(object(&api_version, kind, if namespaced { "default/x" } else { "x" }, content.clone())).await?;
+            api.apply(object(
+                &api_version,
+                kind,
+                if namespaced { "default/x" } else { "x" },
+                content.clone(),
+            ))
+            .await?;
         }
     }
     let pair = Pair::start(clusters, "limited-user").await?;
@@ -189,13 +236,21 @@ async fn seeds_whose_crds_differ_each_show_their_own_to_a_user_who_cannot_read_c
         }
     }
     let merged = comparable(&pair.ask("fleet.yaml", "fleet", "get widgets").await?, None);
-    assert_has(&merged, &["NAME SEED COLOUR SIZE FIRST TEAM READY", "x a 3 one red 10h", "x b teal 3"]);
+    assert_has(
+        &merged,
+        &[
+            "NAME SEED COLOUR SIZE FIRST TEAM READY",
+            "x a 3 one red 10h",
+            "x b teal 3",
+        ],
+    );
     assert_has(
         &pair.ask("fleet.yaml", "fleet", "get secrets").await?,
         &["exit status: 1", "(Forbidden): secrets is forbidden"],
     );
 
-    a.delete("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/gizmos.example.com").await?;
+    a.delete("/apis/apiextensions.k8s.io/v1/customresourcedefinitions/gizmos.example.com")
+        .await?;
     eventually(async || crds::install(&a, vec![definition("example.com/v1", "Gizmo", false, &plain)]).await).await?;
     eventually(async || a.apply(object("example.com/v1", "Gizmo", "y", content.clone())).await).await?;
     assert_has(&pair.agree("a", "get gizmos").await?, &["y teal 3"]);
@@ -203,7 +258,11 @@ async fn seeds_whose_crds_differ_each_show_their_own_to_a_user_who_cannot_read_c
     // Without the right to watch CRDs, new columns show with the next event.
     crds::install(&b, vec![definition("example.com/v1", "Widget", true, &odd)]).await?;
     eventually(async || {
-        b.patch("/apis/example.com/v1/namespaces/default/widgets/x", json!({"touched": fastrand::u32(..)})).await?;
+        b.patch(
+            "/apis/example.com/v1/namespaces/default/widgets/x",
+            json!({"touched": fastrand::u32(..)}),
+        )
+        .await?;
         let printed = comparable(&pair.ask("fleet.yaml", "seeds/b", "get widgets").await?, Some("b"));
         printed.contains("x 3 one red 10h").then_some(()).context(printed)
     })

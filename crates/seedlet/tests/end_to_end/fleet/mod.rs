@@ -23,7 +23,9 @@ use crate::setup::*;
 
 async fn clusters() -> Result<&'static [Cluster; 2]> {
     static CLUSTERS: OnceCell<[Cluster; 2]> = OnceCell::const_new();
-    CLUSTERS.get_or_try_init(async || Ok(tokio::try_join!(Cluster::start(), Cluster::start())?.into())).await
+    CLUSTERS
+        .get_or_try_init(async || Ok(tokio::try_join!(Cluster::start(), Cluster::start())?.into()))
+        .await
 }
 
 /// The seeds `a` and `b`, and a daemon that serves them.
@@ -53,11 +55,21 @@ impl Fleet {
                 pod(&format!("{namespace}/twin"), "twin", "redis:7"),
             ])
             .await?;
-            Result::<_>::Ok(Member { cluster, api, relay, kubeconfig })
+            Result::<_>::Ok(Member {
+                cluster,
+                api,
+                relay,
+                kubeconfig,
+            })
         };
         let [a, b] = clusters().await?;
         let seedlet = TestDaemon::new("")?;
-        let fleet = Self { seedlet, namespace, a: member(a, "one").await?, b: member(b, "two").await? };
+        let fleet = Self {
+            seedlet,
+            namespace,
+            a: member(a, "one").await?,
+            b: member(b, "two").await?,
+        };
         fleet.configure(config)?;
         fleet.list_seeds(&[("a", &fleet.a.kubeconfig), ("b", &fleet.b.kubeconfig)])?;
         Ok(fleet)
@@ -65,9 +77,11 @@ impl Fleet {
 
     /// Starts with the namespace's Pods cached, and returns a client for the merged view too.
     async fn start(namespace: &'static str, config: &str) -> Result<(Self, Api)> {
-        let mut fleet =
-            Self::prepare(namespace, &format!("resources = [{{ name = 'pods', namespaces = [NS] }}]\n{config}"))
-                .await?;
+        let mut fleet = Self::prepare(
+            namespace,
+            &format!("resources = [{{ name = 'pods', namespaces = [NS] }}]\n{config}"),
+        )
+        .await?;
         let api = fleet.serve().await?;
         Ok((fleet, api))
     }
@@ -82,7 +96,9 @@ impl Fleet {
     async fn serve(&mut self) -> Result<Api> {
         self.seedlet.start().await?;
         for seed in ["a", "b"] {
-            self.seedlet.await_worker(seed, "cache", |cache| cache["settled"] == true).await?;
+            self.seedlet
+                .await_worker(seed, "cache", |cache| cache["settled"] == true)
+                .await?;
         }
         self.seedlet.fleet_api("fleet").await
     }
@@ -102,13 +118,22 @@ impl Fleet {
     /// All that kubectl prints, with runs of spaces made one.
     async fn kubectl(&self, line: &str) -> Result<String> {
         let (_, printed) = self.try_kubectl(line).await?;
-        Ok(String::from_iter(printed.lines().map(|line| Vec::from_iter(line.split_whitespace()).join(" ") + "\n")))
+        Ok(String::from_iter(
+            printed
+                .lines()
+                .map(|line| Vec::from_iter(line.split_whitespace()).join(" ") + "\n"),
+        ))
     }
 
     /// Whether kubectl succeeds, and all that it prints.
     async fn try_kubectl(&self, line: &str) -> Result<(bool, String)> {
         let mut command = tokio::process::Command::from(self.seedlet.kubectl()?);
-        let output = command.args(["-n", self.namespace]).args(line.split(' ')).kill_on_drop(true).output().await?;
+        let output = command
+            .args(["-n", self.namespace])
+            .args(line.split(' '))
+            .kill_on_drop(true)
+            .output()
+            .await?;
         Ok((output.status.success(), everything(&output)))
     }
 
@@ -134,7 +159,11 @@ fn await_list(api: &Api, path: &str, wanted: &[&str]) -> impl Future<Output = Re
 
 /// `NAME@SEED`.
 fn name(object: &Value) -> String {
-    format!("{}@{}", text(&object["metadata"]["name"]), text(&object["metadata"]["labels"]["seedlet.dev/seed"]))
+    format!(
+        "{}@{}",
+        text(&object["metadata"]["name"]),
+        text(&object["metadata"]["labels"]["seedlet.dev/seed"])
+    )
 }
 
 fn names(list: &Value) -> Vec<String> {
@@ -156,7 +185,13 @@ async fn events(watch: &mut seedlet_testbed::Lines, count: usize) -> Result<Vec<
 }
 
 fn warnings(answer: &http::Response<Value>) -> String {
-    String::from_iter(answer.headers().get_all("warning").iter().filter_map(|value| value.to_str().ok()))
+    String::from_iter(
+        answer
+            .headers()
+            .get_all("warning")
+            .iter()
+            .filter_map(|value| value.to_str().ok()),
+    )
 }
 
 const ALL: &[&str] = &["one@a", "twin@a", "twin@b", "two@b"];

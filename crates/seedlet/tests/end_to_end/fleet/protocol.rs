@@ -10,7 +10,10 @@ async fn reads_agree_on_one_short_version_and_bad_ones_are_refused() -> Result<(
     let one = api.get(&fleet.path("pods/one")).await?;
     let original = fleet.a.api.get(&fleet.path("pods/one")).await?;
     assert_eq!(one, list["items"][0]);
-    assert_eq!(one["metadata"]["annotations"]["seedlet.dev/resource-version"], version(&original));
+    assert_eq!(
+        one["metadata"]["annotations"]["seedlet.dev/resource-version"],
+        version(&original)
+    );
     let ours = json!({"metadata": {"annotations": null, "labels": {"seedlet.dev/seed": null}, "resourceVersion": version(&original)}});
     assert_eq!(with(one.clone(), ours), original, "no field is lost");
     let latest: i64 = version(&list).parse()?;
@@ -38,10 +41,18 @@ async fn reads_agree_on_one_short_version_and_bad_ones_are_refused() -> Result<(
         assert_eq!(answer.status(), code, "{rest}: {}", answer.body());
         assert_eq!(answer.body()["kind"] == "Status", code != 200);
     }
-    assert_has(text(&api.ask(&fleet.path("pods/twin")).await?.body()["message"]), &["a, b"]);
+    assert_has(
+        text(&api.ask(&fleet.path("pods/twin")).await?.body()["message"]),
+        &["a, b"],
+    );
     for method in ["POST", "PUT", "PATCH", "DELETE"] {
         assert_eq!(
-            api.answer(http::Request::builder().method(method).uri(fleet.path("pods/one")), "{}").await?.status(),
+            api.answer(
+                http::Request::builder().method(method).uri(fleet.path("pods/one")),
+                "{}"
+            )
+            .await?
+            .status(),
             405
         );
     }
@@ -62,8 +73,14 @@ async fn three_views_selectors_and_forms() -> Result<()> {
     let qualified = fleet.seedlet.fleet_api("qualified").await?;
     assert_eq!(names(&of_b.get("/api/v1/pods").await?), ALL[2..]);
     assert_eq!(name(&of_b.get(&fleet.path("pods/twin")).await?), "twin@b");
-    assert_eq!(names(&qualified.get("/api/v1/pods").await?), ["one.a@a", "twin.a@a", "twin.b@b", "two.b@b"]);
-    assert_eq!(qualified.get(&fleet.path("pods/twin.b")).await?["metadata"]["annotations"]["seedlet.dev/name"], "twin");
+    assert_eq!(
+        names(&qualified.get("/api/v1/pods").await?),
+        ["one.a@a", "twin.a@a", "twin.b@b", "two.b@b"]
+    );
+    assert_eq!(
+        qualified.get(&fleet.path("pods/twin.b")).await?["metadata"]["annotations"]["seedlet.dev/name"],
+        "twin"
+    );
 
     for (query, wanted) in [
         ("labelSelector=app%20notin%20(twin)", &["one@a", "two@b"][..]),
@@ -72,10 +89,16 @@ async fn three_views_selectors_and_forms() -> Result<()> {
         ("fieldSelector=spec.nodeName=node-1,status.phase!=Failed", ALL),
         ("fieldSelector=spec.nodeName=node-2", &[]),
     ] {
-        assert_eq!(names(&api.get(&fleet.path(&format!("pods?{query}"))).await?), wanted, "{query}");
+        assert_eq!(
+            names(&api.get(&fleet.path(&format!("pods?{query}"))).await?),
+            wanted,
+            "{query}"
+        );
     }
-    let accepting =
-        async |accept: &str| api.answer(http::Request::get(fleet.path("pods")).header("accept", accept), []).await;
+    let accepting = async |accept: &str| {
+        api.answer(http::Request::get(fleet.path("pods")).header("accept", accept), [])
+            .await
+    };
     let metadata = accepting(
         "application/vnd.kubernetes.protobuf,application/json;v=v1;g=meta.k8s.io;as=PartialObjectMetadataList",
     )
@@ -91,10 +114,18 @@ async fn three_views_selectors_and_forms() -> Result<()> {
     fleet
         .a
         .api
-        .apply(with(fleet.pod("large", "x"), json!({"metadata": {"annotations": {"a": "b".repeat(200_000)}}})))
+        .apply(with(
+            fleet.pod("large", "x"),
+            json!({"metadata": {"annotations": {"a": "b".repeat(200_000)}}}),
+        ))
         .await?;
     let plain = await_list(&api, &fleet.path("pods"), &[&["large@a"], ALL].concat()).await?;
-    let zipped = api.send(http::Request::get(fleet.path("pods")).header("accept-encoding", "gzip"), []).await?;
+    let zipped = api
+        .send(
+            http::Request::get(fleet.path("pods")).header("accept-encoding", "gzip"),
+            [],
+        )
+        .await?;
     let zipped = zipped.into_body().collect_bytes().await?;
     let mut unzipped = String::new();
     flate2::read::GzDecoder::new(&zipped[..]).read_to_string(&mut unzipped)?;
@@ -106,14 +137,23 @@ async fn three_views_selectors_and_forms() -> Result<()> {
 async fn watches_start_resume_select_and_end_as_kubernetes_does() -> Result<()> {
     let (mut fleet, api) = Fleet::start("watches", "").await?;
     let mut plain = api.watch(&fleet.path("pods")).await?;
-    let mut initial = [plain.event().await?, plain.event().await?, plain.event().await?, plain.event().await?];
+    let mut initial = [
+        plain.event().await?,
+        plain.event().await?,
+        plain.event().await?,
+        plain.event().await?,
+    ];
     assert!(initial.is_sorted_by_key(|event| version(&event["object"]).to_owned()));
     // Resuming among the initial events skips nothing.
-    let mut resumed =
-        api.watch(&fleet.path(&format!("pods?resourceVersion={}", version(&initial[1]["object"])))).await?;
+    let mut resumed = api
+        .watch(&fleet.path(&format!("pods?resourceVersion={}", version(&initial[1]["object"]))))
+        .await?;
     let mut seen = [
         events(&mut resumed, 2).await?,
-        initial[..2].iter().map(|event| format!("ADDED {}", name(&event["object"]))).collect(),
+        initial[..2]
+            .iter()
+            .map(|event| format!("ADDED {}", name(&event["object"])))
+            .collect(),
     ]
     .concat();
     seen.sort();
@@ -139,17 +179,25 @@ async fn watches_start_resume_select_and_end_as_kubernetes_does() -> Result<()> 
         "pods?resourceVersion={start}&labelSelector=app=chosen&fieldSelector=spec.nodeName=node-1&timeoutSeconds=1&allowWatchBookmarks=true"
     );
     let mut narrow = api.watch(&fleet.path(&query)).await?;
-    assert_eq!(events(&mut narrow, 3).await?, ["ADDED two@b", "DELETED two@b", "BOOKMARK @"]);
+    assert_eq!(
+        events(&mut narrow, 3).await?,
+        ["ADDED two@b", "DELETED two@b", "BOOKMARK @"]
+    );
     assert_eq!(narrow.line().await?, None);
     assert_eq!(
-        names(&api.get(&fleet.path(&format!("pods?resourceVersion={start}&resourceVersionMatch=Exact"))).await?),
+        names(
+            &api.get(&fleet.path(&format!("pods?resourceVersion={start}&resourceVersionMatch=Exact")))
+                .await?
+        ),
         ALL
     );
 
     // The token and the certificate outlive a restart, and versions do not.
     let kubeconfig = std::fs::read(fleet.seedlet.folder.join("fleet.yaml"))?;
     let token = api.get(&fleet.path("pods?limit=1")).await?;
-    let mut open = api.watch(&fleet.path(&format!("pods?resourceVersion={}", version(&token)))).await?;
+    let mut open = api
+        .watch(&fleet.path(&format!("pods?resourceVersion={}", version(&token))))
+        .await?;
     fleet.seedlet.stop().await?;
     assert!(!matches!(open.line().await, Ok(Some(_))), "a stop is no deletion");
     fleet.seedlet.start().await?;
@@ -158,9 +206,12 @@ async fn watches_start_resume_select_and_end_as_kubernetes_does() -> Result<()> 
     let error = expired.event().await?;
     assert!(error["type"] == "ERROR" && error["object"]["code"] == 410 && expired.line().await?.is_none());
     assert_eq!(
-        api.ask(&fleet.path(&format!("pods?limit=1&continue={}", text(&token["metadata"]["continue"]))))
-            .await?
-            .status(),
+        api.ask(&fleet.path(&format!(
+            "pods?limit=1&continue={}",
+            text(&token["metadata"]["continue"])
+        )))
+        .await?
+        .status(),
         410
     );
     Ok(())
@@ -177,9 +228,20 @@ async fn a_stalled_reader_is_dropped_and_watches_are_limited() -> Result<()> {
     assert_eq!(events(&mut reading, 1).await?, ["ADDED one@a"]);
     for round in 0..20 {
         let filler = format!("{round:02}").repeat(100_000);
-        fleet.a.api.patch(&fleet.path("pods/one"), json!({"metadata": {"annotations": {"filler": filler}}})).await?;
+        fleet
+            .a
+            .api
+            .patch(
+                &fleet.path("pods/one"),
+                json!({"metadata": {"annotations": {"filler": filler}}}),
+            )
+            .await?;
         assert_eq!(events(&mut reading, 1).await?, ["MODIFIED one@a"]);
     }
-    eventually(async || (fleet.seedlet.metric("seedlet_api_watches").await? < 2.0).then_some(()).context("still open"))
-        .await
+    eventually(async || {
+        (fleet.seedlet.metric("seedlet_api_watches").await? < 2.0)
+            .then_some(())
+            .context("still open")
+    })
+    .await
 }

@@ -22,7 +22,14 @@ async fn a_reader_that_accepts_nothing_loses_its_socket() -> Result<()> {
     assert!(fleet.seedlet.process()?.usage()?.files >= before + 8);
     for round in 0..12 {
         let filler = format!("{round:02}").repeat(100_000);
-        fleet.a.api.patch(&fleet.path("pods/one"), json!({"metadata": {"annotations": {"filler": filler}}})).await?;
+        fleet
+            .a
+            .api
+            .patch(
+                &fleet.path("pods/one"),
+                json!({"metadata": {"annotations": {"filler": filler}}}),
+            )
+            .await?;
     }
     let process = fleet.seedlet.process()?;
     until(|| process.usage().is_ok_and(|usage| usage.files <= before)).await
@@ -38,7 +45,11 @@ async fn history_gives_way_to_the_budget_and_recent_versions_still_resume() -> R
     for round in 0..25 {
         let noise = String::from_iter(std::iter::repeat_with(fastrand::alphanumeric).take(700_000));
         let rest = json!({"round": round, "noise": noise});
-        fleet.a.api.apply(object("history.example.com/v1", "Blob", "history/x", rest)).await?;
+        fleet
+            .a
+            .api
+            .apply(object("history.example.com/v1", "Blob", "history/x", rest))
+            .await?;
         let list = eventually(async || {
             let list = api.get(blobs).await?;
             ensure!(list["items"][0]["round"] == round, "not there yet");
@@ -46,8 +57,12 @@ async fn history_gives_way_to_the_budget_and_recent_versions_still_resume() -> R
         });
         versions.push(version(&list.await?).to_owned());
     }
-    let first_event =
-        async |version: &str| api.watch(&format!("{blobs}?resourceVersion={version}")).await?.event().await;
+    let first_event = async |version: &str| {
+        api.watch(&format!("{blobs}?resourceVersion={version}"))
+            .await?
+            .event()
+            .await
+    };
     assert_eq!(first_event(&versions[0]).await?["object"]["code"], 410);
     assert_eq!(first_event(&versions[20]).await?["object"]["round"], 21);
     Ok(())
@@ -58,13 +73,21 @@ async fn log_lines_that_nothing_reads_are_dropped_and_counted() -> Result<()> {
     let fleet = Fleet::prepare("unread", ON_DEMAND).await?;
     let (pipe, unread) = std::io::pipe()?;
     let mut command = fleet.seedlet.command(&["run"]);
-    let _daemon = Process::spawn_as_is(command.stdout(Stdio::null()).stderr(unread), fleet.seedlet.folder.join("log"))?;
+    let _daemon = Process::spawn_as_is(
+        command.stdout(Stdio::null()).stderr(unread),
+        fleet.seedlet.folder.join("log"),
+    )?;
     drop(command);
     let api = fleet.seedlet.fleet_api("fleet").await?;
     while fleet.seedlet.metric("seedlet_log_lines_dropped_total").await? < 1.0 {
         futures::future::try_join_all((0..90).map(|_| api.get("/version"))).await?;
     }
-    let find = || BufReader::new(pipe).lines().map_while(Result::ok).any(|line| line.contains("dropped log lines"));
+    let find = || {
+        BufReader::new(pipe)
+            .lines()
+            .map_while(Result::ok)
+            .any(|line| line.contains("dropped log lines"))
+    };
     assert!(tokio::time::timeout(std::time::Duration::from_secs(90), tokio::task::spawn_blocking(find)).await??);
     Ok(())
 }
@@ -77,7 +100,9 @@ async fn seeds_beyond_the_limit_on_open_files_are_named_and_the_rest_are_served(
     fleet.list_seeds(&Vec::from_iter(names.iter().map(|name| (name.as_str(), &direct))))?;
     let own = fleet.seedlet.command(&[]);
     let mut limited = std::process::Command::new("sh");
-    limited.args(["-c", r#"ulimit -n 80 && exec "$0" run"#]).arg(own.get_program());
+    limited
+        .args(["-c", r#"ulimit -n 80 && exec "$0" run"#])
+        .arg(own.get_program());
     limited
         .current_dir(fleet.seedlet.folder.join(""))
         .envs(own.get_envs().filter_map(|(name, value)| Some((name, value?))));
@@ -87,7 +112,10 @@ async fn seeds_beyond_the_limit_on_open_files_are_named_and_the_rest_are_served(
     eventually(async || {
         let answer = api.ask(&fleet.path("pods")).await?;
         ensure!(items(&answer.body()["items"]).count() == 40, "{answer:?}");
-        ensure!(warnings(&answer).contains("left out, since all 20 sockets are in use"), "{answer:?}");
+        ensure!(
+            warnings(&answer).contains("left out, since all 20 sockets are in use"),
+            "{answer:?}"
+        );
         Ok(())
     })
     .await
@@ -96,11 +124,19 @@ async fn seeds_beyond_the_limit_on_open_files_are_named_and_the_rest_are_served(
 #[tokio::test]
 async fn it_skips_the_contexts_that_lead_to_itself() -> Result<()> {
     let mut fleet = Fleet::prepare("itself", "").await?;
-    let own = fleet.seedlet.folder.write("own/seeds", contexts(&[("a", &fleet.a.kubeconfig)]))?;
-    fleet.run_command(&["--kubeconfig", "own"], "1 of 1 seed connected").await?;
+    let own = fleet
+        .seedlet
+        .folder
+        .write("own/seeds", contexts(&[("a", &fleet.a.kubeconfig)]))?;
+    fleet
+        .run_command(&["--kubeconfig", "own"], "1 of 1 seed connected")
+        .await?;
     let merged = std::fs::read_to_string(fleet.seedlet.folder.join("fleet.yaml"))?;
     std::fs::write(own.with_file_name("merged"), merged.replace("127.0.0.1", "localhost"))?;
-    fleet.seedlet.await_log("Note: skipped the contexts that lead to this fleet itself: fleet, qualified").await?;
+    fleet
+        .seedlet
+        .await_log("Note: skipped the contexts that lead to this fleet itself: fleet, qualified")
+        .await?;
     assert_eq!(fleet.kubectl("get pods -o name").await?, "pod/one\npod/twin\n");
     Ok(())
 }
@@ -113,8 +149,21 @@ async fn fleets_that_start_together_each_get_a_port() -> Result<()> {
         Process::spawn(&mut command, fleet.seedlet.folder.join(format!("log-{number}")))
     };
     let all: Vec<_> = (0..6).map(start).collect::<Result<_>>()?;
-    until(|| all.iter().all(|process| process.log().contains("2 of 2 seeds connected"))).await?;
-    let export = |process: &Process| process.log().lines().find(|line| line.starts_with("export")).map(String::from);
-    assert_eq!(std::collections::BTreeSet::from_iter(all.iter().filter_map(export)).len(), 6);
+    until(|| {
+        all.iter()
+            .all(|process| process.log().contains("2 of 2 seeds connected"))
+    })
+    .await?;
+    let export = |process: &Process| {
+        process
+            .log()
+            .lines()
+            .find(|line| line.starts_with("export"))
+            .map(String::from)
+    };
+    assert_eq!(
+        std::collections::BTreeSet::from_iter(all.iter().filter_map(export)).len(),
+        6
+    );
     Ok(())
 }

@@ -63,7 +63,11 @@ const DIFFERENT: &[(&str, u16, u16)] = &[
 async fn outcome(api: &Api, path: &str) -> Result<String> {
     let answer = api.ask(path).await?;
     let names = Vec::from_iter(items(&answer.body()["items"]).map(|item| text(&item["metadata"]["name"])));
-    Ok(format!("{} {} {names:?}", answer.status().as_u16(), text(&answer.body()["reason"])))
+    Ok(format!(
+        "{} {} {names:?}",
+        answer.status().as_u16(),
+        text(&answer.body()["reason"])
+    ))
 }
 
 fn by_labels(selector: &str) -> String {
@@ -76,7 +80,9 @@ async fn selectors_and_parameters_get_the_seeds_own_answer() -> Result<()> {
     let (fleet, _) = Fleet::start("refusals", "").await?;
     let view = fleet.seedlet.fleet_api("seeds/a").await?;
     let around_the_limits = [63, 64, 253, 254].map(|length| "a".repeat(length));
-    let long = around_the_limits.iter().flat_map(|long| [long.clone(), format!("a={long}"), format!("{long}/a")]);
+    let long = around_the_limits
+        .iter()
+        .flat_map(|long| [long.clone(), format!("a={long}"), format!("{long}/a")]);
     let selectors = SELECTORS.iter().map(ToString::to_string).chain(long);
     let selections = selectors.map(|selector| (by_labels(&selector), selector));
     let reads = READS.iter().map(|read| (read.to_string(), read.to_string()));

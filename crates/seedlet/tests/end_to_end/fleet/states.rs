@@ -15,10 +15,17 @@ pub fn built_in() -> Vec<Value> {
 }
 
 fn pods() -> Vec<Value> {
-    let with_status =
-        |name: &str, status: Value| with(pod(&format!("shop/{name}"), "cart", "nginx:1.27"), json!({"status": status}));
+    let with_status = |name: &str, status: Value| {
+        with(
+            pod(&format!("shop/{name}"), "cart", "nginx:1.27"),
+            json!({"status": status}),
+        )
+    };
     let container = |rest: Value| {
-        with(json!({"name": "main", "image": "x", "imageID": "", "ready": false, "restartCount": 0}), rest)
+        with(
+            json!({"name": "main", "image": "x", "imageID": "", "ready": false, "restartCount": 0}),
+            rest,
+        )
     };
     let ended = |hours| json!({"terminated": {"exitCode": 137, "reason": "OOMKilled", "finishedAt": hours_ago(hours)}});
     let restarted = container(json!({"restartCount": 3, "lastState": ended(9), "state": {"running": {}}}));
@@ -26,11 +33,20 @@ fn pods() -> Vec<Value> {
     vec![
         pod("shop/running", "cart", "nginx:1.27"),
         crashing(pod("shop/crashing", "cart", "nginx:1.27")),
-        with(pod("shop/doomed", "cart", "nginx:1.27"), json!({"metadata": {"finalizers": ["example.com/hold"]}})),
-        with_status("restarted", json!({"containerStatuses": [restarted]})),
-        with_status("evicted", json!({"phase": "Failed", "reason": "Evicted", "containerStatuses": null})),
         with(
-            with_status("preparing", json!({"phase": "Pending", "initContainerStatuses": [preparing]})),
+            pod("shop/doomed", "cart", "nginx:1.27"),
+            json!({"metadata": {"finalizers": ["example.com/hold"]}}),
+        ),
+        with_status("restarted", json!({"containerStatuses": [restarted]})),
+        with_status(
+            "evicted",
+            json!({"phase": "Failed", "reason": "Evicted", "containerStatuses": null}),
+        ),
+        with(
+            with_status(
+                "preparing",
+                json!({"phase": "Pending", "initContainerStatuses": [preparing]}),
+            ),
             json!({"spec": {"initContainers": [{"name": "init", "image": "x"}]}}),
         ),
     ]
@@ -56,10 +72,25 @@ fn workloads() -> Vec<Value> {
         object("apps/v1", "StatefulSet", "shop/x", workload.clone()),
         object("apps/v1", "DaemonSet", "shop/x", workload.clone()),
         object("apps/v1", "ReplicaSet", "shop/x", workload),
-        object("apps/v1", "ControllerRevision", "shop/x", json!({"revision": 4, "data": {}})),
-        object("v1", "ReplicationController", "shop/x", json!({"spec": {"template": template}})),
+        object(
+            "apps/v1",
+            "ControllerRevision",
+            "shop/x",
+            json!({"revision": 4, "data": {}}),
+        ),
+        object(
+            "v1",
+            "ReplicationController",
+            "shop/x",
+            json!({"spec": {"template": template}}),
+        ),
         object("v1", "PodTemplate", "shop/x", json!({"template": template})),
-        object("batch/v1", "Job", "shop/running", with(job.clone(), json!({"status": {"startTime": hours_ago(11)}}))),
+        object(
+            "batch/v1",
+            "Job",
+            "shop/running",
+            with(job.clone(), json!({"status": {"startTime": hours_ago(11)}})),
+        ),
         object("batch/v1", "Job", "shop/done", with(job, json!({"status": done}))),
         object(
             "batch/v1",
@@ -68,8 +99,18 @@ fn workloads() -> Vec<Value> {
             json!({"spec": schedule, "status": {"lastScheduleTime": hours_ago(12)}}),
         ),
         object("batch/v1", "CronJob", "shop/never", json!({"spec": schedule})),
-        object("autoscaling/v2", "HorizontalPodAutoscaler", "shop/x", json!({"spec": scaled})),
-        object("policy/v1", "PodDisruptionBudget", "shop/x", json!({"spec": {"minAvailable": "50%"}})),
+        object(
+            "autoscaling/v2",
+            "HorizontalPodAutoscaler",
+            "shop/x",
+            json!({"spec": scaled}),
+        ),
+        object(
+            "policy/v1",
+            "PodDisruptionBudget",
+            "shop/x",
+            json!({"spec": {"minAvailable": "50%"}}),
+        ),
     ]
 }
 
@@ -85,7 +126,10 @@ fn events() -> Vec<Value> {
         "reportingController": "x", "reportingInstance": "x-1", "eventTime": precise(21),
         "series": {"count": 2, "lastObservedTime": precise(14)},
     });
-    vec![object("v1", "Event", "shop/old", old), object("events.k8s.io/v1", "Event", "shop/new", new)]
+    vec![
+        object("v1", "Event", "shop/old", old),
+        object("events.k8s.io/v1", "Event", "shop/new", new),
+    ]
 }
 
 fn others() -> Vec<Value> {
@@ -114,13 +158,43 @@ fn others() -> Vec<Value> {
         object("v1", "PersistentVolumeClaim", "shop/doomed", claim),
         object("v1", "PersistentVolume", "x", json!({"spec": volume})),
         object("v1", "Node", "node-1", node),
-        object("v1", "ResourceQuota", "shop/x", json!({"spec": {"hard": {"services": "9"}}})),
-        object("v1", "LimitRange", "shop/x", json!({"spec": {"limits": [{"type": "Container"}]}})),
-        object("networking.k8s.io/v1", "Ingress", "shop/x", json!({"spec": {"defaultBackend": backend}})),
-        object("networking.k8s.io/v1", "IngressClass", "x", json!({"spec": {"controller": "example.com/x"}})),
-        object("networking.k8s.io/v1", "NetworkPolicy", "shop/x", json!({"spec": {"podSelector": {}}})),
+        object(
+            "v1",
+            "ResourceQuota",
+            "shop/x",
+            json!({"spec": {"hard": {"services": "9"}}}),
+        ),
+        object(
+            "v1",
+            "LimitRange",
+            "shop/x",
+            json!({"spec": {"limits": [{"type": "Container"}]}}),
+        ),
+        object(
+            "networking.k8s.io/v1",
+            "Ingress",
+            "shop/x",
+            json!({"spec": {"defaultBackend": backend}}),
+        ),
+        object(
+            "networking.k8s.io/v1",
+            "IngressClass",
+            "x",
+            json!({"spec": {"controller": "example.com/x"}}),
+        ),
+        object(
+            "networking.k8s.io/v1",
+            "NetworkPolicy",
+            "shop/x",
+            json!({"spec": {"podSelector": {}}}),
+        ),
         object("discovery.k8s.io/v1", "EndpointSlice", "shop/x", slice),
-        object("coordination.k8s.io/v1", "Lease", "shop/x", json!({"spec": {"holderIdentity": "me"}})),
+        object(
+            "coordination.k8s.io/v1",
+            "Lease",
+            "shop/x",
+            json!({"spec": {"holderIdentity": "me"}}),
+        ),
         object("rbac.authorization.k8s.io/v1", "RoleBinding", "shop/x", role),
         object(
             "storage.k8s.io/v1",

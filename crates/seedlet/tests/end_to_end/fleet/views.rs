@@ -33,13 +33,27 @@ async fn waiting_for_a_name_that_several_seeds_have_is_refused() -> Result<()> {
     ] {
         let (has_succeeded, printed) = fleet.try_kubectl(line).await?;
         assert!(!has_succeeded, "{line}: {printed}");
-        assert_has(&printed, &["--context seeds/a", "--context unique with -n waits.a", "a, b"]);
+        assert_has(
+            &printed,
+            &["--context seeds/a", "--context unique with -n waits.a", "a, b"],
+        );
     }
-    assert_has(&fleet.kubectl("get deploy --field-selector metadata.name=cart").await?, &["cart a 0/1", "cart b 1/1"]);
+    assert_has(
+        &fleet.kubectl("get deploy --field-selector metadata.name=cart").await?,
+        &["cart a 0/1", "cart b 1/1"],
+    );
 
     let wait = "wait --for=condition=Available deploy/cart --timeout=1s";
-    assert!(fleet.try_kubectl(&format!("--context unique -n waits.b {wait}")).await?.0);
-    assert_has(&fleet.kubectl(&format!("--context unique -n waits.a {wait}")).await?, &["timed out"]);
+    assert!(
+        fleet
+            .try_kubectl(&format!("--context unique -n waits.b {wait}"))
+            .await?
+            .0
+    );
+    assert_has(
+        &fleet.kubectl(&format!("--context unique -n waits.a {wait}")).await?,
+        &["timed out"],
+    );
 
     // An informer that follows one name is refused from the start, or once a twin appears.
     let by_name = |name: &str, rest: &str| fleet.path(&format!("pods?fieldSelector=metadata.name={name}&{rest}"));
@@ -55,7 +69,9 @@ async fn waiting_for_a_name_that_several_seeds_have_is_refused() -> Result<()> {
 async fn a_seed_that_never_answered_is_an_error_and_shows_among_the_seeds() -> Result<()> {
     let mut fleet = Fleet::prepare("dead", "").await?;
     fleet.b.relay.go_down();
-    fleet.run_command(&["--kubeconfig", "seeds.yaml"], "1 of 2 seeds connected").await?;
+    fleet
+        .run_command(&["--kubeconfig", "seeds.yaml"], "1 of 2 seeds connected")
+        .await?;
     for line in [
         "--context seeds/b get pods",
         "--context seeds/b wait --for=delete pod/x",
@@ -73,16 +89,23 @@ async fn a_seed_that_never_answered_is_an_error_and_shows_among_the_seeds() -> R
 
     let api = fleet.seedlet.fleet_api("fleet").await?;
     assert_eq!(api.ask("/seeds/b/api/v1/pods").await?.status(), 503);
-    let mut watch = api.watch("/apis/fleet.seedlet.dev/v1/seeds?fieldSelector=metadata.name=b").await?;
+    let mut watch = api
+        .watch("/apis/fleet.seedlet.dev/v1/seeds?fieldSelector=metadata.name=b")
+        .await?;
     assert!(watch.event().await?["object"]["status"]["staleSince"].is_string());
     fleet.b.relay.set(Fault::None);
     while watch.event().await?["object"]["status"]["phase"] != "Running" {}
 
     fleet.b.relay.go_down();
-    fleet.run_command(&["--kubeconfig", "seeds.yaml", "--strict"], "").await?;
+    fleet
+        .run_command(&["--kubeconfig", "seeds.yaml", "--strict"], "")
+        .await?;
     eventually(async || {
         let (has_succeeded, printed) = fleet.try_kubectl("get pods").await?;
-        ensure!(!has_succeeded && printed.contains("(ServiceUnavailable): seed b is missing"), "{printed}");
+        ensure!(
+            !has_succeeded && printed.contains("(ServiceUnavailable): seed b is missing"),
+            "{printed}"
+        );
         Ok(())
     })
     .await
@@ -99,14 +122,23 @@ async fn in_the_unique_view_references_stay_within_their_seed() -> Result<()> {
     }
     fleet.serve().await?;
     let kubectl = async |line: &str| fleet.kubectl(&format!("--context unique {line}")).await;
-    assert_has(&kubectl("get pods -A -o wide").await?, &["unique.a twin a", "unique.b twin b", "node-1.b"]);
+    assert_has(
+        &kubectl("get pods -A -o wide").await?,
+        &["unique.a twin a", "unique.b twin b", "node-1.b"],
+    );
     assert_has(&kubectl("get namespace unique.b").await?, &["unique.b b Active"]);
-    assert_eq!(kubectl("-n unique.b get pods -l app=twin -o jsonpath={..spec.nodeName}").await?, "node-1.b\n");
+    assert_eq!(
+        kubectl("-n unique.b get pods -l app=twin -o jsonpath={..spec.nodeName}").await?,
+        "node-1.b\n"
+    );
     let on_node =
         kubectl("get pods -A --field-selector spec.nodeName=node-1.a,metadata.namespace=unique.a -o name").await?;
     assert_eq!(on_node, "pod/one\npod/twin\n");
     let described = kubectl("-n unique.b describe pod twin").await?;
-    assert!(described.contains("said in b") && !described.contains("said in a"), "{described}");
+    assert!(
+        described.contains("said in b") && !described.contains("said in a"),
+        "{described}"
+    );
     assert_has(&kubectl("-n unique.b get pod one").await?, &["pods \"one\" not found"]);
     assert_has(&kubectl("get pods").await?, &["named like unique.SEED"]);
     Ok(())
@@ -118,13 +150,20 @@ async fn ages_advance_and_a_seed_that_repeats_a_name_is_named() -> Result<()> {
     let outer = TestDaemon::new(
         "sources = [{ kind = 'kubeconfig', path = 'inner.yaml', contexts = ['fleet'] }]\nfleet.resources = ['pods']",
     )?;
-    outer.folder.write("inner.yaml", std::fs::read(inner.seedlet.folder.join("fleet.yaml"))?)?;
+    outer
+        .folder
+        .write("inner.yaml", std::fs::read(inner.seedlet.folder.join("fleet.yaml"))?)?;
     let outer = outer.started().await?;
     let api = outer.fleet_api("fleet").await?;
     let answer = eventually(async || {
-        Some(api.ask(&inner.path("pods")).await?).filter(|answer| answer.status() == 200).context("no list")
+        Some(api.ask(&inner.path("pods")).await?)
+            .filter(|answer| answer.status() == 200)
+            .context("no list")
     });
-    assert_has(&warnings(&answer.await?), &["seed fleet is missing in part", "several objects of one name"]);
+    assert_has(
+        &warnings(&answer.await?),
+        &["seed fleet is missing in part", "several objects of one name"],
+    );
 
     let row = async || inner.kubectl("get pod one --no-headers").await;
     let first = row().await?;

@@ -42,11 +42,17 @@ pub async fn run(args: &SurveyArgs) -> anyhow::Result<()> {
     let config = args.config.load()?;
     let harmless = config.without_writes();
     let wiring = Wiring::new(&harmless, Audience::Person);
-    let checkup = Checkup { config: config.clone(), findings: Arc::default() };
+    let checkup = Checkup {
+        config: config.clone(),
+        findings: Arc::default(),
+    };
     let findings = checkup.findings.clone();
     let mut sections = Vec::new();
     let garden = async { Some(check_garden(wiring.garden.as_ref()?, &config).await) };
-    let (garden, survey) = tokio::join!(garden, survey::take(wiring.with_sources().worker(checkup), args.timeout));
+    let (garden, survey) = tokio::join!(
+        garden,
+        survey::take(wiring.with_sources().worker(checkup), args.timeout)
+    );
 
     sections.extend(garden.map(|findings| ("garden".to_owned(), findings)));
     for program in &config.programs {
@@ -59,10 +65,18 @@ pub async fn run(args: &SurveyArgs) -> anyhow::Result<()> {
     }
     for source in survey.sources {
         let mend = "check the source's keys in the config, and that its file or cluster can be read";
-        let mut all = Vec::from_iter(source.problems.into_iter().map(|problem| Finding::Failed(problem, mend.into())));
+        let mut all = Vec::from_iter(
+            source
+                .problems
+                .into_iter()
+                .map(|problem| Finding::Failed(problem, mend.into())),
+        );
         match (source.synced, source.seeds) {
             (true, 0) => {
-                all.push(Finding::Doubtful("lists no seed".into(), "check its names, selector or namespace".into()));
+                all.push(Finding::Doubtful(
+                    "lists no seed".into(),
+                    "check its names, selector or namespace".into(),
+                ));
             }
             (true, seeds) => all.push(Finding::Fine(format!("lists {}", count(seeds, "seed")))),
             (false, _) if all.is_empty() => all.push(Finding::Failed("no answer in time".into(), mend.into())),
@@ -72,7 +86,10 @@ pub async fn run(args: &SurveyArgs) -> anyhow::Result<()> {
     }
     for (_, seed) in &survey.seeds {
         let checked = findings.lock().remove(&seed.name);
-        sections.push((format!("seed {}", seed.name), checked.unwrap_or_else(|| vec![why_unchecked(seed)])));
+        sections.push((
+            format!("seed {}", seed.name),
+            checked.unwrap_or_else(|| vec![why_unchecked(seed)]),
+        ));
     }
 
     let mut out = anstream::stdout();
@@ -95,7 +112,11 @@ pub async fn run(args: &SurveyArgs) -> anyhow::Result<()> {
 }
 
 fn why_unchecked(seed: &SeedStatus) -> Finding {
-    let reason = if seed.reason.is_empty() { "no answer in time".into() } else { seed.reason.clone() };
+    let reason = if seed.reason.is_empty() {
+        "no answer in time".into()
+    } else {
+        seed.reason.clone()
+    };
     if seed.asleep {
         return Finding::Fine(format!("not dialled: {reason}"));
     }
@@ -107,7 +128,10 @@ fn why_unchecked(seed: &SeedStatus) -> Finding {
     }
     Finding::Failed(
         reason,
-        format!("check the credentials ({}), and that their server can be reached from here", seed.credentials),
+        format!(
+            "check the credentials ({}), and that their server can be reached from here",
+            seed.credentials
+        ),
     )
 }
 
@@ -123,10 +147,16 @@ async fn check_garden(link: &Link, config: &Config) -> Vec<Finding> {
     let mut findings = vec![Finding::Fine(format!("reachable, Kubernetes {}", connection.version()))];
     let catalog = connection.discovery().catalog().await;
     let needed = permissions::in_the_garden(config);
-    for kind in needed.iter().filter(|needed| needed.group == CORE_GROUP && !needed.resource.contains('/')) {
+    for kind in needed
+        .iter()
+        .filter(|needed| needed.group == CORE_GROUP && !needed.resource.contains('/'))
+    {
         if !matches!(catalog.find(&kind.group, None, &kind.resource), Served::Yes(_)) {
             let mend = "point garden.kubeconfig at a Gardener garden with a running gardener-apiserver, or list other [[sources]]";
-            findings.push(Finding::Failed(format!("{}.{CORE_GROUP} is not served", kind.resource), mend.into()));
+            findings.push(Finding::Failed(
+                format!("{}.{CORE_GROUP} is not served", kind.resource),
+                mend.into(),
+            ));
         }
     }
     findings.extend(check_permissions(connection.client(), needed, "garden").await);
@@ -148,9 +178,15 @@ impl Worker for Checkup {
         let description = context.seed().description();
         let catalog = connection.discovery().catalog().await;
         let origin = context.seed().status().credentials;
-        let until = connection.credentials().expiry().map(|at| format!(", valid until {at:.0}")).unwrap_or_default();
-        let mut findings =
-            vec![Finding::Fine(format!("reachable, Kubernetes {}, with {origin}{until}", connection.version()))];
+        let until = connection
+            .credentials()
+            .expiry()
+            .map(|at| format!(", valid until {at:.0}"))
+            .unwrap_or_default();
+        let mut findings = vec![Finding::Fine(format!(
+            "reachable, Kubernetes {}, with {origin}{until}",
+            connection.version()
+        ))];
         findings.extend(
             catalog
                 .problem()
@@ -174,7 +210,11 @@ impl Worker for Checkup {
             let workers = self.config.effective_workers();
             let has_extension_workers =
                 [workers.installation_required.mode, workers.shoot_state.mode] != [ModeSetting::Off; 2];
-            match catalog.resources().filter(|resource| resource.group == EXTENSIONS_GROUP).count() {
+            match catalog
+                .resources()
+                .filter(|resource| resource.group == EXTENSIONS_GROUP)
+                .count()
+            {
                 _ if !has_extension_workers => {}
                 0 => findings.push(Finding::Doubtful(
                     "no extension CRD is installed".into(),
@@ -184,7 +224,11 @@ impl Worker for Checkup {
             }
             findings.extend(check_identity(context.client(), seed).await);
             let is_served = |needed: &Permission| catalog.find(&needed.group, None, &needed.resource) != Served::No;
-            needed.extend(permissions::in_a_gardener_seed(&self.config).into_iter().filter(is_served));
+            needed.extend(
+                permissions::in_a_gardener_seed(&self.config)
+                    .into_iter()
+                    .filter(is_served),
+            );
         }
         findings.extend(check_permissions(connection.client(), needed, "seed").await);
         self.findings.lock().insert(description.name().into(), findings);
@@ -195,16 +239,26 @@ impl Worker for Checkup {
 /// A read that is forbidden shows among the permissions.
 async fn check_identity(client: Client, seed: &Seed) -> Option<Finding> {
     let expected = seed.cluster_identity()?;
-    let map = Api::<ConfigMap>::namespaced(client, "kube-system").get_opt("cluster-identity").await.ok()?;
-    let found = map.and_then(|map| map.data?.remove("cluster-identity")).unwrap_or_default();
-    let problem = printable(&format!("its cluster-identity is {found:?}, and the Seed's is {expected:?}"));
+    let map = Api::<ConfigMap>::namespaced(client, "kube-system")
+        .get_opt("cluster-identity")
+        .await
+        .ok()?;
+    let found = map
+        .and_then(|map| map.data?.remove("cluster-identity"))
+        .unwrap_or_default();
+    let problem = printable(&format!(
+        "its cluster-identity is {found:?}, and the Seed's is {expected:?}"
+    ));
     (found != expected).then(|| Finding::Failed(problem, "give this Seed the credentials of its own cluster".into()))
 }
 
 async fn check_permissions(client: &Client, needed: Vec<Permission>, side: &str) -> Vec<Finding> {
-    let questions = Vec::from_iter(
-        needed.iter().flat_map(|needed| needed.verbs.iter().map(|verb| review(client.clone(), needed.clone(), verb))),
-    );
+    let questions = Vec::from_iter(needed.iter().flat_map(|needed| {
+        needed
+            .verbs
+            .iter()
+            .map(|verb| review(client.clone(), needed.clone(), verb))
+    }));
     let refused: Vec<_> = match stream::iter(questions).buffered(REVIEWS_AT_ONCE).try_collect().await {
         Ok(refused) => refused,
         Err(error) => {
@@ -217,10 +271,17 @@ async fn check_permissions(client: &Client, needed: Vec<Permission>, side: &str)
     let mend = format!("apply the output of `seedlet rbac --for {side}`");
     let lacking = |optional: bool| {
         let mut by_target = BTreeMap::<&str, Vec<&str>>::new();
-        for (target, verb, _) in refused.iter().flatten().filter(|(.., is_optional)| *is_optional == optional) {
+        for (target, verb, _) in refused
+            .iter()
+            .flatten()
+            .filter(|(.., is_optional)| *is_optional == optional)
+        {
             by_target.entry(target).or_default().push(verb);
         }
-        by_target.into_iter().map(|(target, verbs)| format!("{} {target}", verbs.join("/"))).collect::<Vec<_>>()
+        by_target
+            .into_iter()
+            .map(|(target, verbs)| format!("{} {target}", verbs.join("/")))
+            .collect::<Vec<_>>()
     };
     let required = lacking(false);
     let optional = lacking(true);
@@ -230,8 +291,12 @@ async fn check_permissions(client: &Client, needed: Vec<Permission>, side: &str)
     } else {
         Finding::Failed(format!("may not:\n          {}", list(&required)), mend.clone())
     };
-    let note = (!optional.is_empty())
-        .then(|| Finding::Doubtful(format!("may not, and perhaps need not:\n          {}", list(&optional)), mend));
+    let note = (!optional.is_empty()).then(|| {
+        Finding::Doubtful(
+            format!("may not, and perhaps need not:\n          {}", list(&optional)),
+            mend,
+        )
+    });
     std::iter::once(verdict).chain(note).collect()
 }
 
@@ -241,8 +306,18 @@ async fn review(
     needed: Permission,
     verb: &'static str,
 ) -> kube::Result<Option<(String, &'static str, bool)>> {
-    let Permission { group, resource, namespace, name, is_optional, .. } = needed;
-    let place = namespace.as_ref().map(|namespace| format!(" in {namespace}")).unwrap_or_default();
+    let Permission {
+        group,
+        resource,
+        namespace,
+        name,
+        is_optional,
+        ..
+    } = needed;
+    let place = namespace
+        .as_ref()
+        .map(|namespace| format!(" in {namespace}"))
+        .unwrap_or_default();
     let target = format!("{}{place}", format!("{resource}.{group}").trim_end_matches('.'));
     let mut parts = resource.split('/').map(String::from);
     let resource = parts.next();
@@ -257,9 +332,18 @@ async fn review(
         name,
         ..Default::default()
     };
-    let spec = SelfSubjectAccessReviewSpec { resource_attributes: Some(attributes), non_resource_attributes: None };
+    let spec = SelfSubjectAccessReviewSpec {
+        resource_attributes: Some(attributes),
+        non_resource_attributes: None,
+    };
     let answer = Api::all(Pass::Reviews.give_to(client))
-        .create(&PostParams::default(), &SelfSubjectAccessReview { spec, ..Default::default() })
+        .create(
+            &PostParams::default(),
+            &SelfSubjectAccessReview {
+                spec,
+                ..Default::default()
+            },
+        )
         .await?;
     Ok((!answer.status.is_some_and(|status| status.allowed)).then_some((target, verb, is_optional)))
 }

@@ -27,9 +27,16 @@ pub async fn run(args: FleetArgs) -> anyhow::Result<()> {
     let mut config = configure(&args)?;
     let listener = listen(&args, &mut config)?;
     let (seedlet, api) = prepare(&args.sources, &config, listener)?;
-    say(format!("Serving the fleet, read-only, at https://{}. In another terminal, run:", api.address()?));
+    say(format!(
+        "Serving the fleet, read-only, at https://{}. In another terminal, run:",
+        api.address()?
+    ));
     crate::stderr::flush();
-    writeln!(std::io::stdout(), "export KUBECONFIG={}", shlex::try_quote(&config.fleet.kubeconfig.to_string_lossy())?)?;
+    writeln!(
+        std::io::stdout(),
+        "export KUBECONFIG={}",
+        shlex::try_quote(&config.fleet.kubeconfig.to_string_lossy())?
+    )?;
 
     let status = seedlet.status();
     let stop = async {
@@ -68,7 +75,10 @@ pub fn on_demand(sources: &SourceArgs) -> Result<Config, ConfigError> {
 pub fn prepare(sources: &SourceArgs, config: &Config, listener: TcpListener) -> anyhow::Result<(Seedlet, FleetApi)> {
     let wiring = Wiring::new(config, Audience::Person);
     let (seedlet, _, api) = wiring.add_fleet(Seedlet::new(wiring.settings.clone()), listener)?;
-    Ok((sources.add_to(seedlet, &wiring, Some((&api, &config.fleet.kubeconfig)))?, api))
+    Ok((
+        sources.add_to(seedlet, &wiring, Some((&api, &config.fleet.kubeconfig)))?,
+        api,
+    ))
 }
 
 /// Binds the port, and chooses the kubeconfig's path by it. A second fleet takes neither of the first.
@@ -79,7 +89,11 @@ fn listen(args: &FleetArgs, config: &mut Config) -> anyhow::Result<TcpListener> 
         None => TcpListener::bind(usual).or_else(|_| TcpListener::bind((usual.ip(), 0)))?,
     };
     let address = listener.local_addr()?;
-    let name = if address == usual { "fleet.yaml".into() } else { format!("fleet-{}.yaml", address.port()) };
+    let name = if address == usual {
+        "fleet.yaml".into()
+    } else {
+        format!("fleet-{}.yaml", address.port())
+    };
     let output = match &args.output {
         Some(path) => path.clone(),
         None => state_folder()?.join(name),
@@ -98,7 +112,12 @@ async fn show_progress(status: &Status) -> Infallible {
         tokio::time::sleep(PROGRESS_INTERVAL).await;
         let before = std::mem::take(&mut remarks);
         for source in status.sources() {
-            remarks.extend(source.problems.iter().map(|problem| format!("{} {problem}", paint(BAD, "Problem:"))));
+            remarks.extend(
+                source
+                    .problems
+                    .iter()
+                    .map(|problem| format!("{} {problem}", paint(BAD, "Problem:"))),
+            );
             remarks.extend(source.notes.iter().map(|note| format!("Note: {note}")));
         }
         remarks.iter().filter(|remark| !before.contains(remark)).for_each(say);
@@ -106,12 +125,22 @@ async fn show_progress(status: &Status) -> Infallible {
         let width = seeds.iter().map(|seed| seed.name.len()).max().unwrap_or(0);
         for seed in seeds.iter().filter(|seed| seed.phase != Phase::Connecting) {
             if shown.insert(seed.name.clone(), seed.phase) != Some(seed.phase) {
-                let detail =
-                    if seed.reason.is_empty() { seed.version.as_deref().unwrap_or_default() } else { &seed.reason };
-                say(format!("  {:width$}  {}  {detail}", seed.name, terminal::phase(seed.phase)));
+                let detail = if seed.reason.is_empty() {
+                    seed.version.as_deref().unwrap_or_default()
+                } else {
+                    &seed.reason
+                };
+                say(format!(
+                    "  {:width$}  {}  {detail}",
+                    seed.name,
+                    terminal::phase(seed.phase)
+                ));
             }
         }
-        let connected = seeds.iter().filter(|seed| matches!(seed.phase, Phase::Running | Phase::Degraded)).count();
+        let connected = seeds
+            .iter()
+            .filter(|seed| matches!(seed.phase, Phase::Running | Phase::Degraded))
+            .count();
         let next = format!("{connected} of {} connected.", count(seeds.len(), "seed"));
         if next != tally && !seeds.is_empty() && seeds.iter().all(|seed| seed.phase != Phase::Connecting) {
             tally = next;

@@ -36,8 +36,10 @@ const PLUGIN_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
 pub async fn run(args: FleetArgs) -> anyhow::Result<ExitCode> {
     let mut config = fleet::configure(&args)?;
-    let folder =
-        tempfile::Builder::new().prefix(TEMPORARY_PREFIX).tempdir().context("cannot make a temporary folder")?;
+    let folder = tempfile::Builder::new()
+        .prefix(TEMPORARY_PREFIX)
+        .tempdir()
+        .context("cannot make a temporary folder")?;
     let address = args.listen.unwrap_or((Ipv4Addr::LOCALHOST, 0).into());
     let listener = seedlet::listen(address).with_context(|| format!("cannot listen on {address}"))?;
     config.fleet.state_dir = Some(folder.path().join("state"));
@@ -50,7 +52,11 @@ pub async fn run(args: FleetArgs) -> anyhow::Result<ExitCode> {
         let get_ready = async {
             await_inventory(&status).await?;
             await_logins(&status, args.strict).await;
-            warmed_up.wait_for(|is_warm| *is_warm).await.map(drop).context("the fleet API has stopped")
+            warmed_up
+                .wait_for(|is_warm| *is_warm)
+                .await
+                .map(drop)
+                .context("the fleet API has stopped")
         };
         unless_interrupted(get_ready).await?;
         leave_the_terminal_alone();
@@ -90,7 +96,9 @@ async fn run_command(command: &[OsString], kubeconfig: &Path, cache: &Path) -> a
     let mut hangups = signal(SignalKind::hangup())?;
     let (executable, arguments) = command.split_first().context("the command is empty")?;
     let mut process = Command::new(executable);
-    process.args(arguments).args(extra_arguments(Path::new(executable), arguments));
+    process
+        .args(arguments)
+        .args(extra_arguments(Path::new(executable), arguments));
     process.env_clear().envs(Inherit::Most.variables());
     process.env("KUBECONFIG", kubeconfig).env("KUBECACHEDIR", cache);
     let mut child = match process.spawn() {
@@ -98,7 +106,11 @@ async fn run_command(command: &[OsString], kubeconfig: &Path, cache: &Path) -> a
         Err(error) => {
             stderr::say(format!("seedlet: cannot start {}: {error}", executable.display()));
             // As a shell would have it.
-            return Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound { 127 } else { 126 }));
+            return Ok(ExitCode::from(if error.kind() == ErrorKind::NotFound {
+                127
+            } else {
+                126
+            }));
         }
     };
     loop {
@@ -115,7 +127,11 @@ async fn run_command(command: &[OsString], kubeconfig: &Path, cache: &Path) -> a
 
 /// k9s shows one object for each namespace and name, so in the merged view it would hide those of other seeds.
 fn extra_arguments(executable: &Path, given: &[OsString]) -> &'static [&'static str] {
-    if executable.ends_with("k9s") && given.is_empty() { &["--context", "unique", "--all-namespaces"] } else { &[] }
+    if executable.ends_with("k9s") && given.is_empty() {
+        &["--context", "unique", "--all-namespaces"]
+    } else {
+        &[]
+    }
 }
 
 /// As a shell reports it.

@@ -28,7 +28,11 @@ pub async fn run(args: &SurveyArgs) -> anyhow::Result<()> {
     let mut out = anstream::stdout();
     let mut changes = 0;
     let mut unseen = Vec::new();
-    for source in survey.sources.iter().filter(|source| !source.synced || !source.problems.is_empty()) {
+    for source in survey
+        .sources
+        .iter()
+        .filter(|source| !source.synced || !source.problems.is_empty())
+    {
         unseen.push(format!(
             "source {}: {}",
             source.name,
@@ -37,13 +41,19 @@ pub async fn run(args: &SurveyArgs) -> anyhow::Result<()> {
     }
     for (description, seed) in &survey.seeds {
         unseen.extend(blind_spot(seed).map(|why| format!("seed {}: {why}", seed.name)));
-        for worker in seed.workers.iter().filter(|worker| !worker.report.differences.is_empty()) {
+        for worker in seed
+            .workers
+            .iter()
+            .filter(|worker| !worker.report.differences.is_empty())
+        {
             let setting = match worker.name.as_str() {
                 "installation_required" => config.workers.installation_required.mode,
                 "shoot_state" => config.workers.shoot_state.mode,
                 _ => config.workers.network_policy.mode,
             };
-            let observes = description.payload::<Seed>().is_some_and(|seed| !setting.writes_on(seed));
+            let observes = description
+                .payload::<Seed>()
+                .is_some_and(|seed| !setting.writes_on(seed));
             let note = match setting {
                 _ if config.read_only => " (only reported while read_only is set)",
                 ModeSetting::Auto if observes => {
@@ -52,13 +62,26 @@ pub async fn run(args: &SurveyArgs) -> anyhow::Result<()> {
                 _ if observes => " (only reported in mode observe)",
                 _ => "",
             };
-            writeln!(out, "{}{note}", paint(HEADING, format!("seed {}, {}", seed.name, worker.name)))?;
-            worker.report.differences.iter().try_for_each(|difference| write_difference(&mut out, difference))?;
+            writeln!(
+                out,
+                "{}{note}",
+                paint(HEADING, format!("seed {}, {}", seed.name, worker.name))
+            )?;
+            worker
+                .report
+                .differences
+                .iter()
+                .try_for_each(|difference| write_difference(&mut out, difference))?;
             writeln!(out)?;
             changes += worker.report.differences.len();
         }
     }
-    writeln!(out, "{} on {}. Nothing was written.", count(changes, "difference"), count(survey.seeds.len(), "seed"))?;
+    writeln!(
+        out,
+        "{} on {}. Nothing was written.",
+        count(changes, "difference"),
+        count(survey.seeds.len(), "seed")
+    )?;
     for gap in &unseen {
         writeln!(out, "{} {gap}", paint(BAD, "Could not see"))?;
     }
@@ -75,7 +98,12 @@ fn blind_spot(seed: &SeedStatus) -> Option<&str> {
 }
 
 pub fn write_difference(out: &mut impl Write, difference: &Difference) -> std::io::Result<()> {
-    let Difference { object, current, wanted, .. } = difference;
+    let Difference {
+        object,
+        current,
+        wanted,
+        ..
+    } = difference;
     let action = match (current.is_empty(), wanted.is_empty()) {
         (true, _) => paint(GOOD, "create"),
         (_, true) => paint(BAD, "delete"),

@@ -43,13 +43,21 @@ pub fn run(args: &RbacArgs) -> anyhow::Result<()> {
         ))
         .into());
     } else {
-        [permissions::in_any_seed(&config, |rule| resolve(&rule.name)), permissions::in_a_gardener_seed(&config)]
-            .concat()
+        [
+            permissions::in_any_seed(&config, |rule| resolve(&rule.name)),
+            permissions::in_a_gardener_seed(&config),
+        ]
+        .concat()
     };
-    for permission in needed.iter().filter(|permission| !permission.resource.contains(['/', '*'])) {
+    for permission in needed
+        .iter()
+        .filter(|permission| !permission.resource.contains(['/', '*']))
+    {
         if !permission.resource.ends_with('s') {
             let name = &permission.resource;
-            crate::stderr::say(format!("Note: {name:?} is taken for the plural, since no seed is asked here."));
+            crate::stderr::say(format!(
+                "Note: {name:?} is taken for the plural, since no seed is asked here."
+            ));
         }
     }
     let (namespace, name) = &args.service_account;
@@ -59,7 +67,11 @@ pub fn run(args: &RbacArgs) -> anyhow::Result<()> {
     };
     let mut out = std::io::stdout();
     // One cluster can be both.
-    let usual = if args.cluster == Side::Garden { "seedlet-garden" } else { "seedlet-seed" };
+    let usual = if args.cluster == Side::Garden {
+        "seedlet-garden"
+    } else {
+        "seedlet-seed"
+    };
     for document in documents(&needed, args.name.as_deref().unwrap_or(usual), &subject) {
         write!(out, "---\n{}", serde_saphyr::to_string(&document)?)?;
     }
@@ -68,8 +80,21 @@ pub fn run(args: &RbacArgs) -> anyhow::Result<()> {
 
 fn documents(needed: &[Permission], name: &str, subject: &Value) -> Vec<Value> {
     let mut by_namespace = BTreeMap::<_, BTreeMap<_, BTreeSet<&str>>>::new();
-    for Permission { group, resource, verbs, namespace, name, .. } in needed {
-        by_namespace.entry(namespace).or_default().entry((group, verbs, name)).or_default().insert(resource);
+    for Permission {
+        group,
+        resource,
+        verbs,
+        namespace,
+        name,
+        ..
+    } in needed
+    {
+        by_namespace
+            .entry(namespace)
+            .or_default()
+            .entry((group, verbs, name))
+            .or_default()
+            .insert(resource);
     }
     let mut documents = Vec::new();
     for (namespace, rules) in by_namespace {

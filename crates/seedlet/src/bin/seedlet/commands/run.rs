@@ -55,7 +55,11 @@ pub async fn run(file: &ConfigFile) -> anyhow::Result<()> {
         let (with_fleet, store, api) = wiring.add_fleet(seedlet, listener).context("fleet")?;
         seedlet = wiring.add_sources(with_fleet, Some(&api));
         tracing::info!(address = %api.address()?, kubeconfig = %config.fleet.kubeconfig.display(), "serving the fleet API");
-        fleet = Some(FleetParts { store, statistics: api.statistics(), warmed_up: api.warmed_up() });
+        fleet = Some(FleetParts {
+            store,
+            statistics: api.statistics(),
+            warmed_up: api.warmed_up(),
+        });
         services.spawn(api.serve());
     } else {
         seedlet = wiring.add_sources(seedlet, None);
@@ -63,7 +67,12 @@ pub async fn run(file: &ConfigFile) -> anyhow::Result<()> {
     if config.writes_events()
         && let Some(garden) = wiring.garden.clone()
     {
-        services.spawn(events::publish(seedlet.status(), garden, wiring.settings.write_gate.clone(), lease.clone()));
+        services.spawn(events::publish(
+            seedlet.status(),
+            garden,
+            wiring.settings.write_gate.clone(),
+            lease.clone(),
+        ));
     }
     let daemon = Arc::new(Daemon {
         garden: wiring.garden.clone(),
@@ -95,7 +104,10 @@ async fn reload_on(mut hangups: Signal, file: ConfigFile, running: Config, daemo
         hangups.recv().await;
         let problem = match file.load() {
             Ok(next) => apply(next, &running, daemon.fleet.as_ref().map(|fleet| &fleet.store)),
-            Err(error) => Some(format!("the old config stays in use: {}", seedlet::client_map::describe(&error))),
+            Err(error) => Some(format!(
+                "the old config stays in use: {}",
+                seedlet::client_map::describe(&error)
+            )),
         };
         if let Some(problem) = &problem {
             tracing::warn!(problem, "reloaded with a problem");
@@ -113,8 +125,11 @@ fn apply(mut next: Config, running: &Config, store: Option<&Store>) -> Option<St
     }
     let next = serde_json::json!(next);
     let running = serde_json::json!(running);
-    let changed =
-        next.as_object()?.iter().filter(|(table, value)| running[*table] != **value).map(|(table, _)| table.as_str());
+    let changed = next
+        .as_object()?
+        .iter()
+        .filter(|(table, value)| running[*table] != **value)
+        .map(|(table, _)| table.as_str());
     let changed = Vec::from_iter(changed).join(", ");
     (!changed.is_empty()).then(|| format!("the changes to {changed} need a restart"))
 }

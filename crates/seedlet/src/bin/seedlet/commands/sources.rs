@@ -99,9 +99,13 @@ pub fn only_look(config: &mut Config) {
 }
 
 pub fn state_folder() -> anyhow::Result<PathBuf> {
-    let given = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let given = std::env::var_os("XDG_STATE_HOME")
+        .map(PathBuf::from)
+        .filter(|path| path.is_absolute());
     let base = given.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
-    Ok(base.context("there is no home folder; choose a file with --output")?.join("seedlet"))
+    Ok(base
+        .context("there is no home folder; choose a file with --output")?
+        .join("seedlet"))
 }
 
 /// The shell may still have the export of a fleet, whose views are not the clusters that the person means.
@@ -112,7 +116,9 @@ fn own_contexts(output: Option<&Path>) -> anyhow::Result<Contexts> {
             || folder.to_string_lossy().starts_with(TEMPORARY_PREFIX)
             || state_folder().is_ok_and(|folder| path.starts_with(folder))
     };
-    let mut paths = KubeconfigFile::from_env().map(|files| files.paths().to_vec()).unwrap_or_default();
+    let mut paths = KubeconfigFile::from_env()
+        .map(|files| files.paths().to_vec())
+        .unwrap_or_default();
     paths.retain(|path| !is_ours(path));
     if paths.is_empty() {
         let home = std::env::home_dir().context("KUBECONFIG is not set, and there is no home folder")?;
@@ -125,12 +131,21 @@ fn own_contexts(output: Option<&Path>) -> anyhow::Result<Contexts> {
 pub async fn await_inventory(status: &Status) -> anyhow::Result<()> {
     let have_answered = |status: &Status| {
         let sources = status.sources();
-        sources.iter().all(|source| source.synced || !source.problems.is_empty()).then_some(sources)
+        sources
+            .iter()
+            .all(|source| source.synced || !source.problems.is_empty())
+            .then_some(sources)
     };
     let sources = status.wait_for(have_answered).await;
     if sources.iter().any(|source| source.seeds > 0) {
         return Ok(());
     }
-    let remark = sources.iter().find_map(|source| source.problems.first().or(source.notes.first()));
-    anyhow::bail!(remark.cloned().unwrap_or("no context or inventory entry matches".into()))
+    let remark = sources
+        .iter()
+        .find_map(|source| source.problems.first().or(source.notes.first()));
+    anyhow::bail!(
+        remark
+            .cloned()
+            .unwrap_or("no context or inventory entry matches".into())
+    )
 }

@@ -25,16 +25,21 @@ pub async fn run(args: &StatusArgs) -> anyhow::Result<()> {
     if listen.ip().is_unspecified() {
         listen.set_ip(Ipv4Addr::LOCALHOST.into());
     }
-    let address = args
-        .admin
-        .as_ref()
-        .map_or(listen.to_string(), |text| text.trim_start_matches("http://").trim_end_matches('/').into());
-    let answer = tokio::time::timeout(TIMEOUT, fetch(&address)).await.unwrap_or_else(|late| Err(late.into()));
+    let address = args.admin.as_ref().map_or(listen.to_string(), |text| {
+        text.trim_start_matches("http://").trim_end_matches('/').into()
+    });
+    let answer = tokio::time::timeout(TIMEOUT, fetch(&address))
+        .await
+        .unwrap_or_else(|late| Err(late.into()));
     let mut status =
         answer.with_context(|| format!("no seedlet answers at {address} (choose another with --admin or --config)"))?;
 
     let seed = args.seed.as_ref().map(|name| {
-        status.seeds.iter().find(|seed| seed.name == *name).with_context(|| format!("there is no seed {name:?}"))
+        status
+            .seeds
+            .iter()
+            .find(|seed| seed.name == *name)
+            .with_context(|| format!("there is no seed {name:?}"))
     });
     let mut out = anstream::stdout();
     match (seed.transpose()?, args.json) {
@@ -53,10 +58,18 @@ async fn fetch(address: &str) -> anyhow::Result<Summary> {
     let stream = TokioIo::new(tokio::net::TcpStream::connect(address).await?);
     let (mut sender, connection) = hyper::client::conn::http1::handshake(stream).await?;
     tokio::spawn(connection);
-    let response =
-        sender.send_request(Request::get("/status").header(header::HOST, address).body(Empty::<Bytes>::new())?).await?;
+    let response = sender
+        .send_request(
+            Request::get("/status")
+                .header(header::HOST, address)
+                .body(Empty::<Bytes>::new())?,
+        )
+        .await?;
     ensure!(response.status().is_success(), "the answer is {}", response.status());
-    let body = Limited::new(response.into_body(), LARGEST_ANSWER).collect().await.map_err(anyhow::Error::from_boxed)?;
+    let body = Limited::new(response.into_body(), LARGEST_ANSWER)
+        .collect()
+        .await
+        .map_err(anyhow::Error::from_boxed)?;
     serde_json::from_slice(&body.to_bytes()).context("the answer is not a seedlet's status")
 }
 
@@ -68,7 +81,16 @@ fn write_fleet(out: &mut impl Write, status: &Summary) -> std::io::Result<()> {
     for note in status.notes() {
         writeln!(out, "Note: {note}")?;
     }
-    let heading = ["SEED", "PHASE", "VERSION", "CONTACT", "EXPIRY", "DIFFERENCES", "WORKERS", "REASON"];
+    let heading = [
+        "SEED",
+        "PHASE",
+        "VERSION",
+        "CONTACT",
+        "EXPIRY",
+        "DIFFERENCES",
+        "WORKERS",
+        "REASON",
+    ];
     let row = |seed: &SeedStatus| {
         vec![
             seed.name.clone(),
@@ -88,8 +110,15 @@ fn write_fleet(out: &mut impl Write, status: &Summary) -> std::io::Result<()> {
 }
 
 fn write_seed(out: &mut impl Write, seed: &SeedStatus) -> std::io::Result<()> {
-    let mut rows = vec![vec!["Seed".into(), seed.name.clone()], vec!["Phase".into(), terminal::phase(seed.phase)]];
-    rows.extend(words::facts(seed).into_iter().map(|(name, value)| vec![name.into(), value]));
+    let mut rows = vec![
+        vec!["Seed".into(), seed.name.clone()],
+        vec!["Phase".into(), terminal::phase(seed.phase)],
+    ];
+    rows.extend(
+        words::facts(seed)
+            .into_iter()
+            .map(|(name, value)| vec![name.into(), value]),
+    );
     terminal::table(out, &rows, None)?;
     for worker in &seed.workers {
         writeln!(out, "\n{}: {}", paint(HEADING, &worker.name), words::activity(worker))?;
@@ -99,7 +128,11 @@ fn write_seed(out: &mut impl Write, seed: &SeedStatus) -> std::io::Result<()> {
         for line in worker.program.iter().flat_map(|program| &program.last_lines) {
             writeln!(out, "  | {line}")?;
         }
-        worker.report.differences.iter().try_for_each(|difference| write_difference(out, difference))?;
+        worker
+            .report
+            .differences
+            .iter()
+            .try_for_each(|difference| write_difference(out, difference))?;
     }
     Ok(())
 }

@@ -15,7 +15,9 @@ pub struct Survey {
 
 /// Whether every worker has seen all that it can.
 pub fn is_settled(seed: &SeedStatus) -> bool {
-    seed.workers.iter().all(|worker| worker.report.settled || worker.state == WorkerState::Finished)
+    seed.workers
+        .iter()
+        .all(|worker| worker.report.settled || worker.state == WorkerState::Finished)
 }
 
 /// Runs until each source and seed has answered or failed, or for `patience`.
@@ -23,15 +25,24 @@ pub async fn take(seedlet: Seedlet, patience: Duration) -> Survey {
     let status = seedlet.status();
     let look = || Survey {
         sources: status.sources(),
-        seeds: status.seeds().iter().map(|seed| (seed.description(), seed.status())).collect(),
+        seeds: status
+            .seeds()
+            .iter()
+            .map(|seed| (seed.description(), seed.status()))
+            .collect(),
     };
     let is_complete = |survey: &Survey| {
         let has_answered = |seed: &SeedStatus| {
             matches!(seed.phase, Phase::Unreachable | Phase::Waiting) || (seed.connections > 0 && is_settled(seed))
         };
-        survey.sources.iter().all(|source| source.synced || !source.problems.is_empty())
+        survey
+            .sources
+            .iter()
+            .all(|source| source.synced || !source.problems.is_empty())
             && survey.seeds.iter().all(|(_, seed)| has_answered(seed))
     };
     let complete = status.wait_for(|_| Some(look()).filter(is_complete));
-    seedlet.run_until(async { timeout(patience, complete).await.unwrap_or_else(|_| look()) }).await
+    seedlet
+        .run_until(async { timeout(patience, complete).await.unwrap_or_else(|_| look()) })
+        .await
 }

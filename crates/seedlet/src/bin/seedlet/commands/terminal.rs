@@ -31,7 +31,11 @@ pub fn phase(phase: Phase) -> String {
 pub fn table(out: &mut impl Write, rows: &[Vec<String>], screen: Option<usize>) -> std::io::Result<()> {
     let widths = column_widths(rows, screen);
     for row in rows {
-        let cells: Vec<_> = row.iter().zip(&widths).map(|(cell, width)| fill(cell, *width)).collect();
+        let cells: Vec<_> = row
+            .iter()
+            .zip(&widths)
+            .map(|(cell, width)| fill(cell, *width))
+            .collect();
         writeln!(out, "{}", cells.join(BETWEEN_COLUMNS).trim_end())?;
     }
     Ok(())
@@ -51,7 +55,11 @@ fn column_widths(rows: &[Vec<String>], screen: Option<usize>) -> Vec<usize> {
 }
 
 fn fill(cell: &str, width: usize) -> String {
-    let cell = if measure_text_width(cell) > width { truncate_str(cell, width, "…") } else { cell.into() };
+    let cell = if measure_text_width(cell) > width {
+        truncate_str(cell, width, "…")
+    } else {
+        cell.into()
+    };
     pad_str(&cell, width, Alignment::Left, None).into_owned()
 }
 

@@ -31,17 +31,25 @@ pub fn overrides(variables: &BTreeMap<String, String>) -> Result<Vec<Override>, 
     let keys = keys();
     let mut overrides = Vec::new();
     for (variable, text) in variables {
-        let Some(name) = variable.strip_prefix("SEEDLET_") else { continue };
+        let Some(name) = variable.strip_prefix("SEEDLET_") else {
+            continue;
+        };
         let key = name.to_lowercase().replace("__", ".");
         if key.contains('.') || keys.contains_key(&key) {
-            overrides.push(Override { variable: variable.clone(), value: parse(text, keys.get(&key)), key });
+            overrides.push(Override {
+                variable: variable.clone(),
+                value: parse(text, keys.get(&key)),
+                key,
+            });
             continue;
         }
         // Kubernetes sets SEEDLET_PORT and the like for a Service of our name, so only a near miss is an error.
         let letters = |key: &str| key.replace(['_', '.'], "");
         if let Some(meant) = keys.keys().find(|known| letters(known) == letters(&key)) {
             let meant = meant.to_uppercase().replace('.', "__");
-            return Err(ConfigError(format!("{variable}: unknown variable; did you mean SEEDLET_{meant}?")));
+            return Err(ConfigError(format!(
+                "{variable}: unknown variable; did you mean SEEDLET_{meant}?"
+            )));
         }
     }
     Ok(overrides)

@@ -43,30 +43,44 @@ impl Config {
         variables: impl IntoIterator<Item = (OsString, OsString)>,
     ) -> Result<Self, ConfigError> {
         let name = file.map_or("the config".into(), |path| path.display().to_string());
-        let text = file.map(read).transpose().map_err(|error| ConfigError(format!("cannot read {name}: {error}")))?;
+        let text = file
+            .map(read)
+            .transpose()
+            .map_err(|error| ConfigError(format!("cannot read {name}: {error}")))?;
         let text = text.as_deref().unwrap_or_default();
         // Only the position is shown, in case this file is a kubeconfig.
         let document = ImDocument::parse(text).map_err(|error| {
             let place = position(text, error.span().map_or(0, |span| span.start));
-            ConfigError(format!("{name}:{place}: not valid TOML: {}", error.message().trim().replace('\n', "; ")))
+            ConfigError(format!(
+                "{name}:{place}: not valid TOML: {}",
+                error.message().trim().replace('\n', "; ")
+            ))
         })?;
         let lossy = |text: OsString| text.to_string_lossy().into_owned();
-        let variables: BTreeMap<_, _> =
-            variables.into_iter().map(|(name, value)| (lossy(name), lossy(value))).collect();
+        let variables: BTreeMap<_, _> = variables
+            .into_iter()
+            .map(|(name, value)| (lossy(name), lossy(value)))
+            .collect();
         let overrides = environment::overrides(&variables)?;
 
         let mut figment = Figment::from(Toml::string(text));
         for entry in &overrides {
             figment = figment.merge(Serialized::default(&entry.key, &entry.value));
         }
-        let extracted = figment.extract::<Self>().map_err(fault).and_then(|config| config.validate().map(|()| config));
+        let extracted = figment
+            .extract::<Self>()
+            .map_err(fault)
+            .and_then(|config| config.validate().map(|()| config));
         let mut config = extracted.map_err(|Fault { key, problem }| {
             let is_about = |other: &str| {
                 let other = format!("{other}.");
                 let key = format!("{key}.");
                 key.starts_with(&other) || (other.starts_with(&key) && offset(&document, &key).is_none())
             };
-            let variable = overrides.iter().find(|entry| is_about(&entry.key)).map(|entry| entry.variable.clone());
+            let variable = overrides
+                .iter()
+                .find(|entry| is_about(&entry.key))
+                .map(|entry| entry.variable.clone());
             let in_file =
                 || offset(&document, &key).map_or(name.clone(), |at| format!("{name}:{}", position(text, at)));
             ConfigError(format!("{}: {key}: {problem}", variable.unwrap_or_else(in_file)))
@@ -92,14 +106,23 @@ impl Config {
             .iter_mut()
             .flat_map(|source| [&mut source.path, &mut source.kubeconfig, &mut source.providers]);
         let others = self.seeds.kubeconfigs.values_mut().chain([&mut fleet.kubeconfig]);
-        for path in optional.into_iter().chain(of_sources).flatten().chain(others).filter(|path| *path != IN_CLUSTER) {
+        for path in optional
+            .into_iter()
+            .chain(of_sources)
+            .flatten()
+            .chain(others)
+            .filter(|path| *path != IN_CLUSTER)
+        {
             *path = anchored(path, folder);
         }
     }
 
     /// An executable without a slash is looked for on `PATH`.
     fn anchor_commands(&mut self, folder: &Path) {
-        let executables = self.programs.iter_mut().filter_map(|program| program.command.first_mut());
+        let executables = self
+            .programs
+            .iter_mut()
+            .filter_map(|program| program.command.first_mut());
         for executable in executables.filter(|name| name.contains('/')) {
             *executable = anchored(Path::new(executable), folder).to_string_lossy().into();
         }
@@ -146,7 +169,9 @@ fn fault(error: figment::Error) -> Fault {
     };
     let problem = match error.kind {
         Kind::UnknownField(found, known) => {
-            let elsewhere = environment::keys().into_keys().filter(|key| key.rsplit('.').next() == Some(&found));
+            let elsewhere = environment::keys()
+                .into_keys()
+                .filter(|key| key.rsplit('.').next() == Some(&found));
             match &Vec::from_iter(elsewhere)[..] {
                 [only] => format!("unknown key here; did you mean {only}? Allowed: {}", known.join(", ")),
                 _ => format!("unknown key; {}", choices(&found, known)),
@@ -162,7 +187,10 @@ fn fault(error: figment::Error) -> Fault {
         }
         other => other.to_string(),
     };
-    Fault { key: error.path.join("."), problem }
+    Fault {
+        key: error.path.join("."),
+        problem,
+    }
 }
 
 fn in_plain_words(expected: &str) -> &str {
@@ -179,7 +207,10 @@ fn in_plain_words(expected: &str) -> &str {
 
 fn closest<'a>(found: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a str> {
     let scored = known.map(|name| (strsim::jaro_winkler(&found.to_lowercase(), name), name));
-    scored.filter(|(score, _)| *score > 0.8).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, name)| name)
+    scored
+        .filter(|(score, _)| *score > 0.8)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, name)| name)
 }
 
 /// Where a key is written or, if it is not, the nearest table around it.
@@ -188,8 +219,15 @@ fn offset(document: &ImDocument<&str>, key: &str) -> Option<usize> {
     let mut offset = None;
     for step in key.split('.') {
         let named = item.as_table_like().and_then(|table| table.get_key_value(step));
-        let indexed = || step.parse::<usize>().ok().and_then(|index| item.get(index)).map(|item| (item.span(), item));
-        let Some((span, next)) = named.map(|(key, item)| (key.span(), item)).or_else(indexed) else { break };
+        let indexed = || {
+            step.parse::<usize>()
+                .ok()
+                .and_then(|index| item.get(index))
+                .map(|item| (item.span(), item))
+        };
+        let Some((span, next)) = named.map(|(key, item)| (key.span(), item)).or_else(indexed) else {
+            break;
+        };
         item = next;
         offset = span.map(|span| span.start).or(offset);
     }

@@ -277,8 +277,16 @@ impl Config {
     /// The workers as they will run: `read_only` makes them observe, and without Gardener Seeds they are off.
     pub fn effective_workers(&self) -> Workers {
         let mut workers = self.workers.clone();
-        let Workers { installation_required, shoot_state, network_policy } = &mut workers;
-        for mode in [&mut installation_required.mode, &mut shoot_state.mode, &mut network_policy.mode] {
+        let Workers {
+            installation_required,
+            shoot_state,
+            network_policy,
+        } = &mut workers;
+        for mode in [
+            &mut installation_required.mode,
+            &mut shoot_state.mode,
+            &mut network_policy.mode,
+        ] {
             if !self.has_gardener() {
                 *mode = ModeSetting::Off;
             } else if self.read_only && *mode == ModeSetting::Write {
@@ -292,7 +300,10 @@ impl Config {
 
     /// Read-only, but with the credentials that this config would use.
     pub fn without_writes(&self) -> Self {
-        let mut config = Self { read_only: true, ..self.clone() };
+        let mut config = Self {
+            read_only: true,
+            ..self.clone()
+        };
         if self.shoot_access() == ShootAccess::Admin {
             config.seeds.shoot_access = ShootAccessSetting::Admin;
         }

@@ -10,7 +10,14 @@ const YEAR: Duration = Duration::from_secs(365 * 24 * 3600);
 const A_LABEL: &str = "expected at most 63 lowercase letters, digits and '-'";
 
 fn require(holds: bool, key: &str, problem: &str) -> Result<(), Fault> {
-    if holds { Ok(()) } else { Err(Fault { key: key.into(), problem: problem.into() }) }
+    if holds {
+        Ok(())
+    } else {
+        Err(Fault {
+            key: key.into(),
+            problem: problem.into(),
+        })
+    }
 }
 
 fn is_label(text: &str) -> bool {
@@ -43,8 +50,16 @@ impl Config {
             is_label(&namespace.replace("{name}", "x")) && is_name(&name.replace("{name}", "x"))
         };
         let is_pattern = seeds.secret.is_none() || seeds.secret_pattern().is_some_and(is_secret);
-        require(is_pattern, "seeds.secret", r#"expected NAMESPACE/NAME, such as "garden/seed-{name}""#)?;
-        require(seeds.secret.is_none() || seeds.read_secrets, "seeds.secret", "contradicts seeds.read_secrets")?;
+        require(
+            is_pattern,
+            "seeds.secret",
+            r#"expected NAMESPACE/NAME, such as "garden/seed-{name}""#,
+        )?;
+        require(
+            seeds.secret.is_none() || seeds.read_secrets,
+            "seeds.secret",
+            "contradicts seeds.read_secrets",
+        )?;
         let policy = self.workers.network_policy.name.as_deref();
         require(policy.is_none_or(is_name), "workers.network_policy.name", A_LABEL)?;
         let selectors = &self.workers.network_policy.namespace_selectors;
@@ -61,12 +76,20 @@ impl Config {
             "must be below coordination.shards",
         )?;
         let is_sharded = coordination.shards.get() > 1;
-        require(coordination.enabled || !is_sharded, "coordination.shards", "needs coordination.enabled = true")?;
+        require(
+            coordination.enabled || !is_sharded,
+            "coordination.shards",
+            "needs coordination.enabled = true",
+        )?;
         for (index, source) in self.sources.iter().enumerate() {
             source.validate(&format!("sources.{index}"))?;
             let is_gardener = |source: &Source| source.kind == SourceKind::Gardener;
             let is_second = is_gardener(source) && self.sources[..index].iter().any(is_gardener);
-            require(!is_second, &format!("sources.{index}.kind"), "there can be only one gardener source")?;
+            require(
+                !is_second,
+                &format!("sources.{index}.kind"),
+                "there can be only one gardener source",
+            )?;
         }
         Ok(())
     }
@@ -81,18 +104,36 @@ impl Config {
             ("client.silence_timeout", client.silence_timeout, 2000),
             ("client.plugin_timeout", client.plugin_timeout, 100),
             ("client.recheck_interval", client.recheck_interval, 100),
-            ("workers.shoot_state.resync_interval", workers.shoot_state.resync_interval, 100),
-            ("workers.shoot_state.backup_max_age", workers.shoot_state.backup_max_age, 1000),
-            ("workers.network_policy.resolve_interval", workers.network_policy.resolve_interval, 100),
+            (
+                "workers.shoot_state.resync_interval",
+                workers.shoot_state.resync_interval,
+                100,
+            ),
+            (
+                "workers.shoot_state.backup_max_age",
+                workers.shoot_state.backup_max_age,
+                1000,
+            ),
+            (
+                "workers.network_policy.resolve_interval",
+                workers.network_policy.resolve_interval,
+                100,
+            ),
             ("coordination.lease_duration", self.coordination.lease_duration, 2000),
             ("fleet.on_demand_wait", fleet.on_demand_wait, 0),
             ("fleet.on_demand_idle", fleet.on_demand_idle, 1000),
             ("fleet.stall_timeout", fleet.stall_timeout, 100),
         ];
-        durations.into_iter().try_for_each(|(key, duration, least_milliseconds)| {
-            let least = Duration::from_millis(least_milliseconds);
-            require((least..=YEAR).contains(&duration), key, &format!("must be between {least:?} and a year"))
-        })
+        durations
+            .into_iter()
+            .try_for_each(|(key, duration, least_milliseconds)| {
+                let least = Duration::from_millis(least_milliseconds);
+                require(
+                    (least..=YEAR).contains(&duration),
+                    key,
+                    &format!("must be between {least:?} and a year"),
+                )
+            })
     }
 
     fn validate_programs(&self) -> Result<(), Fault> {
@@ -100,19 +141,38 @@ impl Config {
         for (index, program) in self.programs.iter().enumerate() {
             let key = |name: &str| format!("programs.{index}.{name}");
             let is_plain = is_label(&program.name.replace('_', "-"));
-            require(is_plain, &key("name"), "expected at most 63 lowercase letters, digits, '-' and '_'")?;
-            require(!names.contains(&program.name.as_str()), &key("name"), "another program or worker has this name")?;
+            require(
+                is_plain,
+                &key("name"),
+                "expected at most 63 lowercase letters, digits, '-' and '_'",
+            )?;
+            require(
+                !names.contains(&program.name.as_str()),
+                &key("name"),
+                "another program or worker has this name",
+            )?;
             names.push(&program.name);
             let has_executable = program.command.first().is_some_and(|name| !name.is_empty());
-            require(has_executable, &key("command"), r#"expected a list such as ["my-controller", "--flag"]"#)?;
+            require(
+                has_executable,
+                &key("command"),
+                r#"expected a list such as ["my-controller", "--flag"]"#,
+            )?;
             for name in program.env.keys() {
-                require(!name.is_empty() && !name.contains(['=', '\0']), &key("env"), "a name is empty or has a '='")?;
+                require(
+                    !name.is_empty() && !name.contains(['=', '\0']),
+                    &key("env"),
+                    "a name is empty or has a '='",
+                )?;
             }
             if let Some((place, unknown)) = program.unknown_placeholder() {
                 let problem = format!(
                     r"unknown placeholder {unknown}; known: {{seed}}, {{kubeconfig}}, {{port}}. Write \{unknown} to keep it"
                 );
-                return Err(Fault { key: key(&place), problem });
+                return Err(Fault {
+                    key: key(&place),
+                    problem,
+                });
             }
         }
         Ok(())
@@ -122,14 +182,41 @@ impl Config {
         let fleet = &self.fleet;
         for (index, rule) in fleet.rules().enumerate() {
             let key = format!("fleet.resources.{index}");
-            require(is_name(&rule.name.to_lowercase()), &key, "expected one name, such as pods or deployments.apps")?;
-            require(rule.namespaces.iter().all(|name| is_label(name)), &format!("{key}.namespaces"), A_LABEL)?;
+            require(
+                is_name(&rule.name.to_lowercase()),
+                &key,
+                "expected one name, such as pods or deployments.apps",
+            )?;
+            require(
+                rule.namespaces.iter().all(|name| is_label(name)),
+                &format!("{key}.namespaces"),
+                A_LABEL,
+            )?;
         }
-        require(fleet.tls_key.is_none() || fleet.tls_cert.is_some(), "fleet.tls_key", "needs fleet.tls_cert")?;
-        require(fleet.tls_ca.is_none() || fleet.tls_cert.is_some(), "fleet.tls_ca", "needs fleet.tls_cert")?;
-        require(fleet.tls_cert.is_none() || fleet.tls_key.is_some(), "fleet.tls_cert", "needs fleet.tls_key")?;
-        let is_url = |url: &String| url.parse::<hyper::Uri>().is_ok_and(|url| url.scheme_str() == Some("https"));
-        require(fleet.url.as_ref().is_none_or(is_url), "fleet.url", "expected https://HOST[:PORT]")?;
+        require(
+            fleet.tls_key.is_none() || fleet.tls_cert.is_some(),
+            "fleet.tls_key",
+            "needs fleet.tls_cert",
+        )?;
+        require(
+            fleet.tls_ca.is_none() || fleet.tls_cert.is_some(),
+            "fleet.tls_ca",
+            "needs fleet.tls_cert",
+        )?;
+        require(
+            fleet.tls_cert.is_none() || fleet.tls_key.is_some(),
+            "fleet.tls_cert",
+            "needs fleet.tls_key",
+        )?;
+        let is_url = |url: &String| {
+            url.parse::<hyper::Uri>()
+                .is_ok_and(|url| url.scheme_str() == Some("https"))
+        };
+        require(
+            fleet.url.as_ref().is_none_or(is_url),
+            "fleet.url",
+            "expected https://HOST[:PORT]",
+        )?;
         let collides = fleet.is_on() && fleet.listen == self.admin.listen && fleet.listen.port() != 0;
         require(!collides, "fleet.listen", "is the same as admin.listen")
     }
@@ -161,15 +248,31 @@ impl Source {
         for (name, is_given) in given {
             require(!is_given || allowed.contains(&name), &format!("{key}.{name}"), &problem)?;
         }
-        require(self.kind != SourceKind::Kubeconfig || self.path.is_some(), key, "a kubeconfig source needs a path")?;
+        require(
+            self.kind != SourceKind::Kubeconfig || self.path.is_some(),
+            key,
+            "a kubeconfig source needs a path",
+        )?;
         let lacks_providers = self.kind == SourceKind::ClusterProfile && self.providers.is_none();
-        require(!lacks_providers, key, "a cluster-profile source needs providers, the file that names its plugins")?;
+        require(
+            !lacks_providers,
+            key,
+            "a cluster-profile source needs providers, the file that names its plugins",
+        )?;
         let has_empty_label = self.label.as_ref().is_some_and(seedlet::client_map::Selector::is_empty);
-        require(!has_empty_label, &format!("{key}.label"), "an empty label would take every Secret")?;
+        require(
+            !has_empty_label,
+            &format!("{key}.label"),
+            "an empty label would take every Secret",
+        )?;
         let is_namespace = |name: &str| {
             is_label(name) || (self.kind == SourceKind::Secrets && name == KubeconfigSecrets::ALL_NAMESPACES)
         };
-        require(self.namespace.as_deref().is_none_or(is_namespace), &format!("{key}.namespace"), A_LABEL)
+        require(
+            self.namespace.as_deref().is_none_or(is_namespace),
+            &format!("{key}.namespace"),
+            A_LABEL,
+        )
     }
 }
 

@@ -90,7 +90,11 @@ impl FleetChoice {
 }
 
 fn spelling(choice: Option<impl ValueEnum>) -> Vec<String> {
-    Vec::from_iter(choice.and_then(|choice| choice.to_possible_value()).map(|value| value.get_name().into()))
+    Vec::from_iter(
+        choice
+            .and_then(|choice| choice.to_possible_value())
+            .map(|value| value.get_name().into()),
+    )
 }
 
 fn namespace(text: &str) -> Result<String, &'static str> {

@@ -28,11 +28,19 @@ struct Answer {
 }
 
 pub async fn run(args: &CompareArgs) -> anyhow::Result<ExitCode> {
-    let filter = Filter { ignore: args.ignore.clone(), only: args.only.clone() };
+    let filter = Filter {
+        ignore: args.ignore.clone(),
+        only: args.only.clone(),
+    };
     let ask = async |session: Session| {
         session.warn_of_an_unknown_namespace().await;
-        let comparison = session.with_progress(seedlet_compare::compare(&session.fleet, &args.target, &filter)).await?;
-        Ok(Answer { comparison, gaps: session.fleet.gaps() })
+        let comparison = session
+            .with_progress(seedlet_compare::compare(&session.fleet, &args.target, &filter))
+            .await?;
+        Ok(Answer {
+            comparison,
+            gaps: session.fleet.gaps(),
+        })
     };
     let answer = session::with(&args.choice, ask).await?;
     let Comparison { objects, notes, .. } = &answer.comparison;
@@ -41,7 +49,9 @@ pub async fn run(args: &CompareArgs) -> anyhow::Result<ExitCode> {
         write_json(&mut out, &answer)?;
     } else {
         if args.target.contains('/') {
-            objects.iter().try_for_each(|object| write_in_detail(&mut out, object))?;
+            objects
+                .iter()
+                .try_for_each(|object| write_in_detail(&mut out, object))?;
         } else {
             write_summary(&mut out, objects)?;
         }
@@ -54,7 +64,9 @@ pub async fn run(args: &CompareArgs) -> anyhow::Result<ExitCode> {
 
 fn write_in_detail(out: &mut Vec<u8>, object: &Compared) -> std::io::Result<()> {
     writeln!(out, "{}: {}.", paint(HEADING, full_name(object)), verdict(object))?;
-    let Some((usual, others)) = object.variants.split_first() else { return Ok(()) };
+    let Some((usual, others)) = object.variants.split_first() else {
+        return Ok(());
+    };
     for variant in others {
         let against = match Vec::from_iter(&usual.seeds)[..] {
             [only] => only.clone(),
@@ -64,7 +76,12 @@ fn write_in_detail(out: &mut Vec<u8>, object: &Compared) -> std::io::Result<()> 
         for difference in &variant.differences {
             let (value, usual) = excerpts(&difference.value, &difference.usual);
             writeln!(out, "  {}", plain(&difference.path))?;
-            writeln!(out, "    {}\n    {}", paint(BAD, format!("+ {value}")), paint(GOOD, format!("- {usual}")))?;
+            writeln!(
+                out,
+                "    {}\n    {}",
+                paint(BAD, format!("+ {value}")),
+                paint(GOOD, format!("- {usual}"))
+            )?;
         }
     }
     Ok(())
@@ -73,20 +90,38 @@ fn write_in_detail(out: &mut Vec<u8>, object: &Compared) -> std::io::Result<()> 
 fn write_summary(out: &mut Vec<u8>, objects: &[Compared]) -> std::io::Result<()> {
     let mut rows = vec![vec!["OBJECT".to_owned(), "SEEDS".into()]];
     let (uniform, mixed): (Vec<_>, Vec<_>) = objects.iter().partition(|object| object.is_uniform());
-    rows.extend(mixed.iter().chain(&uniform).map(|object| vec![full_name(object), verdict(object)]));
+    rows.extend(
+        mixed
+            .iter()
+            .chain(&uniform)
+            .map(|object| vec![full_name(object), verdict(object)]),
+    );
     if !objects.is_empty() {
         table(out, &rows)?;
     }
-    writeln!(out, "{}: {} the same, {} not.", count(objects.len(), "object"), uniform.len(), mixed.len())
+    writeln!(
+        out,
+        "{}: {} the same, {} not.",
+        count(objects.len(), "object"),
+        uniform.len(),
+        mixed.len()
+    )
 }
 
 fn full_name(object: &Compared) -> String {
-    plain(&object.namespace.as_ref().map_or(object.name.clone(), |namespace| format!("{namespace}/{}", object.name)))
+    plain(
+        &object
+            .namespace
+            .as_ref()
+            .map_or(object.name.clone(), |namespace| format!("{namespace}/{}", object.name)),
+    )
 }
 
 /// `38 seeds agree; eu-1, eu-2 differ; absent on us-1`.
 fn verdict(object: &Compared) -> String {
-    let Some((usual, others)) = object.variants.split_first() else { return String::new() };
+    let Some((usual, others)) = object.variants.split_first() else {
+        return String::new();
+    };
     let mut parts = vec![match usual.seeds.len() {
         1 => format!("{} has it", names(&usual.seeds)),
         many => paint(GOOD, format!("{many} seeds agree")),
@@ -107,14 +142,33 @@ fn excerpts(value: &Value, usual: &Value) -> (String, String) {
     if let (Some(ours), Some(theirs)) = (value.as_str(), usual.as_str())
         && (ours.contains('\n') || theirs.contains('\n'))
     {
-        let alike = ours.split('\n').zip(theirs.split('\n')).take_while(|(a, b)| a == b).count();
-        let line =
-            |text: &str| format!("line {}: {}", alike + 1, printable(text.split('\n').nth(alike).unwrap_or("(none)")));
+        let alike = ours
+            .split('\n')
+            .zip(theirs.split('\n'))
+            .take_while(|(a, b)| a == b)
+            .count();
+        let line = |text: &str| {
+            format!(
+                "line {}: {}",
+                alike + 1,
+                printable(text.split('\n').nth(alike).unwrap_or("(none)"))
+            )
+        };
         return (line(ours), line(theirs));
     }
-    let show = |value: &Value| if value.is_null() { "(not set)".into() } else { value.to_string() };
+    let show = |value: &Value| {
+        if value.is_null() {
+            "(not set)".into()
+        } else {
+            value.to_string()
+        }
+    };
     let texts = [show(value), show(usual)];
-    let alike = texts[0].chars().zip(texts[1].chars()).take_while(|(a, b)| a == b).count();
+    let alike = texts[0]
+        .chars()
+        .zip(texts[1].chars())
+        .take_while(|(a, b)| a == b)
+        .count();
     let skipped = alike.saturating_sub(COMMON_START_SHOWN);
     let from_near_the_difference = |text: String| match skipped {
         0 => printable(&text),

@@ -36,7 +36,11 @@ pub fn names<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
     if terminal_width().is_none() || names.len() <= NAMES_SHOWN {
         return names.join(", ");
     }
-    format!("{} and {} more", names[..NAMES_SHOWN - 1].join(", "), names.len() - (NAMES_SHOWN - 1))
+    format!(
+        "{} and {} more",
+        names[..NAMES_SHOWN - 1].join(", "),
+        names.len() - (NAMES_SHOWN - 1)
+    )
 }
 
 pub fn age(since: Timestamp) -> Age {
@@ -45,7 +49,10 @@ pub fn age(since: Timestamp) -> Age {
 
 /// Outside text on one line, at its full length.
 pub fn plain(text: &str) -> String {
-    text.replace(|c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}'), " ")
+    text.replace(
+        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}'),
+        " ",
+    )
 }
 
 /// The first row is the heading. On a terminal the widest columns give way.

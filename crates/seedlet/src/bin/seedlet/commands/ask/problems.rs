@@ -53,9 +53,19 @@ pub async fn run(args: &ProblemsArgs) -> anyhow::Result<ExitCode> {
 
 async fn look(session: &Session, args: &ProblemsArgs) -> anyhow::Result<Answer> {
     let problems = seedlet_problems::find(&session.fleet, &args.kinds).await?;
-    let problems = problems.into_iter().map(|problem| Entry { command: command(&problem, args), problem }).collect();
+    let problems = problems
+        .into_iter()
+        .map(|problem| Entry {
+            command: command(&problem, args),
+            problem,
+        })
+        .collect();
     let seeds = session.fleet.seeds().iter().filter(|seed| !seed.is_asleep()).count();
-    Ok(Answer { seeds, problems, gaps: session.fleet.gaps() })
+    Ok(Answer {
+        seeds,
+        problems,
+        gaps: session.fleet.gaps(),
+    })
 }
 
 /// A terminal is redrawn, so that ages advance. Anything else gets each answer that differs from the last.
@@ -78,20 +88,31 @@ async fn watch(mut session: Session, args: &ProblemsArgs, mut answer: Answer) ->
         answer = again.await.unwrap_or_else(|error| Answer {
             seeds: 0,
             problems: Vec::new(),
-            gaps: vec![Gap { seed: None, reason: describe(error.as_ref()) }],
+            gaps: vec![Gap {
+                seed: None,
+                reason: describe(error.as_ref()),
+            }],
         });
     }
 }
 
 /// It goes through the same fleet, since a seed's name need not be that of a context.
 fn command(problem: &Problem, args: &ProblemsArgs) -> String {
-    let Example { seed, resource, namespace, name, .. } = &problem.example;
+    let Example {
+        seed,
+        resource,
+        namespace,
+        name,
+        ..
+    } = &problem.example;
     let mut words = match &args.choice.fleet {
         Some(path) => vec!["kubectl".into(), "--kubeconfig".into(), path.display().to_string()],
-        None => {
-            [vec!["seedlet".into(), "fleet".into()], args.choice.source_flags(), vec!["--".into(), "kubectl".into()]]
-                .concat()
-        }
+        None => [
+            vec!["seedlet".into(), "fleet".into()],
+            args.choice.source_flags(),
+            vec!["--".into(), "kubectl".into()],
+        ]
+        .concat(),
     };
     if problem.cause == Cause::SeedUnreachable {
         words.extend(["get".into(), "seeds.fleet".into()]);
@@ -131,14 +152,31 @@ impl Answer {
 
 impl Entry {
     fn write_text(&self, out: &mut Vec<u8>) -> std::io::Result<()> {
-        let Problem { cause, owner, namespace, seeds, since, reason, event, example, .. } = &self.problem;
-        let place = namespace.as_ref().map(|namespace| format!(" in {namespace}")).unwrap_or_default();
+        let Problem {
+            cause,
+            owner,
+            namespace,
+            seeds,
+            since,
+            reason,
+            event,
+            example,
+            ..
+        } = &self.problem;
+        let place = namespace
+            .as_ref()
+            .map(|namespace| format!(" in {namespace}"))
+            .unwrap_or_default();
         let lasting = since.map(|since| format!(", for {}", age(since))).unwrap_or_default();
         let extent = match cause {
             Cause::SeedUnreachable => names(seeds),
             _ => format!("{} on {}", count(self.problem.count, &example.kind), names(seeds)),
         };
-        let heading = format!("{}  {}{place}: {extent}{lasting}", paint(BAD, cause.title()), paint(HEADING, owner));
+        let heading = format!(
+            "{}  {}{place}: {extent}{lasting}",
+            paint(BAD, cause.title()),
+            paint(HEADING, owner)
+        );
         writeln!(out, "{heading}")?;
         writeln!(out, "{}", fit(&format!("  {}: {reason}", example.name)))?;
         if let Some(event) = event {

@@ -14,7 +14,10 @@ use super::{
 };
 
 pub async fn run(args: &QueryArgs) -> anyhow::Result<ExitCode> {
-    let limits = Limits { time: args.timeout, memory_mib: args.memory_limit.get() };
+    let limits = Limits {
+        time: args.timeout,
+        memory_mib: args.memory_limit.get(),
+    };
     let ask = async |session: Session| {
         session.warn_of_an_unknown_namespace().await;
         let work = async {
@@ -31,13 +34,24 @@ pub async fn run(args: &QueryArgs) -> anyhow::Result<ExitCode> {
     match args.format {
         RowFormat::Table if args.schema.is_some() => {
             for cells in &answer.rows {
-                writeln!(out, "{}", Vec::from_iter(cells.iter().map(|cell| plain(&text(cell)))).join(": "))?;
+                writeln!(
+                    out,
+                    "{}",
+                    Vec::from_iter(cells.iter().map(|cell| plain(&text(cell)))).join(": ")
+                )?;
             }
         }
         RowFormat::Table => write_table(&mut out, &answer)?,
         RowFormat::Csv => write_csv(&mut out, &answer)?,
         RowFormat::Json => {
-            let rows: Vec<_> = answer.rows.iter().map(|cells| JsonRow { columns: &answer.columns, cells }).collect();
+            let rows: Vec<_> = answer
+                .rows
+                .iter()
+                .map(|cells| JsonRow {
+                    columns: &answer.columns,
+                    cells,
+                })
+                .collect();
             write_json(&mut out, &rows)?;
         }
     }
@@ -48,7 +62,12 @@ pub async fn run(args: &QueryArgs) -> anyhow::Result<ExitCode> {
 
 fn write_table(out: &mut Vec<u8>, answer: &Answer) -> std::io::Result<()> {
     let mut rows = vec![answer.columns.iter().map(|name| plain(name)).collect()];
-    rows.extend(answer.rows.iter().map(|cells| cells.iter().map(|cell| plain(&text(cell))).collect::<Vec<_>>()));
+    rows.extend(
+        answer
+            .rows
+            .iter()
+            .map(|cells| cells.iter().map(|cell| plain(&text(cell))).collect::<Vec<_>>()),
+    );
     table(out, &rows)
 }
 
@@ -68,7 +87,11 @@ fn write_csv(out: &mut Vec<u8>, answer: &Answer) -> anyhow::Result<()> {
 /// A spreadsheet runs a cell that starts like a formula, and a terminal obeys control characters.
 fn defused(text: &str) -> String {
     let text = text.split('\n').map(plain).collect::<Vec<_>>().join("\n");
-    if text.trim_start().starts_with(['=', '+', '-', '@']) { format!("'{text}") } else { text }
+    if text.trim_start().starts_with(['=', '+', '-', '@']) {
+        format!("'{text}")
+    } else {
+        text
+    }
 }
 
 fn text(cell: &Cell) -> String {

@@ -23,14 +23,19 @@ pub struct Session {
 }
 
 pub async fn with<T>(choice: &FleetChoice, ask: impl AsyncFnOnce(Session) -> anyhow::Result<T>) -> anyhow::Result<T> {
-    let scope = Scope { namespace: choice.namespace.clone(), selector: choice.selector.clone().unwrap_or_default() };
+    let scope = Scope {
+        namespace: choice.namespace.clone(),
+        selector: choice.selector.clone().unwrap_or_default(),
+    };
     if let Some(kubeconfig) = &choice.fleet {
         let fleet = Fleet::connect(kubeconfig, scope).await?;
         return Box::pin(ask(Session { fleet })).await;
     }
     let sources = choice.sources();
-    let folder =
-        tempfile::Builder::new().prefix(TEMPORARY_PREFIX).tempdir().context("cannot make a temporary folder")?;
+    let folder = tempfile::Builder::new()
+        .prefix(TEMPORARY_PREFIX)
+        .tempdir()
+        .context("cannot make a temporary folder")?;
     let mut config = fleet::on_demand(&sources)?;
     config.fleet.on_demand_wait = PATIENCE;
     config.fleet.state_dir = Some(folder.path().join("state"));
@@ -40,7 +45,10 @@ pub async fn with<T>(choice: &FleetChoice, ask: impl AsyncFnOnce(Session) -> any
     let mut warmed_up = api.warmed_up();
     let question = async {
         await_seeds(&status).await?;
-        warmed_up.wait_for(|is_warm| *is_warm).await.context("the fleet API has stopped")?;
+        warmed_up
+            .wait_for(|is_warm| *is_warm)
+            .await
+            .context("the fleet API has stopped")?;
         let fleet = Fleet::connect(&config.fleet.kubeconfig, scope).await?;
         Box::pin(ask(Session { fleet })).await
     };

@@ -68,7 +68,9 @@ pub async fn run(args: &EachArgs) -> anyhow::Result<ExitCode> {
         config.seeds.shoot_access = ShootAccessSetting::Admin;
     }
     let wiring = Wiring::new(&config, Audience::Person);
-    let seedlet = args.sources.add_to(Seedlet::new(wiring.settings.clone()), &wiring, None)?;
+    let seedlet = args
+        .sources
+        .add_to(Seedlet::new(wiring.settings.clone()), &wiring, None)?;
 
     let interrupted = CancellationToken::new();
     let run = Run {
@@ -96,25 +98,43 @@ pub async fn run(args: &EachArgs) -> anyhow::Result<ExitCode> {
 
 impl Run<'_> {
     async fn on_all_seeds(&self) -> anyhow::Result<ExitCode> {
-        let Some(inventory) = self.interrupted.run_until_cancelled(await_inventory(&self.status)).await else {
+        let Some(inventory) = self
+            .interrupted
+            .run_until_cancelled(await_inventory(&self.status))
+            .await
+        else {
             return Ok(INTERRUPTED.into());
         };
         inventory?;
-        let (asleep, seeds): (Vec<_>, Vec<_>) =
-            self.status.seeds().into_iter().partition(|seed| seed.description().is_asleep());
+        let (asleep, seeds): (Vec<_>, Vec<_>) = self
+            .status
+            .seeds()
+            .into_iter()
+            .partition(|seed| seed.description().is_asleep());
         for seed in asleep {
             let reason = seed.description().unready_reason().unwrap_or_default().to_owned();
             crate::stderr::say(format!("{} is passed over: {reason}", seed.name()));
         }
         // Writes that are half done are worse than output that nobody reads.
-        let unread = if self.args.write { CancellationToken::new() } else { self.interrupted.clone() };
+        let unread = if self.args.write {
+            CancellationToken::new()
+        } else {
+            self.interrupted.clone()
+        };
         let output = Output::start(self.args.format, &seeds, unread);
         let results = join_all(seeds.iter().map(|seed| self.on_seed(seed, &output))).await;
 
         // An inventory that cannot be read may hide seeds.
-        let problems: Vec<_> = self.status.sources().into_iter().flat_map(|source| source.problems).collect();
+        let problems: Vec<_> = self
+            .status
+            .sources()
+            .into_iter()
+            .flat_map(|source| source.problems)
+            .collect();
         let is_success = problems.is_empty() && results.iter().all(|result| result.outcome == Outcome::Succeeded);
-        self.unless_stuck(output.finish(&results, &problems)).await.transpose()?;
+        self.unless_stuck(output.finish(&results, &problems))
+            .await
+            .transpose()?;
         Ok(match is_success {
             _ if self.interrupted.is_cancelled() => INTERRUPTED.into(),
             true => ExitCode::SUCCESS,
@@ -174,7 +194,11 @@ impl Run<'_> {
             command: &self.args.command,
             env: &BTreeMap::new(),
             inherit: Inherit::Most,
-            route: Route { seed: result.seed.clone(), client, rights: Box::new(Writes(self.args.write)) },
+            route: Route {
+                seed: result.seed.clone(),
+                client,
+                rights: Box::new(Writes(self.args.write)),
+            },
             longest_line: LONGEST_LINE,
         };
         let (mut process, mut lines) = self.launcher.start(launch).await?;
@@ -194,7 +218,9 @@ impl Run<'_> {
             let mut patience = LINGER;
             loop {
                 let asked = Instant::now();
-                let Ok(Some(line)) = timeout(patience, lines.next()).await else { return };
+                let Ok(Some(line)) = timeout(patience, lines.next()).await else {
+                    return;
+                };
                 patience = patience.saturating_sub(asked.elapsed());
                 output.line(result, line).await;
             }

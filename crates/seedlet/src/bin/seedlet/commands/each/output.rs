@@ -78,7 +78,13 @@ impl Output {
         let bar = progress.clone();
         let printer = tokio::task::spawn_blocking(move || print(queued, &bar, &unread));
         let width = seeds.iter().map(|seed| seed.name().len()).max().unwrap_or(0);
-        Self { format, width, progress, lines, printer }
+        Self {
+            format,
+            width,
+            progress,
+            lines,
+            printer,
+        }
     }
 
     pub async fn line(&self, result: &mut SeedResult, line: Line) {
@@ -88,7 +94,11 @@ impl Output {
             let plain = plain.replace(|c: char| c.is_control() && c != '\t', " ");
             return self.say(line.stream, self.about(&result.seed, &plain)).await;
         }
-        let kept = if line.stream == Stream::Output { &mut result.stdout } else { &mut result.stderr };
+        let kept = if line.stream == Stream::Output {
+            &mut result.stdout
+        } else {
+            &mut result.stderr
+        };
         result.truncated |= kept.len() + text.len() > LARGEST_OUTPUT;
         if !result.truncated {
             kept.push_str(&text);
@@ -97,11 +107,19 @@ impl Output {
 
     pub async fn seed_ended(&self, result: &SeedResult) {
         self.progress.inc(1);
-        let what = if result.outcome == Outcome::NotReached { "not reached:" } else { "failed:" };
+        let what = if result.outcome == Outcome::NotReached {
+            "not reached:"
+        } else {
+            "failed:"
+        };
         if let Some(reason) = &result.reason
             && self.format == Format::Text
         {
-            self.say(Stream::Error, self.about(&result.seed, &format!("{} {reason}", paint(BAD, what)))).await;
+            self.say(
+                Stream::Error,
+                self.about(&result.seed, &format!("{} {reason}", paint(BAD, what))),
+            )
+            .await;
         }
     }
 
@@ -112,7 +130,8 @@ impl Output {
             self.say(Stream::Output, serde_json::to_string_pretty(&document)?).await;
         }
         for problem in problems {
-            self.say(Stream::Error, format!("{} {problem}", paint(BAD, "Problem:"))).await;
+            self.say(Stream::Error, format!("{} {problem}", paint(BAD, "Problem:")))
+                .await;
         }
         self.say(Stream::Error, tally(results)).await;
         drop(self.lines);
@@ -163,7 +182,11 @@ fn tally(results: &[SeedResult]) -> String {
     ];
     let mut parts = Vec::new();
     for (outcome, words, style) in kinds {
-        let names: Vec<_> = results.iter().filter(|one| one.outcome == outcome).map(|one| one.seed.as_str()).collect();
+        let names: Vec<_> = results
+            .iter()
+            .filter(|one| one.outcome == outcome)
+            .map(|one| one.seed.as_str())
+            .collect();
         let part = paint(style, format!("{} {words}", names.len()));
         match outcome {
             _ if names.is_empty() => {}
