@@ -250,9 +250,12 @@ async fn random_histories_keep_the_invariants() {
                 0 | 1 => rig.remove(name),
                 2 => rig.edit(name, |entry| entry.uid = step),
                 3 => rig.edit(name, |entry| entry.cluster = step),
-                4 | 5 => rig.edit(name, |entry| (entry.credential, entry.server) = (step, Server::Healthy)),
+                4 | 5 => rig.edit(name, |entry| {
+                    entry.credential = step;
+                    entry.server = Server::Healthy;
+                }),
                 6 => rig.edit(name, |entry| {
-                    entry.server = random.choice([Server::Rejecting, Server::Silent]).unwrap()
+                    entry.server = random.choice([Server::Rejecting, Server::Silent]).unwrap();
                 }),
                 7 => rig.edit(name, |entry| entry.unready = random.bool()),
                 8 => rig.owned.send_modify(|owned| *owned = !*owned),

@@ -188,9 +188,9 @@ async fn problems_are_grouped_and_an_incomplete_answer_is_never_well() -> Result
     fleet.says("problems --context a --kinds nonsense", 1).await.map(drop)
 }
 
-#[tokio::test]
-async fn compare_finds_the_variants_and_query_answers_as_kubectl_counts() -> Result<()> {
-    let mut fleet = Fleet::start().await?;
+/// A fleet in which `c` has another image for `cart`, another value in a Secret, and no Pods.
+async fn differing_fleet() -> Result<Fleet> {
+    let fleet = Fleet::start().await?;
     let service = object(
         "v1",
         "Service",
@@ -214,7 +214,12 @@ async fn compare_finds_the_variants_and_query_answers_as_kubectl_counts() -> Res
         .other
         .apply_all([cart("cart:2"), service, secret("default/s", "k", "2")])
         .await?;
+    Ok(fleet)
+}
 
+#[tokio::test]
+async fn compare_finds_the_variants() -> Result<()> {
+    let fleet = differing_fleet().await?;
     let image = "spec.template.spec.containers[name=main].image";
     assert_has(
         &fleet.says("compare --context ? -n default deploy/cart", 3).await?,
@@ -258,7 +263,12 @@ async fn compare_finds_the_variants_and_query_answers_as_kubectl_counts() -> Res
             1,
         )
         .await?;
+    Ok(())
+}
 
+#[tokio::test]
+async fn query_answers_as_kubectl_counts() -> Result<()> {
+    let mut fleet = differing_fleet().await?;
     let images = fleet.rows("select image, count(*) as n, sum(cpu_request) cpu, max(memory_request) = quantity('2Gi') as big from containers group by 1").await?;
     assert_eq!(
         images,

@@ -91,13 +91,6 @@ async fn several_inventories_are_followed_at_once() -> Result<()> {
     let seedlet = seedlet.with_variable("PATH", &path).started().await?;
     seedlet.await_seeds(&["prod-eu-west-1-123456789012", "twin"]).await?;
 
-    let entry = |name: &str, content: String| {
-        labelled(
-            secret(&format!("garden/{name}"), "kubeconfig", content),
-            "sigs.k8s.io/multicluster-runtime-kubeconfig",
-            "true",
-        )
-    };
     let argo = |name: &str, config: Value| {
         let config = with(
             config,
@@ -108,14 +101,6 @@ async fn several_inventories_are_followed_at_once() -> Result<()> {
             object("v1", "Secret", &format!("default/{name}"), data),
             "argocd.argoproj.io/secret-type",
             "cluster",
-        )
-    };
-    let capi = |version: &str, status: Value| {
-        object(
-            &format!("cluster.x-k8s.io/{version}"),
-            "Cluster",
-            "default/c",
-            json!({"status": status}),
         )
     };
     hub.apply_all([
@@ -167,7 +152,28 @@ async fn several_inventories_are_followed_at_once() -> Result<()> {
         })
         .await?;
     assert_eq!(seedlet.seeds().await?.len(), 8);
+    follows_an_upgrade_of_cluster_api(&hub, &seedlet).await
+}
 
+fn entry(name: &str, content: String) -> Value {
+    labelled(
+        secret(&format!("garden/{name}"), "kubeconfig", content),
+        "sigs.k8s.io/multicluster-runtime-kubeconfig",
+        "true",
+    )
+}
+
+fn capi(version: &str, status: Value) -> Value {
+    let api_version = format!("cluster.x-k8s.io/{version}");
+    object(
+        &api_version,
+        "Cluster",
+        "default/c",
+        Value::from_iter([("status", status)]),
+    )
+}
+
+async fn follows_an_upgrade_of_cluster_api(hub: &Landscape, seedlet: &TestDaemon) -> Result<()> {
     hub.delete("/apis/cluster.x-k8s.io/v1beta1/namespaces/default/clusters/c")
         .await?;
     let mut upgraded = crds::crd("cluster.x-k8s.io/v1beta2", "Cluster", true);
@@ -179,7 +185,7 @@ async fn several_inventories_are_followed_at_once() -> Result<()> {
     seedlet
         .await_status(|status| items(&status["seeds"]).count() == 7)
         .await?;
-    crds::install(&hub, vec![upgraded]).await?;
+    crds::install(hub, vec![upgraded]).await?;
     hub.apply(capi(
         "v1beta2",
         json!({"initialization": {"controlPlaneInitialized": true}}),

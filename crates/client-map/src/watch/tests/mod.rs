@@ -214,9 +214,9 @@ async fn watches_that_never_work_are_backed_off_while_lists_keep_the_copy_going(
             let asked = server.expect("").await;
             requests.push(asked.request.uri().to_string());
             if asked.request.uri().to_string().contains("watch=true") {
-                answer(asked)
+                answer(asked);
             } else {
-                asked.list("10", &[])
+                asked.list("10", &[]);
             }
         }
         assert!(requests.len() < 70, "{} requests", requests.len());
