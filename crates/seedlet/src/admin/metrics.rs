@@ -1,43 +1,8 @@
 //! Metrics are read from the status at each scrape, so a seed that is gone leaves no series.
-//!
-//! Prometheus's classic text format is written directly: prometheus-client writes only OpenMetrics, whose counters
-//! `promtool check metrics` takes for undocumented.
-
-use std::fmt::{Display, Write};
 
 use crate::supervisor::status::{Mode, SeedStatus, WorkerState, WorkerStatus};
 
-use super::{Daemon, FleetParts, summary::Summary};
-
-pub const TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
-
-#[derive(Default)]
-struct Exposition(String);
-
-type Labels = Vec<(&'static str, String)>;
-
-impl Exposition {
-    /// A name that ends in `_total` is a counter.
-    fn family<V: Display>(&mut self, name: &str, help: &str, series: impl IntoIterator<Item = (Labels, V)>) {
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        // Writing to a string cannot fail.
-        let _ = writeln!(self.0, "# HELP {name} {help}\n# TYPE {name} {kind}");
-        for (labels, value) in series {
-            let escape = |text: &str| text.replace('\\', r"\\").replace('"', "\\\"").replace('\n', r"\n");
-            let labels = Vec::from_iter(labels.iter().map(|(name, text)| format!("{name}=\"{}\"", escape(text))));
-            let labels = if labels.is_empty() {
-                String::new()
-            } else {
-                format!("{{{}}}", labels.join(","))
-            };
-            let _ = writeln!(self.0, "{name}{labels} {value}");
-        }
-    }
-
-    fn single(&mut self, name: &str, help: &str, value: Option<impl Display>) {
-        self.family(name, help, value.map(|value| (Labels::new(), value)));
-    }
-}
+use super::{Daemon, FleetParts, exposition::Exposition, summary::Summary};
 
 pub fn render(daemon: &Daemon) -> String {
     let status = Summary::of(daemon);
@@ -81,10 +46,8 @@ pub fn render(daemon: &Daemon) -> String {
         "Live asynchronous tasks.",
         Some(tokio::runtime::Handle::current().metrics().num_alive_tasks()),
     );
-    if let Err(error) = prometheus::TextEncoder::new().encode_utf8(&daemon.registry.gather(), &mut out.0) {
-        tracing::warn!(%error, "cannot write the program's own metrics");
-    }
-    out.0
+    out.append(&daemon.registry.gather());
+    out.into_text()
 }
 
 fn of_the_daemon(out: &mut Exposition, status: &Summary) {
@@ -235,7 +198,7 @@ fn of_workers(out: &mut Exposition, seeds: &[SeedStatus]) {
         worker
             .errors
             .iter()
-            .map(move |(reason, count)| ([labels.clone(), vec![("reason", reason.clone())]].concat(), count))
+            .map(move |(reason, count)| ([labels.clone(), vec![("reason", reason.clone())]].concat(), *count))
     });
     out.family(
         "seedlet_worker_errors_total",

@@ -1,5 +1,6 @@
 //! The admin port: plain HTTP, read-only, and free of anything secret.
 
+mod exposition;
 mod metrics;
 mod page;
 pub mod summary;
@@ -104,7 +105,7 @@ pub async fn serve(listener: TcpListener, daemon: Arc<Daemon>, most_connections:
         )
         .route(
             "/metrics",
-            get(async |daemon: Shared| ([(header::CONTENT_TYPE, metrics::TYPE)], metrics::render(&daemon))),
+            get(async |daemon: Shared| ([(header::CONTENT_TYPE, exposition::TYPE)], metrics::render(&daemon))),
         )
         .with_state(daemon);
     let serve = |stream| {
