@@ -30,7 +30,7 @@ pub use transport::accept::accept_each;
 pub use transport::backoff::Backoff;
 pub use transport::{ClientSettings, Pass, SocketLimit, WriteGate};
 #[doc(hidden)]
-pub use transport::{Relayed, are_plugins_running, leave_the_terminal_alone, sending_from};
+pub use transport::{Relayed, Throttle, are_plugins_running, leave_the_terminal_alone, sending_from};
 #[doc(hidden)]
 pub use watch::mirror::Changes;
 pub use watch::mirror::{Freshness, Mirror, MirrorState, Signal};

@@ -3,6 +3,7 @@
 use std::{num::NonZeroUsize, sync::Arc};
 
 use http::StatusCode;
+use seedlet_client_map::Throttle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
@@ -15,6 +16,9 @@ const FORWARDED_AT_ONCE: usize = 8;
 const QUEUED_FORWARDS: usize = 256;
 const DOCUMENTS: usize = 16;
 const FORWARDED_WATCHES: usize = 64;
+/// A send costs more than the event in it. Beyond this rate, each watcher gets several events in one.
+const WATCH_SENDS_PER_SECOND: u32 = 12_000;
+const WATCH_SENDS_AT_ONCE: u32 = 200;
 
 /// Things of which only so many may be under way.
 #[derive(Clone)]
@@ -26,6 +30,7 @@ pub struct Limit {
 
 pub struct Limits {
     pub watches: Limit,
+    pub watch_sends: Throttle,
     /// Lists that are too large to be sent in one piece.
     pub lists: Limit,
     pub forwarded_watches: Limit,
@@ -85,6 +90,7 @@ impl Limits {
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         Self {
             watches: Limit::new(max_watches, "watches"),
+            watch_sends: Throttle::new(WATCH_SENDS_PER_SECOND, WATCH_SENDS_AT_ONCE),
             lists: Limit::new(STREAMED_LISTS, "large lists under way"),
             forwarded_watches: Limit::new(FORWARDED_WATCHES, "forwarded watches"),
             documents: Limit::new(DOCUMENTS, "schemas being sent"),

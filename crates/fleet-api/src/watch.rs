@@ -1,6 +1,6 @@
 //! Watch.
 
-use std::{io::Write, time::Duration};
+use std::{io::Write, sync::Arc, time::Duration};
 
 use http::StatusCode;
 use seedlet_fleet_store::{Collection, Event, Object, Read, Version, Watch};
@@ -10,6 +10,7 @@ use tokio::time::{Instant, MissedTickBehavior, interval_at, sleep};
 use crate::{
     encode::Encoder,
     failure::Failure,
+    limits::Limits,
     read::{Question, Twins},
     response::{self, CHUNK, Gone, JSON, Response, Sink},
     twins,
@@ -43,6 +44,7 @@ pub async fn start(
                 encoder,
                 collection,
                 twins,
+                limits,
                 ..
             } = question;
             let mut stream = Stream {
@@ -51,6 +53,7 @@ pub async fn start(
                 buffer: Vec::new(),
                 collection,
                 twins,
+                limits,
             };
             let (initial, watch) = match opened {
                 Ok(opened) => opened,
@@ -105,6 +108,7 @@ struct Stream {
     buffer: Vec<u8>,
     collection: Collection,
     twins: Twins,
+    limits: Arc<Limits>,
 }
 
 impl Stream {
@@ -130,6 +134,7 @@ impl Stream {
                             break failure;
                         }
                         self.send_events(events).await?;
+                        self.await_turn(&watch).await;
                         continue;
                     }
                     Err(error) => break error.into(),
@@ -148,6 +153,14 @@ impl Stream {
             }
         };
         self.send("ERROR", &failure.status()).await
+    }
+
+    /// Lets events gather while many watchers are busy. One that is behind has a full send ready, and does not wait.
+    async fn await_turn(&self, watch: &Watch) {
+        if !watch.is_behind() {
+            // It fails only if the turn is a minute away, and then sending at once is right.
+            let _ = self.limits.watch_sends.admit().await;
+        }
     }
 
     fn refuse_twins(&self, events: &[Event]) -> Result<(), Failure> {

@@ -145,6 +145,7 @@ impl Collection {
             collection: self.clone(),
             selection,
             position: after,
+            is_behind: false,
             changed: self.0.changed.subscribe(),
         })
     }
@@ -155,6 +156,7 @@ pub struct Watch {
     collection: Collection,
     selection: Selection,
     position: Version,
+    is_behind: bool,
     changed: watch::Receiver<()>,
 }
 
@@ -182,6 +184,12 @@ impl Watch {
         }
     }
 
+    /// Whether the latest events were as many as are read at once, so that more may be waiting.
+    #[doc(hidden)]
+    pub fn is_behind(&self) -> bool {
+        self.is_behind
+    }
+
     /// None at the end of the log.
     pub(crate) fn advance(&mut self) -> Result<Option<Vec<Event>>, VersionError> {
         let state = self.collection.0.state.lock();
@@ -195,6 +203,7 @@ impl Watch {
             .cloned()
             .collect();
         drop(state);
+        self.is_behind = entries.len() == BATCH;
         let Some(last) = entries.last().map(|entry| entry.version) else {
             return Ok(None);
         };

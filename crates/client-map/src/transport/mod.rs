@@ -47,7 +47,6 @@ use self::{
     login::Authenticator,
     pool::{Pool, SendError},
     retry::Repeats,
-    throttle::Throttle,
 };
 pub use self::{
     gate::{Pass, WriteGate},
@@ -56,6 +55,7 @@ pub use self::{
     relay::Relayed,
     settings::ClientSettings,
     sockets::SocketLimit,
+    throttle::Throttle,
 };
 use crate::credentials::Access;
 

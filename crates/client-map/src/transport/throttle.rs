@@ -1,4 +1,4 @@
-//! The request rate of one client.
+//! A limit on a rate, such as that of one client's requests.
 
 use std::time::Duration;
 
@@ -9,6 +9,7 @@ use tokio::time::Instant;
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
 /// A token bucket, kept as the time at which it will be full again. Requests pass in the order they came.
+#[doc(hidden)]
 pub struct Throttle {
     interval: Duration,
     capacity: Duration,
@@ -16,6 +17,7 @@ pub struct Throttle {
 }
 
 impl Throttle {
+    /// Admits `burst` at once, and then `qps` a second.
     pub fn new(qps: u32, burst: u32) -> Self {
         let interval = Duration::from_secs(1) / qps.max(1);
         Self {
@@ -25,6 +27,7 @@ impl Throttle {
         }
     }
 
+    /// Waits for a turn. Fails at once if that is over a minute away.
     pub async fn admit(&self) -> anyhow::Result<()> {
         let wait = {
             let now = Instant::now();
