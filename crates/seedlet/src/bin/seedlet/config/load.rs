@@ -13,7 +13,7 @@ use figment::{
     error::Kind,
     providers::{Format, Serialized, Toml},
 };
-use toml_edit::ImDocument;
+use toml_edit::{ImDocument, TomlError};
 
 use super::{Config, IN_CLUSTER, Source, environment};
 
@@ -48,14 +48,7 @@ impl Config {
             .transpose()
             .map_err(|error| ConfigError(format!("cannot read {name}: {error}")))?;
         let text = text.as_deref().unwrap_or_default();
-        // Only the position is shown, in case this file is a kubeconfig.
-        let document = ImDocument::parse(text).map_err(|error| {
-            let place = position(text, error.span().map_or(0, |span| span.start));
-            ConfigError(format!(
-                "{name}:{place}: not valid TOML: {}",
-                error.message().trim().replace('\n', "; ")
-            ))
-        })?;
+        let document = ImDocument::parse(text).map_err(|error| syntax_error(&name, text, &error))?;
         let lossy = |text: OsString| text.to_string_lossy().into_owned();
         let variables: BTreeMap<_, _> = variables
             .into_iter()
@@ -160,6 +153,17 @@ fn read(path: &Path) -> std::io::Result<String> {
         return Err(std::io::Error::other("it is not UTF-8, as TOML must be"));
     }
     Ok(text.into_owned())
+}
+
+/// Shows the position and none of the text, in case this file is a kubeconfig.
+fn syntax_error(name: &str, text: &str, error: &TomlError) -> ConfigError {
+    let place = position(text, error.span().map_or(0, |span| span.start));
+    let cause = match error.message().trim() {
+        // The parser has no words for a control character, such as a lone carriage return.
+        "" => "unexpected character; lines must end in LF or CRLF".into(),
+        message => message.replace('\n', "; "),
+    };
+    ConfigError(format!("{name}:{place}: not valid TOML: {cause}"))
 }
 
 fn fault(error: figment::Error) -> Fault {

@@ -143,6 +143,10 @@ fn an_error_names_the_key_its_place_and_the_mend() {
             "c.toml:1:1: sources.0: a kubeconfig source needs a path",
         ),
         ("users:\n- token: hunter2", "c.toml:1:6: not valid TOML"),
+        (
+            "# a\rread_only = true",
+            "c.toml:1:4: not valid TOML: unexpected character",
+        ),
     ];
     for (text, expected) in cases {
         let message = load(text, &[]).unwrap_err();
