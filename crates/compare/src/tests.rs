@@ -15,7 +15,11 @@ fn plainly(resource: &str, one: &Value, other: &Value) -> Vec<String> {
 fn what_a_cluster_allocates_is_no_difference_and_what_people_choose_is() {
     let service = |ip: &str, port: u32| {
         let metadata = json!({"uid": ip, "annotations": {"seedlet.dev/resource-version": ip}});
-        json!({"metadata": metadata, "spec": {"clusterIP": ip, "ports": [{"port": 80, "nodePort": port}]}, "status": {"a": ip}})
+        json!({
+            "metadata": metadata,
+            "spec": {"clusterIP": ip, "ports": [{"port": 80, "nodePort": port}]},
+            "status": {"a": ip},
+        })
     };
     assert!(plainly("services", &service("10.0.0.1", 1), &service("10.0.0.2", 2)).is_empty());
     assert_eq!(
@@ -43,7 +47,13 @@ fn items_are_matched_by_their_key_and_arguments_by_their_place() {
 
 #[test]
 fn paths_can_be_ignored_or_chosen_as_they_are_printed_or_more_loosely() {
-    let object = |n: u32| json!({"metadata": {"uid": n, "labels": {"a.b/c": n}}, "spec": {"list": [{"name": "x", "n": n}]}, "status": {"n": n}});
+    let object = |n: u32| {
+        json!({
+            "metadata": {"uid": n, "labels": {"a.b/c": n}},
+            "spec": {"list": [{"name": "x", "n": n}]},
+            "status": {"n": n},
+        })
+    };
     let with = |ignore: &[&str], only: &[&str]| {
         let own = |paths: &[&str]| paths.iter().map(ToString::to_string).collect();
         differing(

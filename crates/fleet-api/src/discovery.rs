@@ -223,7 +223,8 @@ fn legacy_resources(resource: &Resource) -> impl Iterator<Item = Value> {
     });
     let below = |below: &Subresource| {
         json!({
-            "name": format!("{}/{}", resource.plural, below.name), "singularName": "", "namespaced": resource.namespaced,
+            "name": format!("{}/{}", resource.plural, below.name),
+            "singularName": "", "namespaced": resource.namespaced,
             "group": below.group, "version": below.version, "kind": below.kind, "verbs": ["get"],
         })
     };
@@ -233,14 +234,20 @@ fn legacy_resources(resource: &Resource) -> impl Iterator<Item = Value> {
 fn aggregated(groups: &[Group]) -> Response {
     let version = |known: &GroupVersion| {
         let resources: Vec<_> = known.resources.iter().map(aggregated_resource).collect();
-        json!({"version": known.version, "freshness": if known.has_failed { "Stale" } else { "Current" }, "resources": resources})
+        let freshness = if known.has_failed { "Stale" } else { "Current" };
+        json!({"version": known.version, "freshness": freshness, "resources": resources})
     };
     let group = |group: &Group| {
         let versions: Vec<_> = group.versions.iter().map(version).collect();
         json!({"metadata": {"name": group.name}, "versions": versions})
     };
     let items: Vec<_> = groups.iter().map(group).collect();
-    let list = json!({"kind": "APIGroupDiscoveryList", "apiVersion": "apidiscovery.k8s.io/v2", "metadata": {}, "items": items});
+    let list = json!({
+        "kind": "APIGroupDiscoveryList",
+        "apiVersion": "apidiscovery.k8s.io/v2",
+        "metadata": {},
+        "items": items,
+    });
     response::whole(StatusCode::OK, AGGREGATED, list.to_string())
 }
 
@@ -267,7 +274,8 @@ pub fn version(store: &Store) -> Value {
         .filter_map(|seed| minor(seed.connection()?.version()));
     let minor = minors.min().unwrap_or(34);
     json!({
-        "major": "1", "minor": minor.to_string(), "gitVersion": format!("v1.{minor}.0+seedlet.{}", env!("CARGO_PKG_VERSION")),
+        "major": "1", "minor": minor.to_string(),
+        "gitVersion": format!("v1.{minor}.0+seedlet.{}", env!("CARGO_PKG_VERSION")),
         "gitCommit": "", "gitTreeState": "", "buildDate": "", "goVersion": "", "compiler": "rustc",
         "platform": format!("{}/{}", std::env::consts::OS, std::env::consts::ARCH),
     })

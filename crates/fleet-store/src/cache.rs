@@ -178,8 +178,13 @@ impl Cache {
         let members = self.0.members();
         let could_mean_it = |rule: &&Arc<Rule>| resource.answers_to(rule.name.split('.').next().unwrap_or_default());
         rules.iter().filter(could_mean_it).any(|rule| {
-            let means_it = |catalog: &Catalog| matches!(catalog.resolve(&rule.name), Served::Yes(found) if is_same_kind(found, resource));
-            members.iter().any(|member| member.state.lock().catalog.as_ref().is_some_and(means_it))
+            let means_it = |catalog: &Catalog| match catalog.resolve(&rule.name) {
+                Served::Yes(found) => is_same_kind(found, resource),
+                _ => false,
+            };
+            members
+                .iter()
+                .any(|member| member.state.lock().catalog.as_ref().is_some_and(means_it))
         })
     }
 

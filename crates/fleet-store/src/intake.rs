@@ -68,7 +68,9 @@ impl Intake {
             Step::Columns(columns) => self.set_columns(columns),
             Step::ListBegan => self.list = Some(PendingList::new(&self.collection)),
             Step::Item(object) => {
-                if let (Some(shaped), Some(list)) = (self.shape(&object), &mut self.list) {
+                if let Some(shaped) = self.shape(&object)
+                    && let Some(list) = &mut self.list
+                {
                     list.add(&self.origin, stored_key(&object.key()), &shaped);
                 }
             }

@@ -26,7 +26,7 @@ pub enum VersionError {
 pub(crate) struct Clock(AtomicU64);
 
 impl Default for Clock {
-    /// Seven random digits tell stores apart, and twelve count changes. The range keeps every version within an `int64`.
+    /// Seven random digits tell stores apart, and twelve count changes. The range keeps a version within an `int64`.
     fn default() -> Self {
         Self(AtomicU64::new(fastrand::u64(1_000_000..9_000_000) * SPAN))
     }

@@ -26,10 +26,8 @@ impl Worker for FanOut {
     }
 
     async fn run(&self, context: Context) -> anyhow::Result<()> {
-        let (originals, copies) = (
-            Api::namespaced(self.0.clone(), "garden"),
-            Api::namespaced(context.client(), "default"),
-        );
+        let originals = Api::namespaced(self.0.clone(), "garden");
+        let copies = Api::namespaced(context.client(), "default");
         let by_name = watcher::Config::default().fields(&format!("metadata.name={NAME}"));
         Controller::new(originals, by_name.clone())
             .watches(copies.clone(), by_name, |_| Some(ObjectRef::new(NAME).within("garden")))

@@ -100,7 +100,10 @@ async fn keep_running(worker: Arc<dyn DynWorker>, context: impl Fn() -> Context)
         match outcome {
             _ if whole.ended().is_some() => {}
             Ok(()) => {
-                whole.update(|status| (status.state, status.failure) = (WorkerState::Finished, None));
+                whole.update(|status| {
+                    status.state = WorkerState::Finished;
+                    status.failure = None;
+                });
                 whole.cancelled().await;
             }
             Err(error) => {

@@ -433,7 +433,10 @@ async fn a_clash_is_reported_and_the_running_seed_keeps_its_name() {
     let rig = Rig::start();
     rig.edit("a_b", |entry| entry.uid = 1);
     pass(1000).await;
-    rig.edit("a-b", |entry| (entry.uid, entry.cluster) = (2, 2));
+    rig.edit("a-b", |entry| {
+        entry.uid = 2;
+        entry.cluster = 2;
+    });
     pass(1000).await;
     assert_eq!(rig.running("a-b", "reader").as_deref(), Some("0/0"));
     assert!(rig.status.sources()[0].problems[0].contains("its name a-b is taken"));

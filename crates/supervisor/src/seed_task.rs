@@ -179,7 +179,8 @@ impl SeedTask {
                             let provider = provider.insert(seed.credentials.clone());
                             shared.clients.factory().0.lock().insert(name.clone(), provider.clone());
                             shared.clients.credentials_changed(&name);
-                            lookups = shared.clients.follow(name.clone(), shared.lookup_interval, provider.changes()).boxed();
+                            let changes = provider.changes();
+                            lookups = shared.clients.follow(name.clone(), shared.lookup_interval, changes).boxed();
                         }
                     }
                 }

@@ -92,7 +92,13 @@ fn event(number: usize, random: &mut Rng) -> Value {
     let pod = format!("{}-{}-{}", word(random), hex(random, 10), hex(random, 5));
     let at = jiff::Timestamp::now() - jiff::SignedDuration::from_secs(random.i64(0..3000));
     let fields = json!({
-        "involvedObject": {"apiVersion": "v1", "kind": "Pod", "namespace": "default", "name": pod, "uid": hex(random, 32)},
+        "involvedObject": {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "namespace": "default",
+            "name": pod,
+            "uid": hex(random, 32),
+        },
         "reason": "Pulled", "type": "Normal", "count": random.u8(1..9),
         "message": format!("Container image {}/{}:v1.{} already present on machine", word(random), word(random), random.u8(..)),
         "source": {"component": "kubelet", "host": format!("node-{}", random.u8(..))},
@@ -134,7 +140,12 @@ fn whole_shoot(number: usize, random: &mut Rng) -> Value {
     let pools = random.usize(1..5);
     let pool = |index| {
         let machine = json!({"type": word(random), "image": {"name": "gardenlinux", "version": "1592.4.0"}});
-        json!({"name": format!("pool-{index}"), "minimum": random.u8(1..5), "maximum": random.u8(5..), "machine": machine})
+        json!({
+            "name": format!("pool-{index}"),
+            "minimum": random.u8(1..5),
+            "maximum": random.u8(5..),
+            "machine": machine,
+        })
     };
     let workers = Vec::from_iter((0..pools).map(pool));
     let condition = |name| json!({"type": name, "status": "True", "reason": "Healthy", "message": sentence(random, 8)});

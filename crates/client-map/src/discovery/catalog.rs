@@ -206,7 +206,9 @@ impl Catalog {
         let previous = previous.map(|catalog| catalog.versions.clone()).unwrap_or_default();
         let keep_last_answer = |mut next: GroupVersion| {
             let is_same = |gv: &&Arc<GroupVersion>| gv.group == next.group && gv.version == next.version;
-            if let Some(last) = next.stale.then(|| previous.iter().find(is_same)).flatten() {
+            if next.stale
+                && let Some(last) = previous.iter().find(is_same)
+            {
                 next.resources.clone_from(&last.resources);
             }
             intern(next)

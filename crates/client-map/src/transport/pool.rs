@@ -95,7 +95,10 @@ impl From<anyhow::Error> for SendError {
 }
 
 /// The right to send one request.
-pub struct Channel(Socket, Weak<Mutex<Sockets>>);
+pub struct Channel {
+    socket: Socket,
+    sockets: Weak<Mutex<Sockets>>,
+}
 
 enum Socket {
     Http2(Arc<Shared>),
@@ -124,7 +127,10 @@ impl Pool {
     /// Sockets that were opened with an earlier client certificate get no new requests.
     pub async fn checkout(&self, certificate_generation: u64) -> anyhow::Result<Channel> {
         let asked = Instant::now();
-        let channel = |socket| Channel(socket, Arc::downgrade(&self.sockets));
+        let channel = |socket| Channel {
+            socket,
+            sockets: Arc::downgrade(&self.sockets),
+        };
         if let Some(socket) = self.reuse(certificate_generation) {
             return Ok(channel(socket));
         }
@@ -149,7 +155,10 @@ impl Pool {
 
     /// A socket of its own, on HTTP/1.1, which is never used again.
     pub async fn open_for_an_upgrade(&self) -> anyhow::Result<Channel> {
-        Ok(Channel(self.open(Protocols::Http1).await?, Weak::new()))
+        Ok(Channel {
+            socket: self.open(Protocols::Http1).await?,
+            sockets: Weak::new(),
+        })
     }
 
     fn reuse(&self, certificate_generation: u64) -> Option<Socket> {
@@ -236,12 +245,12 @@ impl Pool {
 
 impl Channel {
     pub fn is_multiplexed(&self) -> bool {
-        matches!(self.0, Socket::Http2(_))
+        matches!(self.socket, Socket::Http2(_))
     }
 
     pub async fn send(&mut self, mut request: Request<Full<Bytes>>) -> Result<Response<Incoming>, SendError> {
         let is_read = request.method().is_safe();
-        let (outcome, may_have_closed) = match &mut self.0 {
+        let (outcome, may_have_closed) = match &mut self.socket {
             Socket::Http2(shared) => (shared.sender.clone().try_send_request(request).await, false),
             Socket::Http1(exclusive) => {
                 exclusive.address(&mut request)?;
@@ -262,14 +271,18 @@ impl Channel {
 
     /// Gives the socket no new requests. It closes when those on it have ended.
     fn withdraw(&self) {
-        if let (Socket::Http2(shared), Some(sockets)) = (&self.0, self.1.upgrade()) {
+        if let Socket::Http2(shared) = &self.socket
+            && let Some(sockets) = self.sockets.upgrade()
+        {
             sockets.lock().shared.retain(|other| !Arc::ptr_eq(other, shared));
         }
     }
 
     /// Offers the socket to the next request, after an answer was read to its end.
     pub fn release(self) {
-        if let (Socket::Http1(exclusive), Some(sockets)) = (self.0, self.1.upgrade()) {
+        if let Socket::Http1(exclusive) = self.socket
+            && let Some(sockets) = self.sockets.upgrade()
+        {
             let mut sockets = sockets.lock();
             if sockets.idle.len() < MAX_IDLE && exclusive.certificate_generation == sockets.certificate_generation {
                 sockets.idle.push((

@@ -206,7 +206,11 @@ impl World {
             ))
         };
         let insecure = |name: &str| {
-            let patch = json!({"tls-server-name": format!("{name}.test"), "insecure-skip-tls-verify": true, "certificate-authority-data": null});
+            let patch = json!({
+                "tls-server-name": format!("{name}.test"),
+                "insecure-skip-tls-verify": true,
+                "certificate-authority-data": null,
+            });
             self.cluster(patch)
         };
         let damaged = "-----BEGIN CERTIFICATE-----\n!!\n-----END CERTIFICATE-----\n-----BEGIN CERTIFICATE-----\nQUJD\n";
@@ -278,7 +282,12 @@ impl World {
     }
 
     fn login_forms(&self) -> Result<Vec<Form>> {
-        let pair = |certificate: &str, key: &str| json!({"client-certificate-data": encoded(certificate), "client-key-data": encoded(key)});
+        let pair = |certificate: &str, key: &str| {
+            json!({
+                "client-certificate-data": encoded(certificate),
+                "client-key-data": encoded(key),
+            })
+        };
         let rsa = self.cluster.authority.user_with("seedlet", KeyFormat::Pkcs1)?;
         let ec = self.cluster.authority.user_with("seedlet", KeyFormat::Sec1)?;
         let in_one = format!("{}{}", ec.key, ec.certificate);

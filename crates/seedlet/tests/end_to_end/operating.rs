@@ -46,7 +46,8 @@ pub async fn await_done(garden: &Landscape) -> Result<()> {
 async fn doctor_names_what_is_missing_and_the_printed_rbac_is_enough() -> Result<()> {
     let garden = Landscape::garden(Era::Old, &["Worker", "Cluster"]).await?;
     busy_garden(&garden.cluster.kubeconfig("limited-seed")?, &garden).await?;
-    let config = "coordination.enabled = true\nfleet = { resources = ['deploy', { name = 'pods', namespaces = ['garden'] }], logs = true }";
+    let config = "coordination.enabled = true\n\
+                  fleet = { resources = ['deploy', { name = 'pods', namespaces = ['garden'] }], logs = true }";
     let mut seedlet = TestDaemon::with_garden(&garden.cluster.kubeconfig("limited-garden")?, config)?;
     assert_has(
         &seedlet.says(&["doctor"], 1).await?,

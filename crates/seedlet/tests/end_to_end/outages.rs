@@ -168,7 +168,14 @@ async fn expired_versions_throttling_and_hang_ups_are_retried_with_backoff() -> 
 #[tokio::test]
 async fn a_broken_aggregated_api_or_webhook_degrades_only_its_own_part() -> Result<()> {
     let garden = garden_with_seed(&["Worker", "Network"]).await?;
-    let service = json!({"group": "dns.gardener.cloud", "version": "v1alpha1", "groupPriorityMinimum": 9, "versionPriority": 9, "insecureSkipTLSVerify": true, "service": {"namespace": "default", "name": "absent"}});
+    let service = json!({
+        "group": "dns.gardener.cloud",
+        "version": "v1alpha1",
+        "groupPriorityMinimum": 9,
+        "versionPriority": 9,
+        "insecureSkipTLSVerify": true,
+        "service": {"namespace": "default", "name": "absent"},
+    });
     let service = garden
         .apply(object(
             "apiregistration.k8s.io/v1",

@@ -169,7 +169,12 @@ async fn problems_are_grouped_and_an_incomplete_answer_is_never_well() -> Result
         .says("problems --context ? -l seedlet.dev/seed=c -n garden", 0)
         .await?;
     let mut half_done = pod_of_cart("half-done");
-    let finished = json!({"name": "first", "image": "x", "imageID": "", "state": {"terminated": {"reason": "Completed", "exitCode": 0}}});
+    let finished = json!({
+        "name": "first",
+        "image": "x",
+        "imageID": "",
+        "state": {"terminated": {"reason": "Completed", "exitCode": 0}},
+    });
     half_done["metadata"]["labels"] = json!({"app": "half-done"});
     half_done["spec"]["containers"] = json!([{"name": "first", "image": "x"}, half_done["spec"]["containers"][0]]);
     half_done["status"]["containerStatuses"] = json!([finished, half_done["status"]["containerStatuses"][0]]);
@@ -269,7 +274,9 @@ async fn compare_finds_the_variants() -> Result<()> {
 #[tokio::test]
 async fn query_answers_as_kubectl_counts() -> Result<()> {
     let mut fleet = differing_fleet().await?;
-    let images = fleet.rows("select image, count(*) as n, sum(cpu_request) cpu, max(memory_request) = quantity('2Gi') as big from containers group by 1").await?;
+    let by_image = "select image, count(*) as n, sum(cpu_request) cpu, max(memory_request) = quantity('2Gi') as big \
+                    from containers group by 1";
+    let images = fleet.rows(by_image).await?;
     assert_eq!(
         images,
         json!([{"image": "big", "n": 2, "cpu": 1.0, "big": 1}, {"image": "cart:1", "n": 2, "cpu": null, "big": null}])

@@ -12,7 +12,12 @@ async fn condition(garden: &Landscape, installation: &str) -> Result<Value> {
 async fn required_follows_objects_installations_and_registrations() -> Result<()> {
     let garden = garden_with_seed(&["Worker", "Network"]).await?;
     let foreign = json!({"type": "Healthy", "status": "True", "unknownField": 7});
-    let their_wording = json!({"type": "Required", "status": "True", "reason": "ExtensionObjectsExist", "message": "Found: [Worker/aws Network/calico]"});
+    let their_wording = json!({
+        "type": "Required",
+        "status": "True",
+        "reason": "ExtensionObjectsExist",
+        "message": "Found: [Worker/aws Network/calico]",
+    });
     garden
         .apply_all([
             extension("Worker", "default/w", "aws"),

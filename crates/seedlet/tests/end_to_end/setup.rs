@@ -163,7 +163,14 @@ pub fn contexts(all: &[(&str, &Value)]) -> String {
         all.iter()
             .map(|(name, _)| json!({"name": name, "context": {"cluster": name, "user": name}})),
     );
-    json!({"apiVersion": "v1", "kind": "Config", "contexts": contexts, "clusters": entry("clusters", "cluster"), "users": entry("users", "user")}).to_string()
+    json!({
+        "apiVersion": "v1",
+        "kind": "Config",
+        "contexts": contexts,
+        "clusters": entry("clusters", "cluster"),
+        "users": entry("users", "user"),
+    })
+    .to_string()
 }
 
 pub fn with_user(mut kubeconfig: Value, user: Value) -> Value {

@@ -10,7 +10,11 @@ fn worker(shoot: &str, state: &str) -> Value {
 }
 
 fn reference(secret: &str) -> Value {
-    json!({"status": {"resources": [{"name": "key", "resourceRef": {"apiVersion": "v1", "kind": "Secret", "name": secret}}]}})
+    json!({
+        "status": {
+            "resources": [{"name": "key", "resourceRef": {"apiVersion": "v1", "kind": "Secret", "name": secret}}],
+        },
+    })
 }
 
 #[track_caller]

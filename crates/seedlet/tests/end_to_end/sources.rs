@@ -96,7 +96,13 @@ async fn several_inventories_are_followed_at_once() -> Result<()> {
             config,
             json!({"tlsClientConfig": {"caData": good["clusters"][0]["cluster"]["certificate-authority-data"]}}),
         );
-        let data = json!({"stringData": {"name": name, "server": format!("https://{}", hub.cluster.address()), "config": config.to_string()}});
+        let data = json!({
+            "stringData": {
+                "name": name,
+                "server": format!("https://{}", hub.cluster.address()),
+                "config": config.to_string(),
+            },
+        });
         labelled(
             object("v1", "Secret", &format!("default/{name}"), data),
             "argocd.argoproj.io/secret-type",

@@ -76,7 +76,12 @@ impl Cluster {
         let server = authority.server()?;
         let signer = rcgen::KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256)?;
         let rules = json!([{"level": "None", "users": ["system:apiserver", "admin"]}, {"level": "Metadata"}]);
-        let audit = json!({"apiVersion": "audit.k8s.io/v1", "kind": "Policy", "omitStages": ["RequestReceived"], "rules": rules});
+        let audit = json!({
+            "apiVersion": "audit.k8s.io/v1",
+            "kind": "Policy",
+            "omitStages": ["RequestReceived"],
+            "rules": rules,
+        });
         folder.write("ca.crt", authority.pem())?;
         folder.write("server.crt", server.certificate)?;
         folder.write("server.key", server.key)?;

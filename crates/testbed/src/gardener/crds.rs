@@ -1,4 +1,5 @@
-//! Minimal CRDs that stand in for Gardener's kinds. They keep every field, and a [policy](validation) checks what we write.
+//! Minimal CRDs that stand in for Gardener's kinds. They keep every field,
+//! and a [policy](validation) checks what we write.
 
 use anyhow::ensure;
 use serde_json::{Value, json};
@@ -106,7 +107,14 @@ pub fn validation() -> [Value; 2] {
         "resources": ["shootstates", "controllerinstallations/status"],
     });
     let validations = rules.map(|rule| json!({"expression": rule}));
-    let document = |kind: &str, spec: Value| json!({"apiVersion": "admissionregistration.k8s.io/v1", "kind": kind, "metadata": {"name": "gardener"}, "spec": spec});
+    let document = |kind: &str, spec: Value| {
+        json!({
+            "apiVersion": "admissionregistration.k8s.io/v1",
+            "kind": kind,
+            "metadata": {"name": "gardener"},
+            "spec": spec,
+        })
+    };
     [
         document(
             "ValidatingAdmissionPolicy",

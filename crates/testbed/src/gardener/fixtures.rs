@@ -160,7 +160,12 @@ pub fn shoot_in_garden(shoot: &str, seed: &str, era: Era) -> [Value; 2] {
 pub fn shoot(name: &str, addresses: &[std::net::SocketAddr]) -> Value {
     let advertise = |(index, address)| json!({"name": format!("address-{index}"), "url": format!("https://{address}")});
     let rest = json!({
-        "spec": {"provider": {"type": "aws"}, "region": "eu-west-1", "purpose": "production", "kubernetes": {"version": "1.34.3"}},
+        "spec": {
+            "provider": {"type": "aws"},
+            "region": "eu-west-1",
+            "purpose": "production",
+            "kubernetes": {"version": "1.34.3"},
+        },
         "status": {"seedName": "a", "advertisedAddresses": Vec::from_iter(addresses.iter().enumerate().map(advertise))},
     });
     core("Shoot", name, rest)
@@ -183,7 +188,14 @@ pub fn shoot_in_seed(shoot: &str) -> [Value; 2] {
 
 /// A running Pod, named `namespace/name`, with one container and the label `app`.
 pub fn pod(name: &str, app: &str, image: &str) -> Value {
-    let container = json!({"name": "main", "image": image, "imageID": "", "ready": true, "restartCount": 0, "state": {"running": {}}});
+    let container = json!({
+        "name": "main",
+        "image": image,
+        "imageID": "",
+        "ready": true,
+        "restartCount": 0,
+        "state": {"running": {}},
+    });
     let rest = json!({
         "metadata": {"labels": {"app": app}},
         "spec": {"nodeName": "node-1", "containers": [{"name": "main", "image": image}]},
@@ -210,7 +222,10 @@ pub fn grant(user: &str, namespace: &str, rules: Value) -> [Value; 2] {
     } else {
         ("Role", format!("{namespace}/{own_name}"))
     };
-    let binding = json!({"roleRef": {"apiGroup": group, "kind": kind, "name": own_name}, "subjects": [{"apiGroup": group, "kind": "User", "name": user}]});
+    let binding = json!({
+        "roleRef": {"apiGroup": group, "kind": kind, "name": own_name},
+        "subjects": [{"apiGroup": group, "kind": "User", "name": user}],
+    });
     let mut role = object(&format!("{group}/v1"), kind, &name, json!({}));
     role["rules"] = rules;
     [

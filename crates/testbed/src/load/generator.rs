@@ -76,7 +76,13 @@ impl Fleet {
                 .split('&')
                 .find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
         };
-        let pods = json!({"name": "pods", "singularName": "pod", "kind": "Pod", "namespaced": true, "verbs": ["get", "list", "watch"]});
+        let pods = json!({
+            "name": "pods",
+            "singularName": "pod",
+            "kind": "Pod",
+            "namespaced": true,
+            "verbs": ["get", "list", "watch"],
+        });
         let document = match path {
             "api/v1/pods" if parameter("watch").is_some() && seed == 0 => {
                 let events = stream::unfold(self.events.subscribe(), async |mut events| {

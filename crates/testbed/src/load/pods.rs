@@ -88,24 +88,43 @@ fn container(name: &str, shape: &mut Rng, variables: usize) -> Value {
         let name = format!("{}_{}_{index}", word(shape), word(shape)).to_uppercase();
         match shape.u8(..4) {
             0 => {
-                json!({"name": name, "valueFrom": {"secretKeyRef": {"name": format!("{}-{}", word(shape), hex(shape, 6)), "key": word(shape)}}})
+                json!({
+                    "name": name,
+                    "valueFrom": {
+                        "secretKeyRef": {"name": format!("{}-{}", word(shape), hex(shape, 6)), "key": word(shape)},
+                    },
+                })
             }
             1 => json!({"name": name, "value": hex(shape, 20)}),
             _ => {
-                json!({"name": name, "value": format!("https://{}.{}.svc:{}", word(shape), word(shape), shape.u16(1024..))})
+                json!({
+                    "name": name,
+                    "value": format!("https://{}.{}.svc:{}", word(shape), word(shape), shape.u16(1024..)),
+                })
             }
         }
     };
     let env = Vec::from_iter((0..variables).map(variable));
     let port = shape.u16(1024..10_000);
-    let probe = json!({"httpGet": {"path": "/healthz", "port": port, "scheme": "HTTP"}, "periodSeconds": shape.u8(5..30), "timeoutSeconds": 1, "successThreshold": 1, "failureThreshold": 3});
+    let probe = json!({
+        "httpGet": {"path": "/healthz", "port": port, "scheme": "HTTP"},
+        "periodSeconds": shape.u8(5..30),
+        "timeoutSeconds": 1,
+        "successThreshold": 1,
+        "failureThreshold": 3,
+    });
     json!({
         "name": name,
         "image": format!("registry.example/{}/{name}:v{}.{}.{}", word(shape), shape.u8(..4), shape.u8(..40), shape.u8(..10)),
         "args": [format!("--{}={}", word(shape), word(shape)), format!("--port={port}")],
         "env": env,
         "ports": [{"name": "http", "containerPort": port, "protocol": "TCP"}],
-        "resources": {"requests": {"cpu": format!("{}m", shape.u16(1..99) * 10), "memory": format!("{}Mi", shape.u16(1..16) * 63)}},
+        "resources": {
+            "requests": {
+                "cpu": format!("{}m", shape.u16(1..99) * 10),
+                "memory": format!("{}Mi", shape.u16(1..16) * 63),
+            },
+        },
         "readinessProbe": probe,
         "imagePullPolicy": "IfNotPresent",
         "terminationMessagePath": "/dev/termination-log",
@@ -141,16 +160,35 @@ pub fn pod(mix: Mix, seed: u64, number: u64) -> Value {
                 containers.push(container(name, &mut Rng::with_seed(index), 8));
             }
         }
-        let volume = |index| json!({"name": format!("{}-{index}", word(&mut shape)), "configMap": {"name": format!("{name}-{}", hex(&mut shape, 8)), "defaultMode": 420}});
+        let volume = |index| {
+            json!({
+                "name": format!("{}-{index}", word(&mut shape)),
+                "configMap": {"name": format!("{name}-{}", hex(&mut shape, 8)), "defaultMode": 420},
+            })
+        };
         volumes = (0..app % 4).map(volume).collect();
-        let token = json!({"sources": [{"serviceAccountToken": {"expirationSeconds": 3607, "path": "token"}}], "defaultMode": 420});
+        let token = json!({
+            "sources": [{"serviceAccountToken": {"expirationSeconds": 3607, "path": "token"}}],
+            "defaultMode": 420,
+        });
         volumes.push(json!({"name": format!("kube-api-access-{}", hex(&mut own, 5)), "projected": token}));
-        let mount = |volume: &Value| json!({"name": volume["name"], "mountPath": format!("/etc/{}", volume["name"].as_str().unwrap_or_default())});
+        let mount = |volume: &Value| {
+            json!({
+                "name": volume["name"],
+                "mountPath": format!("/etc/{}", volume["name"].as_str().unwrap_or_default()),
+            })
+        };
         containers[0]["volumeMounts"] = volumes.iter().map(mount).collect();
         metadata["annotations"] =
             json!({"checksum/config": hex(&mut shape, 64), "cni.example/container-id": hex(&mut own, 64)});
         let owner = uid(&mut Rng::with_seed(seed << 32 | app));
-        metadata["ownerReferences"] = json!([{"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": format!("{name}-{hash}"), "uid": owner, "controller": true}]);
+        metadata["ownerReferences"] = json!([{
+            "apiVersion": "apps/v1",
+            "kind": "ReplicaSet",
+            "name": format!("{name}-{hash}"),
+            "uid": owner,
+            "controller": true,
+        }]);
     }
     let started = if is_varied { time(&mut own) } else { time(&mut shape) };
     let state = |container: &Value| {
@@ -170,11 +208,18 @@ pub fn pod(mix: Mix, seed: u64, number: u64) -> Value {
     json!({
         "apiVersion": "v1", "kind": "Pod", "metadata": metadata,
         "spec": {
-            "containers": containers, "volumes": volumes, "nodeName": format!("node-{seed}-{node}"), "restartPolicy": "Always",
+            "containers": containers,
+            "volumes": volumes,
+            "nodeName": format!("node-{seed}-{node}"),
+            "restartPolicy": "Always",
             "dnsPolicy": "ClusterFirst", "schedulerName": "default-scheduler", "terminationGracePeriodSeconds": 30,
         },
         "status": {
-            "phase": "Running", "conditions": conditions, "containerStatuses": states, "startTime": started, "qosClass": "Burstable",
+            "phase": "Running",
+            "conditions": conditions,
+            "containerStatuses": states,
+            "startTime": started,
+            "qosClass": "Burstable",
             "hostIP": format!("10.250.0.{node}"), "podIP": ip, "podIPs": [{"ip": ip}],
         },
     })
@@ -185,7 +230,16 @@ pub fn stored_pod(mix: Mix, seed: u64, number: u64) -> Value {
     let mut pod = pod(mix, seed, number);
     let mut own = Rng::with_seed(!(number << 32 | seed));
     let at = pod["status"]["startTime"].clone();
-    let entry = |manager: &str, fields: Value| json!({"manager": manager, "operation": "Update", "apiVersion": "v1", "time": at, "fieldsType": "FieldsV1", "fieldsV1": fields});
+    let entry = |manager: &str, fields: Value| {
+        json!({
+            "manager": manager,
+            "operation": "Update",
+            "apiVersion": "v1",
+            "time": at,
+            "fieldsType": "FieldsV1",
+            "fieldsV1": fields,
+        })
+    };
     let managed = [
         entry(
             "kube-controller-manager",
@@ -193,7 +247,12 @@ pub fn stored_pod(mix: Mix, seed: u64, number: u64) -> Value {
         ),
         entry("kubelet", json!({"f:status": fields(&pod["status"])})),
     ];
-    let added = json!({"uid": uid(&mut own), "resourceVersion": own.u32(..).to_string(), "creationTimestamp": at, "managedFields": managed});
+    let added = json!({
+        "uid": uid(&mut own),
+        "resourceVersion": own.u32(..).to_string(),
+        "creationTimestamp": at,
+        "managedFields": managed,
+    });
     pod["metadata"] = crate::fixtures::with(pod["metadata"].take(), added);
     pod
 }

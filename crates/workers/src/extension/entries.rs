@@ -76,7 +76,13 @@ impl Entries {
             .as_deref()
             .filter(|purpose| has_purpose && !purpose.is_empty());
         let references = Some(&object.status.resources).filter(|references| !references.is_empty());
-        let mut entry = json!({"kind": kind, "name": name, "purpose": purpose, "state": object.status.state, "resources": references});
+        let mut entry = json!({
+            "kind": kind,
+            "name": name,
+            "purpose": purpose,
+            "state": object.status.state,
+            "resources": references,
+        });
         entry
             .as_object_mut()
             .into_iter()

@@ -179,7 +179,9 @@ impl InstallationRequired {
             // The request can wait long for the garden's rate limit, and an object may appear meanwhile.
             let patched = tokio::select! {
                 biased;
-                Ok(()) = in_use.wait_for(is_used).map_ok(drop), if verdict.matches.is_empty() => return Err(WriteGuard::stale("the extension objects")),
+                Ok(()) = in_use.wait_for(is_used).map_ok(drop), if verdict.matches.is_empty() => {
+                    return Err(WriteGuard::stale("the extension objects"));
+                }
                 patched = api.patch_status(&key.name, &params, &patch) => patched,
             };
             match patched {

@@ -50,12 +50,20 @@ pub fn spec<'a>(pod_label: &str, rules: impl IntoIterator<Item = &'a Rule>) -> O
     let usable = rules
         .into_iter()
         .filter(|rule| !rule.addresses.is_empty() && !rule.ports.is_empty());
-    let egress: Vec<_> = usable
-        .map(|rule| json!({"to": Vec::from_iter(rule.addresses.iter().map(peer)), "ports": Vec::from_iter(rule.ports.iter().map(port))}))
-        .collect();
-    (!egress.is_empty()).then(
-        || json!({"podSelector": {"matchLabels": {pod_label: "allowed"}}, "policyTypes": ["Egress"], "egress": egress}),
-    )
+    let egress_rule = |rule: &Rule| {
+        let peers: Vec<_> = rule.addresses.iter().map(peer).collect();
+        let ports: Vec<_> = rule.ports.iter().map(port).collect();
+        json!({"to": peers, "ports": ports})
+    };
+    let egress: Vec<_> = usable.map(egress_rule).collect();
+    if egress.is_empty() {
+        return None;
+    }
+    Some(json!({
+        "podSelector": {"matchLabels": {pod_label: "allowed"}},
+        "policyTypes": ["Egress"],
+        "egress": egress,
+    }))
 }
 
 /// A spec as text that is equal for equal meaning: absent and empty lists are alike, and order is ignored.

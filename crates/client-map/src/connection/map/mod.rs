@@ -324,7 +324,9 @@ impl<K: Clone + Eq + Hash, F: Factory<K>> ClientMap<K, F> {
 
 impl State {
     fn note(&mut self, error: &ConnectError) {
-        if let (ConnectError::Rejected(_), Some(minted)) = (error, &mut self.minted) {
+        if let ConnectError::Rejected(_) = error
+            && let Some(minted) = &mut self.minted
+        {
             minted.lasts = minted.lasts.min(REMINT_PAUSE);
         }
     }

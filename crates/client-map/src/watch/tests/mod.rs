@@ -315,7 +315,14 @@ async fn a_copy_that_is_being_replaced_turns_stale_after_the_grace() {
 
 #[tokio::test(start_paused = true)]
 async fn tables_bring_cells_and_a_server_may_send_none() {
-    let table = |columns: Value, row: Value| json!({"apiVersion": "meta.k8s.io/v1", "metadata": {"resourceVersion": "12"}, "columnDefinitions": columns, "rows": [row]});
+    let table = |columns: Value, row: Value| {
+        json!({
+            "apiVersion": "meta.k8s.io/v1",
+            "metadata": {"resourceVersion": "12"},
+            "columnDefinitions": columns,
+            "rows": [row],
+        })
+    };
     let columns = json!([{"name": "Age"}]);
     let mut server = Server::start_with(Query::of::<Pod>().tables());
     let asked = server.expect("includeObject=Object").await;

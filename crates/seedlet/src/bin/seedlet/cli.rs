@@ -3,6 +3,7 @@
 use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
+use humantime_serde::re::humantime::parse_duration;
 use seedlet::client_map::Selector;
 
 use crate::commands::ask::{CompareArgs, ProblemsArgs, QueryArgs};
@@ -68,7 +69,7 @@ pub struct SurveyArgs {
     #[command(flatten)]
     pub config: ConfigFile,
     /// How long to wait for the garden and the seeds
-    #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = humantime_serde::re::humantime::parse_duration)]
+    #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = parse_duration)]
     pub timeout: Duration,
 }
 

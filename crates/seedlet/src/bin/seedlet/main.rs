@@ -31,7 +31,8 @@ fn main() -> ExitCode {
     process::prepare();
     let outcome = process::runtime().map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(Box::pin(commands::dispatch(command)));
-        // Dropping the tasks ends their login plugins. A name lookup cannot be cancelled, and must not hold up the exit.
+        // Dropping the tasks ends their login plugins.
+        // A name lookup cannot be cancelled, and must not hold up the exit.
         runtime.shutdown_timeout(Duration::from_millis(200));
         outcome
     });

@@ -15,7 +15,8 @@ async fn with_token(seedlet: &TestDaemon, token: &str) -> Result<Api> {
 
 #[tokio::test]
 async fn given_files_are_used_and_reloaded() -> Result<()> {
-    let keys = "resources = [{ name = 'pods', namespaces = [NS] }]\ntls_cert = 'crt'\ntls_key = 'key'\ntls_ca = 'ca'\ntoken_file = 'token'";
+    let keys = "resources = [{ name = 'pods', namespaces = [NS] }]\n\
+                tls_cert = 'crt'\ntls_key = 'key'\ntls_ca = 'ca'\ntoken_file = 'token'";
     let mut fleet = Fleet::prepare("files", keys).await?;
     let issue = |seedlet: &TestDaemon, token: &str| {
         let authority = seedlet_testbed::Authority::new()?;

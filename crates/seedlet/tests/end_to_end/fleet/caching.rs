@@ -4,7 +4,8 @@ use super::*;
 
 #[tokio::test]
 async fn rules_choose_seeds_objects_and_fields_and_a_reload_changes_them() -> Result<()> {
-    let pods = "{ name = 'po', namespaces = [NS], seeds = ['a*'], selector = 'app!=twin', prune = ['metadata.managedFields', 'spec.containers.image'] }";
+    let pods = "{ name = 'po', namespaces = [NS], seeds = ['a*'], selector = 'app!=twin', \
+                prune = ['metadata.managedFields', 'spec.containers.image'] }";
     let mut fleet = Fleet::prepare(
         "rules",
         &format!("resources = [{pods}, {{ name = 'secrets', namespaces = [NS] }}]"),
@@ -27,7 +28,9 @@ async fn rules_choose_seeds_objects_and_fields_and_a_reload_changes_them() -> Re
     let mut watch = api
         .watch(&fleet.path(&format!("pods?resourceVersion={}", version(&list))))
         .await?;
-    fleet.configure(&format!("resources = [{pods}, {{ name = 'secrets', namespaces = [NS], secret_values = true }}, {{ name = 'ns', field_selector = 'metadata.name=rules' }}]"))?;
+    let secrets = "{ name = 'secrets', namespaces = [NS], secret_values = true }";
+    let namespaces = "{ name = 'ns', field_selector = 'metadata.name=rules' }";
+    fleet.configure(&format!("resources = [{pods}, {secrets}, {namespaces}]"))?;
     fleet.seedlet.process()?.signal(Signal::HUP)?;
     eventually(async || {
         (api.get(&fleet.path("secrets/s")).await?["data"]["password"] == "aHVudGVyMg==")

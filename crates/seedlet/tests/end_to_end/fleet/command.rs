@@ -140,8 +140,26 @@ async fn the_manuals_recipes_work() -> Result<()> {
     container["lastState"] = json!({"terminated": {"exitCode": 1, "finishedAt": "2026-01-01T00:00:00Z"}});
     fleet.a.api.apply(recovered).await?;
     for (member, seed, env) in [(&fleet.a, "eu", "prod"), (&fleet.b, "us", "staging")] {
-        let about = json!({"kind": "Pod", "namespace": "shop", "name": "twin", "uid": member.api.get(&fleet.path("pods/twin")).await?["metadata"]["uid"]});
-        member.api.apply(object("v1", "Event", "shop/e", json!({"involvedObject": about, "reason": "Pulled", "type": "Warning", "message": format!("said in {seed}")}))).await?;
+        let about = json!({
+            "kind": "Pod",
+            "namespace": "shop",
+            "name": "twin",
+            "uid": member.api.get(&fleet.path("pods/twin")).await?["metadata"]["uid"],
+        });
+        member
+            .api
+            .apply(object(
+                "v1",
+                "Event",
+                "shop/e",
+                json!({
+                    "involvedObject": about,
+                    "reason": "Pulled",
+                    "type": "Warning",
+                    "message": format!("said in {seed}"),
+                }),
+            ))
+            .await?;
         let labels =
             json!({"metadata": {"labels": {"env": env, "sigs.k8s.io/multicluster-runtime-kubeconfig": "true"}}});
         hub.api()

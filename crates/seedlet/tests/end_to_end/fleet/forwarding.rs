@@ -6,7 +6,8 @@ use super::*;
 
 #[tokio::test]
 async fn a_forwarded_list_keeps_to_its_entry_and_goes_on_as_a_watch() -> Result<()> {
-    let entry = "{ name = 'pods', namespaces = [NS], seeds = ['a'], selector = 'app!=twin', prune = ['spec.containers.image'] }";
+    let entry = "{ name = 'pods', namespaces = [NS], seeds = ['a'], selector = 'app!=twin', \
+                 prune = ['spec.containers.image'] }";
     let mut fleet = Fleet::prepare("forwarded", &format!("resources = [{entry}]")).await?;
     fleet
         .a

@@ -14,7 +14,9 @@ async fn reads_agree_on_one_short_version_and_bad_ones_are_refused() -> Result<(
         one["metadata"]["annotations"]["seedlet.dev/resource-version"],
         version(&original)
     );
-    let ours = json!({"metadata": {"annotations": null, "labels": {"seedlet.dev/seed": null}, "resourceVersion": version(&original)}});
+    let ours = json!({
+        "metadata": {"annotations": null, "labels": {"seedlet.dev/seed": null}, "resourceVersion": version(&original)},
+    });
     assert_eq!(with(one.clone(), ours), original, "no field is lost");
     let latest: i64 = version(&list).parse()?;
 
@@ -176,7 +178,8 @@ async fn watches_start_resume_select_and_end_as_kubernetes_does() -> Result<()> 
     assert_eq!(events(&mut streamed, 2).await?, ["MODIFIED two@b", "MODIFIED two@b"]);
     await_list(&api, &fleet.path("pods"), &["one@a", "twin@a", "two@b"]).await?;
     let query = format!(
-        "pods?resourceVersion={start}&labelSelector=app=chosen&fieldSelector=spec.nodeName=node-1&timeoutSeconds=1&allowWatchBookmarks=true"
+        "pods?resourceVersion={start}&labelSelector=app=chosen&fieldSelector=spec.nodeName=node-1\
+         &timeoutSeconds=1&allowWatchBookmarks=true"
     );
     let mut narrow = api.watch(&fleet.path(&query)).await?;
     assert_eq!(

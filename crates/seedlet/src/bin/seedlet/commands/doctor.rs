@@ -152,7 +152,8 @@ async fn check_garden(link: &Link, config: &Config) -> Vec<Finding> {
         .filter(|needed| needed.group == CORE_GROUP && !needed.resource.contains('/'))
     {
         if !matches!(catalog.find(&kind.group, None, &kind.resource), Served::Yes(_)) {
-            let mend = "point garden.kubeconfig at a Gardener garden with a running gardener-apiserver, or list other [[sources]]";
+            let mend = "point garden.kubeconfig at a Gardener garden with a running gardener-apiserver, \
+                        or list other [[sources]]";
             findings.push(Finding::Failed(
                 format!("{}.{CORE_GROUP} is not served", kind.resource),
                 mend.into(),

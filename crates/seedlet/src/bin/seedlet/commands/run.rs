@@ -31,7 +31,12 @@ pub async fn run(file: &ConfigFile) -> anyhow::Result<()> {
     let listener = seedlet::listen(address).with_context(|| format!("admin.listen: cannot listen on {address}"))?;
     listener.set_nonblocking(true)?;
     let listener = TcpListener::from_std(listener)?;
-    tracing::info!(version = env!("CARGO_PKG_VERSION"), admin = %listener.local_addr()?, read_only = config.read_only, "starting");
+    tracing::info!(
+        version = env!("CARGO_PKG_VERSION"),
+        admin = %listener.local_addr()?,
+        read_only = config.read_only,
+        "starting"
+    );
 
     let wiring = Wiring::new(&config, Audience::Log);
     let lease = wiring.lease();
@@ -54,7 +59,8 @@ pub async fn run(file: &ConfigFile) -> anyhow::Result<()> {
         let listener = seedlet::listen(address).with_context(|| format!("fleet: cannot listen on {address}"))?;
         let (with_fleet, store, api) = wiring.add_fleet(seedlet, listener).context("fleet")?;
         seedlet = wiring.add_sources(with_fleet, Some(&api));
-        tracing::info!(address = %api.address()?, kubeconfig = %config.fleet.kubeconfig.display(), "serving the fleet API");
+        let kubeconfig = config.fleet.kubeconfig.display();
+        tracing::info!(address = %api.address()?, %kubeconfig, "serving the fleet API");
         fleet = Some(FleetParts {
             store,
             statistics: api.statistics(),

@@ -166,9 +166,8 @@ impl Config {
                 )?;
             }
             if let Some((place, unknown)) = program.unknown_placeholder() {
-                let problem = format!(
-                    r"unknown placeholder {unknown}; known: {{seed}}, {{kubeconfig}}, {{port}}. Write \{unknown} to keep it"
-                );
+                let known = "{seed}, {kubeconfig}, {port}";
+                let problem = format!(r"unknown placeholder {unknown}; known: {known}. Write \{unknown} to keep it");
                 return Err(Fault {
                     key: key(&place),
                     problem,

@@ -3,6 +3,7 @@
 use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
 
 use clap::{Args, ValueEnum};
+use humantime_serde::re::humantime::parse_duration;
 use seedlet::client_map::Selector;
 
 use crate::{
@@ -152,7 +153,7 @@ pub struct QueryArgs {
     #[arg(long, default_value = "table")]
     pub format: RowFormat,
     /// How long the statement may run, once its objects are read
-    #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = humantime_serde::re::humantime::parse_duration)]
+    #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = parse_duration)]
     pub timeout: Duration,
     /// The most memory for its tables and its work, and again for its answer
     #[arg(long, default_value = "1024", value_name = "MIB")]

@@ -139,7 +139,8 @@ fn verdict(object: &Compared) -> String {
 
 /// Of two texts with several lines, such as config files, the first line that differs.
 fn excerpts(value: &Value, usual: &Value) -> (String, String) {
-    if let (Some(ours), Some(theirs)) = (value.as_str(), usual.as_str())
+    if let Some(ours) = value.as_str()
+        && let Some(theirs) = usual.as_str()
         && (ours.contains('\n') || theirs.contains('\n'))
     {
         let alike = ours
