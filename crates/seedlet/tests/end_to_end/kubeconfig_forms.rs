@@ -282,29 +282,11 @@ impl World {
     }
 
     fn login_forms(&self) -> Result<Vec<Form>> {
-        let pair = |certificate: &str, key: &str| {
-            json!({
-                "client-certificate-data": encoded(certificate),
-                "client-key-data": encoded(key),
-            })
-        };
         let rsa = self.cluster.authority.user_with("seedlet", KeyFormat::Pkcs1)?;
         let ec = self.cluster.authority.user_with("seedlet", KeyFormat::Sec1)?;
         let in_one = format!("{}{}", ec.key, ec.certificate);
         let weak = certificate("rsa1024.pem")?;
         let token_file = self.folder.write("token", format!("{}\n", Cluster::TOKEN))?;
-        let answer = |status: Value| json!({"apiVersion": EXEC_VERSION, "kind": "ExecCredential", "status": status});
-        let json = format!("printf '%s' '{}'", answer(json!({"token": Cluster::TOKEN})));
-        let yaml = format!(
-            "printf 'apiVersion: {EXEC_VERSION}\\nkind: ExecCredential\\nstatus:\\n  token: {}\\n  expirationTimestamp: 2099-01-01T00:00:00Z\\n'",
-            Cluster::TOKEN
-        );
-        let issued = answer(json!({"clientCertificateData": ec.certificate, "clientKeyData": ec.key}));
-        // The child lasts for as long as the test's folder.
-        let child = format!(
-            "(while [ -e '{}' ]; do sleep 1; done) >/dev/null &",
-            token_file.display()
-        );
         Ok(vec![
             form("PKCS#8", BothList, self.cluster.kubeconfig("seedlet")?),
             form("PKCS#1", BothList, self.user(pair(&rsa.certificate, &rsa.key))),
@@ -355,6 +337,22 @@ impl World {
                 BothList,
                 self.user(json!({"token": Cluster::TOKEN, "as": "x", "as-groups": ["system:masters"]})),
             ),
+        ])
+    }
+
+    fn plugin_forms(&self) -> Result<Vec<Form>> {
+        let ec = self.cluster.authority.user_with("seedlet", KeyFormat::Sec1)?;
+        let answer = |status: Value| json!({"apiVersion": EXEC_VERSION, "kind": "ExecCredential", "status": status});
+        let json = format!("printf '%s' '{}'", answer(json!({"token": Cluster::TOKEN})));
+        let yaml = format!(
+            "printf 'apiVersion: {EXEC_VERSION}\\nkind: ExecCredential\\nstatus:\\n  token: {}\\n  expirationTimestamp: 2099-01-01T00:00:00Z\\n'",
+            Cluster::TOKEN
+        );
+        let issued = answer(json!({"clientCertificateData": ec.certificate, "clientKeyData": ec.key}));
+        // The child lasts for as long as the test's folder.
+        let marker = self.folder.write("marker", "")?;
+        let child = format!("(while [ -e '{}' ]; do sleep 1; done) >/dev/null &", marker.display());
+        Ok(vec![
             form("a plugin", BothList, self.user(exec(&json))),
             form("a plugin that prints YAML", BothList, self.user(exec(&yaml))),
             form(
@@ -595,6 +593,7 @@ async fn seedlet_lists_wherever_kubectl_does() -> Result<()> {
         world.server_forms(),
         world.tls_forms()?,
         world.login_forms()?,
+        world.plugin_forms()?,
         world.proxy_forms(),
     ];
     let outcomes = stream::iter(forms.into_iter().flatten())

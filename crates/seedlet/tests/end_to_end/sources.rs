@@ -91,24 +91,7 @@ async fn several_inventories_are_followed_at_once() -> Result<()> {
     let seedlet = seedlet.with_variable("PATH", &path).started().await?;
     seedlet.await_seeds(&["prod-eu-west-1-123456789012", "twin"]).await?;
 
-    let argo = |name: &str, config: Value| {
-        let config = with(
-            config,
-            json!({"tlsClientConfig": {"caData": good["clusters"][0]["cluster"]["certificate-authority-data"]}}),
-        );
-        let data = json!({
-            "stringData": {
-                "name": name,
-                "server": format!("https://{}", hub.cluster.address()),
-                "config": config.to_string(),
-            },
-        });
-        labelled(
-            object("v1", "Secret", &format!("default/{name}"), data),
-            "argocd.argoproj.io/secret-type",
-            "cluster",
-        )
-    };
+    let argo = |name, config| argo_cluster(&hub.cluster, &good, name, config);
     hub.apply_all([
         entry("good", good.to_string()),
         entry("bad", "nonsense".into()),
@@ -159,6 +142,21 @@ async fn several_inventories_are_followed_at_once() -> Result<()> {
         .await?;
     assert_eq!(seedlet.seeds().await?.len(), 8);
     follows_an_upgrade_of_cluster_api(&hub, &seedlet).await
+}
+
+/// The Secret in which Argo CD keeps `cluster`, with the authority that `kubeconfig` trusts.
+fn argo_cluster(cluster: &Cluster, kubeconfig: &Value, name: &str, login: Value) -> Value {
+    let authority = &kubeconfig["clusters"][0]["cluster"]["certificate-authority-data"];
+    let config = with(login, json!({"tlsClientConfig": {"caData": authority}}));
+    let data = json!({
+        "stringData": {
+            "name": name,
+            "server": format!("https://{}", cluster.address()),
+            "config": config.to_string(),
+        },
+    });
+    let secret = object("v1", "Secret", &format!("default/{name}"), data);
+    labelled(secret, "argocd.argoproj.io/secret-type", "cluster")
 }
 
 fn entry(name: &str, content: String) -> Value {
