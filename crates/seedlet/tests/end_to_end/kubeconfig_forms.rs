@@ -540,6 +540,14 @@ async fn start_proxy(secure: SocketAddr, plain: SocketAddr) -> Result<(SocketAdd
     Ok((address, uses))
 }
 
+/// A user with a client certificate.
+fn pair(certificate: &str, key: &str) -> Value {
+    json!({
+        "client-certificate-data": encoded(certificate),
+        "client-key-data": encoded(key),
+    })
+}
+
 fn encoded(text: &str) -> String {
     BASE64_STANDARD.encode(text)
 }
