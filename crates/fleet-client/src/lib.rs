@@ -44,8 +44,8 @@ pub struct Fleet {
 
 impl Fleet {
     /// Connects through the context `fleet` of a fleet's kubeconfig, or else through its current one.
-    pub async fn connect(kubeconfig: &Path, scope: Scope) -> anyhow::Result<Self> {
-        let kubeconfig = Kubeconfig::read_merged(&[kubeconfig.into()])?;
+    pub async fn connect(path: &Path, scope: Scope) -> anyhow::Result<Self> {
+        let kubeconfig = Kubeconfig::read_merged(&[path.into()])?;
         let context = kubeconfig.contexts().into_iter().find(|name| *name == "fleet");
         let mut settings = ClientSettings::default();
         settings.request_timeout = PATIENCE + settings.request_timeout;
@@ -53,7 +53,7 @@ impl Fleet {
         settings.burst = 10_000;
         let connection = Connection::open(kubeconfig.credentials(context, &Trust::everything())?, &settings).await;
         let mut fleet = Self {
-            connection: connection.context("cannot reach the fleet")?,
+            connection: connection.with_context(|| format!("cannot reach the fleet of {}", path.display()))?,
             scope,
             catalog: Catalog::default(),
             seeds: Vec::new(),

@@ -128,3 +128,28 @@ async fn a_fleet_for_one_command_leaves_it_the_output_and_the_exit_status() -> R
     assert!(!std::path::Path::new(&everything(&output)).exists());
     seedlet.says(&words("fleet -- no-such-program"), 127).await.map(drop)
 }
+
+#[tokio::test]
+async fn an_exported_fleet_never_stands_for_other_clusters() -> Result<()> {
+    let (cluster, _dead, seedlet) = three_contexts().await?;
+    let home = seedlet.folder.join("home");
+    let seedlet = seedlet.with_variable("HOME", &home.to_string_lossy());
+    let everyone = std::fs::read(seedlet.folder.join("all"))?;
+    seedlet.folder.write("home/.kube/config", everyone)?;
+    let inside_the_fleet_of_a = async |line: &str| {
+        let line = format!("fleet --context a -- {} {line}", env!("CARGO_BIN_EXE_seedlet"));
+        seedlet.output(&words(&line)).await
+    };
+
+    let write = inside_the_fleet_of_a("each --write -- kubectl create configmap oops").await?;
+    assert_eq!(write.status.code(), Some(2), "{write:?}");
+    assert_has(&everything(&write), &["KUBECONFIG names a fleet's kubeconfig"]);
+    assert!(cluster.writes("person")?.is_empty());
+
+    let question = inside_the_fleet_of_a("problems").await?;
+    assert_eq!(everything(&question), "No problems on 1 seed.\n");
+
+    let second_fleet = inside_the_fleet_of_a("fleet -- true").await?;
+    assert_has(&everything(&second_fleet), &[".kube/config is read instead"]);
+    Ok(())
+}

@@ -4,13 +4,18 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use seedlet::{
-    Seedlet, client_map::provider::KubeconfigFile, fleet_api::FleetApi, sources::Contexts, supervisor::Status,
+    Seedlet,
+    client_map::{Kubeconfig, provider::KubeconfigFile},
+    fleet_api::FleetApi,
+    sources::Contexts,
+    supervisor::Status,
     workers::ModeSetting,
 };
 
 use crate::{
     cli::SourceArgs,
     config::{Access, Config, ConfigError, ShootAccessSetting, Source, SourceKind},
+    stderr::say,
     wiring::Wiring,
 };
 
@@ -108,7 +113,22 @@ pub fn state_folder() -> anyhow::Result<PathBuf> {
         .join("seedlet"))
 }
 
+/// Whether a fleet API wrote this kubeconfig. Its contexts are then views, and not clusters.
+pub fn is_of_a_fleet(path: &Path) -> bool {
+    // A pipe can be read only once.
+    if !path.is_file() {
+        return false;
+    }
+    let Ok(kubeconfig) = Kubeconfig::read_merged(&[path.into()]) else {
+        return false;
+    };
+    let contexts = kubeconfig.contexts();
+    contexts.contains(&"fleet") && contexts.contains(&"qualified")
+}
+
 /// The shell may still have the export of a fleet, whose views are not the clusters that the person means.
+///
+/// `output` is the kubeconfig of this process's own fleet API, if it has one.
 fn own_contexts(output: Option<&Path>) -> anyhow::Result<Contexts> {
     let is_ours = |path: &PathBuf| {
         let folder = path.parent().and_then(Path::file_name).unwrap_or_default();
@@ -116,15 +136,27 @@ fn own_contexts(output: Option<&Path>) -> anyhow::Result<Contexts> {
             || folder.to_string_lossy().starts_with(TEMPORARY_PREFIX)
             || state_folder().is_ok_and(|folder| path.starts_with(folder))
     };
-    let mut paths = KubeconfigFile::from_env()
+    let named = KubeconfigFile::from_env()
         .map(|files| files.paths().to_vec())
         .unwrap_or_default();
-    paths.retain(|path| !is_ours(path));
-    if paths.is_empty() {
-        let home = std::env::home_dir().context("KUBECONFIG is not set, and there is no home folder")?;
-        paths.push(home.join(".kube/config"));
+    let (exported, paths): (Vec<_>, Vec<_>) = named.into_iter().partition(is_ours);
+    if !paths.is_empty() {
+        return Ok(Contexts::merged(paths));
     }
-    Ok(Contexts::merged(paths))
+    let home = std::env::home_dir().context("KUBECONFIG is not set, and there is no home folder")?;
+    let usual = home.join(".kube/config");
+    if !exported.is_empty() {
+        // That fleet may hold other clusters, so only a fleet API, which cannot write, may guess.
+        if output.is_none() {
+            let mistake = "KUBECONFIG names a fleet's kubeconfig; pass the clusters' own with --kubeconfig";
+            return Err(ConfigError(mistake.into()).into());
+        }
+        say(format!(
+            "Note: KUBECONFIG names a fleet's kubeconfig, so {} is read instead.",
+            usual.display()
+        ));
+    }
+    Ok(Contexts::merged(vec![usual]))
 }
 
 /// Waits until each source has listed its seeds or failed. Fails if there is no seed at all.

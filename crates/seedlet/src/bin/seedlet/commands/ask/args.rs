@@ -4,10 +4,11 @@ use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
 
 use clap::{Args, ValueEnum};
 use humantime_serde::re::humantime::parse_duration;
-use seedlet::client_map::Selector;
+use seedlet::client_map::{Selector, provider::KubeconfigFile};
 
 use crate::{
     cli::{Format, SourceArgs},
+    commands::sources::is_of_a_fleet,
     config::{Access, SourceKind},
 };
 
@@ -22,7 +23,7 @@ pub struct FleetChoice {
     pub selector: Option<Selector>,
     /// Ask a running fleet or daemon, through its kubeconfig
     #[arg(long, value_name = "FILE", conflicts_with_all = ["OwnSources", "config"])]
-    pub fleet: Option<PathBuf>,
+    fleet: Option<PathBuf>,
     /// Take the sources from a daemon's config
     #[arg(long, value_name = "FILE", conflicts_with = "OwnSources")]
     config: Option<PathBuf>,
@@ -54,6 +55,25 @@ struct OwnSources {
 }
 
 impl FleetChoice {
+    /// The kubeconfig of the running fleet to ask. Without `--fleet`, it is the one that kubectl would ask.
+    pub fn running_fleet(&self) -> Option<PathBuf> {
+        if self.fleet.is_some() {
+            return self.fleet.clone();
+        }
+        let own = &self.sources;
+        if self.config.is_some() || own.source.is_some() || !own.context.is_empty() {
+            return None;
+        }
+        let paths = match &own.kubeconfig {
+            Some(path) => vec![path.clone()],
+            None => KubeconfigFile::from_env()?.paths().to_vec(),
+        };
+        match &paths[..] {
+            [only] if is_of_a_fleet(only) => Some(only.clone()),
+            _ => None,
+        }
+    }
+
     pub fn sources(&self) -> SourceArgs {
         let own = &self.sources;
         SourceArgs {

@@ -56,7 +56,7 @@ async fn look(session: &Session, args: &ProblemsArgs) -> anyhow::Result<Answer> 
     let problems = problems
         .into_iter()
         .map(|problem| Entry {
-            command: command(&problem, args),
+            command: command(&problem, session, args),
             problem,
         })
         .collect();
@@ -97,7 +97,7 @@ async fn watch(mut session: Session, args: &ProblemsArgs, mut answer: Answer) ->
 }
 
 /// It goes through the same fleet, since a seed's name need not be that of a context.
-fn command(problem: &Problem, args: &ProblemsArgs) -> String {
+fn command(problem: &Problem, session: &Session, args: &ProblemsArgs) -> String {
     let Example {
         seed,
         resource,
@@ -105,7 +105,7 @@ fn command(problem: &Problem, args: &ProblemsArgs) -> String {
         name,
         ..
     } = &problem.example;
-    let mut words = match &args.choice.fleet {
+    let mut words = match &session.kubeconfig {
         Some(path) => vec!["kubectl".into(), "--kubeconfig".into(), path.display().to_string()],
         None => [
             vec!["seedlet".into(), "fleet".into()],

@@ -2,6 +2,7 @@
 
 use std::{
     net::{Ipv4Addr, TcpListener},
+    path::PathBuf,
     time::Duration,
 };
 
@@ -20,6 +21,8 @@ const TICK: Duration = Duration::from_millis(100);
 
 pub struct Session {
     pub fleet: Fleet,
+    /// Set if the fleet runs in another process.
+    pub kubeconfig: Option<PathBuf>,
 }
 
 pub async fn with<T>(choice: &FleetChoice, ask: impl AsyncFnOnce(Session) -> anyhow::Result<T>) -> anyhow::Result<T> {
@@ -27,9 +30,10 @@ pub async fn with<T>(choice: &FleetChoice, ask: impl AsyncFnOnce(Session) -> any
         namespace: choice.namespace.clone(),
         selector: choice.selector.clone().unwrap_or_default(),
     };
-    if let Some(kubeconfig) = &choice.fleet {
-        let fleet = Fleet::connect(kubeconfig, scope).await?;
-        return Box::pin(ask(Session { fleet })).await;
+    if let Some(kubeconfig) = choice.running_fleet() {
+        let fleet = Fleet::connect(&kubeconfig, scope).await?;
+        let kubeconfig = Some(kubeconfig);
+        return Box::pin(ask(Session { fleet, kubeconfig })).await;
     }
     let sources = choice.sources();
     let folder = tempfile::Builder::new()
@@ -50,7 +54,11 @@ pub async fn with<T>(choice: &FleetChoice, ask: impl AsyncFnOnce(Session) -> any
             .await
             .context("the fleet API has stopped")?;
         let fleet = Fleet::connect(&config.fleet.kubeconfig, scope).await?;
-        Box::pin(ask(Session { fleet })).await
+        Box::pin(ask(Session {
+            fleet,
+            kubeconfig: None,
+        }))
+        .await
     };
     let serve_it = async {
         tokio::select! {
