@@ -8,6 +8,7 @@ use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use seedlet_client_map::printable;
 use seedlet_fleet_store::{Gap, Store};
+use seedlet_supervisor::status::Phase;
 use serde_json::json;
 use tokio::time::{Instant, sleep};
 use tokio_util::sync::CancellationToken;
@@ -222,11 +223,19 @@ impl Handler {
             if absent.is_empty() || !self.store.offers(seed).is_empty() {
                 return Ok(());
             }
-            if Instant::now() >= deadline || !absent.iter().any(|gap| gap.loading) {
+            // Nothing could be answered anyway, so even a slow seed is worth the wait.
+            let may_come = |gap: &Gap| gap.loading || self.is_connecting(&gap.seed);
+            if Instant::now() >= deadline || !absent.iter().any(may_come) {
                 return Err(Failure::unanswered(&absent));
             }
             sleep(Duration::from_millis(20)).await;
         }
+    }
+
+    fn is_connecting(&self, seed: &str) -> bool {
+        self.store
+            .seed(seed)
+            .is_some_and(|seed| seed.phase().0 == Phase::Connecting)
     }
 
     /// kubectl does not show why discovery failed, but it shows warnings.

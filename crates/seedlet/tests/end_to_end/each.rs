@@ -153,3 +153,17 @@ async fn an_exported_fleet_never_stands_for_other_clusters() -> Result<()> {
     assert_has(&everything(&second_fleet), &[".kube/config is read instead"]);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_command_waits_for_the_slow_seed_that_it_asks_about() -> Result<()> {
+    let (cluster, _dead, seedlet) = three_contexts().await?;
+    let (link, slow) = relayed(&cluster).await?;
+    link.set_round_trip(Duration::from_millis(1500));
+    let fast = cluster.kubeconfig("person")?;
+    seedlet
+        .folder
+        .write("all", contexts(&[("fast", &fast), ("slow", &slow)]))?;
+    let ask = words("fleet -- kubectl --context seeds/slow get namespace default -o name");
+    assert_eq!(seedlet.says(&ask, 0).await?, "namespace/default\n");
+    Ok(())
+}
