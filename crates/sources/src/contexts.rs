@@ -24,6 +24,24 @@ struct Scan {
     seeds: Vec<Seed>,
     /// The contexts that lead back to this process.
     skipped: Vec<String>,
+    /// The patterns that no context matches.
+    unmatched: Vec<WildMatch>,
+}
+
+impl Scan {
+    fn notes(&self) -> Vec<String> {
+        let mut notes = Vec::new();
+        if !self.skipped.is_empty() {
+            let names = self.skipped.join(", ");
+            notes.push(format!("skipped the contexts that lead to this fleet itself: {names}"));
+        }
+        for pattern in &self.unmatched {
+            notes.push(format!(
+                "no context matches {pattern}; `kubectl config get-contexts` has their names"
+            ));
+        }
+        notes
+    }
 }
 
 #[derive(Clone)]
@@ -113,13 +131,17 @@ impl Contexts {
                 .or_insert_with_key(|paths| KubeconfigReader::new(paths))
                 .refresh();
         }
-        let mut scan = Scan::default();
+        let mut scan = Scan {
+            unmatched: self.patterns.clone(),
+            ..Scan::default()
+        };
         for (paths, config) in readings
             .iter()
             .filter_map(|(paths, reading)| Some((paths, reading.kubeconfig()?)))
         {
             let selected = |name: &&str| self.patterns.is_empty() || self.patterns.iter().any(|p| p.matches(name));
             for name in config.contexts().into_iter().filter(selected) {
+                scan.unmatched.retain(|pattern| !pattern.matches(name));
                 let file = if let [only] = &paths[..] {
                     format!(" of {}", only.display())
                 } else {
@@ -158,14 +180,9 @@ impl Source for Contexts {
                     .into_iter()
                     .chain(readings.values().flat_map(KubeconfigReader::problems)),
             );
-            if let Ok(Some(Scan { seeds, skipped })) = scanned {
-                let note = || {
-                    format!(
-                        "skipped the contexts that lead to this fleet itself: {}",
-                        skipped.join(", ")
-                    )
-                };
-                inventory.note((!skipped.is_empty()).then(note));
+            if let Ok(Some(scan)) = scanned {
+                inventory.note(scan.notes());
+                let seeds = scan.seeds;
                 if published.as_ref() != Some(&seeds) {
                     inventory.publish(seeds.iter().cloned());
                     published = Some(seeds);

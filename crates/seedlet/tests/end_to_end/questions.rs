@@ -100,6 +100,11 @@ async fn problems_are_grouped_and_an_incomplete_answer_is_never_well() -> Result
         fleet.says("problems --context ?", 0).await?,
         "No problems on 3 seeds.\n"
     );
+    let mistyped = fleet
+        .seedlet
+        .output(&["problems", "--context", "a", "--context", "typo"])
+        .await?;
+    assert_has(&everything(&mistyped), &["Note: no context matches typo"]);
     let shy = fleet.json("problems --context c --context shy*", 1).await?;
     assert_eq!(
         named_seeds(&shy["gaps"])

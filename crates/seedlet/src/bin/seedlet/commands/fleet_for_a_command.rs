@@ -25,7 +25,7 @@ use tokio::{
 
 use super::{
     fleet,
-    sources::{TEMPORARY_PREFIX, await_inventory},
+    sources::{TEMPORARY_PREFIX, await_inventory_with_notes},
     unless_interrupted,
 };
 use crate::{cli::FleetArgs, stderr};
@@ -50,7 +50,7 @@ pub async fn run(args: FleetArgs) -> anyhow::Result<ExitCode> {
     let mut warmed_up = api.warmed_up();
     let command = async {
         let get_ready = async {
-            await_inventory(&status).await?;
+            await_inventory_with_notes(&status).await?;
             await_logins(&status, args.strict).await;
             warmed_up
                 .wait_for(|is_warm| *is_warm)

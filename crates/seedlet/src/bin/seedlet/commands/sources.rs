@@ -159,6 +159,15 @@ fn own_contexts(output: Option<&Path>) -> anyhow::Result<Contexts> {
     Ok(Contexts::merged(vec![usual]))
 }
 
+/// As [`await_inventory`], and then shows what the sources have left out.
+pub async fn await_inventory_with_notes(status: &Status) -> anyhow::Result<()> {
+    await_inventory(status).await?;
+    for note in status.sources().iter().flat_map(|source| &source.notes) {
+        say(format!("Note: {note}"));
+    }
+    Ok(())
+}
+
 /// Waits until each source has listed its seeds or failed. Fails if there is no seed at all.
 pub async fn await_inventory(status: &Status) -> anyhow::Result<()> {
     let have_answered = |status: &Status| {

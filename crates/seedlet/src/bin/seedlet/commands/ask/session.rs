@@ -14,7 +14,7 @@ use seedlet_fleet_client::{Fleet, PATIENCE, Scope};
 use super::args::FleetChoice;
 use crate::commands::{
     fleet,
-    sources::{TEMPORARY_PREFIX, await_inventory},
+    sources::{TEMPORARY_PREFIX, await_inventory_with_notes},
 };
 
 const TICK: Duration = Duration::from_millis(100);
@@ -71,7 +71,7 @@ pub async fn with<T>(choice: &FleetChoice, ask: impl AsyncFnOnce(Session) -> any
 
 /// Waits until each seed has connected or failed. Fails if none has connected.
 async fn await_seeds(status: &Status) -> anyhow::Result<()> {
-    await_inventory(status).await?;
+    await_inventory_with_notes(status).await?;
     let progress = ProgressBar::new_spinner();
     let have_answered = |status: &Status| {
         let seeds = status.seeds();

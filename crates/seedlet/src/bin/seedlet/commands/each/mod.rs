@@ -24,7 +24,7 @@ use self::output::{Outcome, Output, SeedResult};
 use super::{
     fleet_for_a_command::exit_code,
     interruption,
-    sources::{await_inventory, only_look},
+    sources::{await_inventory_with_notes, only_look},
 };
 use crate::{
     cli::EachArgs,
@@ -100,7 +100,7 @@ impl Run<'_> {
     async fn on_all_seeds(&self) -> anyhow::Result<ExitCode> {
         let Some(inventory) = self
             .interrupted
-            .run_until_cancelled(await_inventory(&self.status))
+            .run_until_cancelled(await_inventory_with_notes(&self.status))
             .await
         else {
             return Ok(INTERRUPTED.into());
