@@ -105,6 +105,10 @@ async fn problems_are_grouped_and_an_incomplete_answer_is_never_well() -> Result
         .output(&["problems", "--context", "a", "--context", "typo"])
         .await?;
     assert_has(&everything(&mistyped), &["Note: no context matches typo"]);
+    assert_has(
+        &fleet.says("problems --context ? -n defualt", 1).await?,
+        &["no seed has the namespace defualt"],
+    );
     let shy = fleet.json("problems --context c --context shy*", 1).await?;
     assert_eq!(
         named_seeds(&shy["gaps"])

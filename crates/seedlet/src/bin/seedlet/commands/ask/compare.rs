@@ -33,7 +33,7 @@ pub async fn run(args: &CompareArgs) -> anyhow::Result<ExitCode> {
         only: args.only.clone(),
     };
     let ask = async |session: Session| {
-        session.warn_of_an_unknown_namespace().await;
+        session.check_the_namespace().await;
         let comparison = session
             .with_progress(seedlet_compare::compare(&session.fleet, &args.target, &filter))
             .await?;

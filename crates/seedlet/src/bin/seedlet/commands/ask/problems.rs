@@ -40,7 +40,6 @@ struct Entry {
 
 pub async fn run(args: &ProblemsArgs) -> anyhow::Result<ExitCode> {
     let ask = async |session: Session| {
-        session.warn_of_an_unknown_namespace().await;
         let answer = session.with_progress(look(&session, args)).await?;
         if args.watch {
             return watch(session, args, answer).await;
@@ -52,6 +51,7 @@ pub async fn run(args: &ProblemsArgs) -> anyhow::Result<ExitCode> {
 }
 
 async fn look(session: &Session, args: &ProblemsArgs) -> anyhow::Result<Answer> {
+    session.check_the_namespace().await;
     let problems = seedlet_problems::find(&session.fleet, &args.kinds).await?;
     let problems = problems
         .into_iter()

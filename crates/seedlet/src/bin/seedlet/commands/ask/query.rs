@@ -19,7 +19,7 @@ pub async fn run(args: &QueryArgs) -> anyhow::Result<ExitCode> {
         memory_mib: args.memory_limit.get(),
     };
     let ask = async |session: Session| {
-        session.warn_of_an_unknown_namespace().await;
+        session.check_the_namespace().await;
         let work = async {
             match (&args.sql, args.schema.as_deref()) {
                 (Some(sql), _) => seedlet_query::query(&session.fleet, sql, limits).await,

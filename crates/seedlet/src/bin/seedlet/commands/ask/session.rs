@@ -9,7 +9,7 @@ use std::{
 use anyhow::{Context, bail};
 use indicatif::ProgressBar;
 use seedlet::supervisor::{Status, status::Phase};
-use seedlet_fleet_client::{Fleet, PATIENCE, Scope};
+use seedlet_fleet_client::{Fleet, Gap, PATIENCE, Scope};
 
 use super::args::FleetChoice;
 use crate::commands::{
@@ -117,9 +117,12 @@ impl Session {
     }
 
     /// A mistyped namespace would read as a healthy one.
-    pub async fn warn_of_an_unknown_namespace(&self) {
+    pub async fn check_the_namespace(&self) {
         if let Some(namespace) = self.fleet.unknown_namespace().await {
-            crate::stderr::say(format!("Note: no seed has the namespace {namespace}."));
+            self.fleet.note(Gap {
+                seed: None,
+                reason: format!("no seed has the namespace {namespace}"),
+            });
         }
     }
 }
