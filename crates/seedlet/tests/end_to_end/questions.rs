@@ -258,6 +258,7 @@ async fn compare_finds_the_variants() -> Result<()> {
         )
         .await?;
     fleet.says("compare --context ? svc/cart", 0).await?;
+    assert_has(&fleet.says("compare --context ? -A deploy cart", 3).await?, &[image]);
     assert_has(
         &fleet.says("compare --context ? --context dead svc/cart", 1).await?,
         &["incomplete", "seed dead"],

@@ -18,6 +18,9 @@ pub struct FleetChoice {
     /// Only the objects in this namespace [default: all]
     #[arg(short, long, value_parser = namespace)]
     pub namespace: Option<String>,
+    /// The default, accepted for those who are used to kubectl
+    #[arg(short = 'A', long, hide = true, conflicts_with = "namespace")]
+    all_namespaces: bool,
     /// Only the objects with these labels
     #[arg(short = 'l', long)]
     pub selector: Option<Selector>,
@@ -145,7 +148,10 @@ pub struct ProblemsArgs {
 pub struct CompareArgs {
     /// Such as deploy/cart, or deploy for each of them
     #[arg(value_name = "KIND[/NAME]")]
-    pub target: String,
+    target: String,
+    /// The name, as a word of its own
+    #[arg(hide = true)]
+    name: Option<String>,
     #[command(flatten)]
     pub choice: FleetChoice,
     /// Leave out this field, such as spec.replicas; may be repeated
@@ -157,6 +163,16 @@ pub struct CompareArgs {
     /// How to print the answer
     #[arg(long, default_value = "text")]
     pub format: Format,
+}
+
+impl CompareArgs {
+    /// `KIND` or `KIND/NAME`.
+    pub fn target(&self) -> String {
+        match &self.name {
+            Some(name) => format!("{}/{name}", self.target),
+            None => self.target.clone(),
+        }
+    }
 }
 
 #[derive(Args)]

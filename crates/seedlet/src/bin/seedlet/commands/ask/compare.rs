@@ -28,6 +28,7 @@ struct Answer {
 }
 
 pub async fn run(args: &CompareArgs) -> anyhow::Result<ExitCode> {
+    let target = args.target();
     let filter = Filter {
         ignore: args.ignore.clone(),
         only: args.only.clone(),
@@ -35,7 +36,7 @@ pub async fn run(args: &CompareArgs) -> anyhow::Result<ExitCode> {
     let ask = async |session: Session| {
         session.check_the_namespace().await;
         let comparison = session
-            .with_progress(seedlet_compare::compare(&session.fleet, &args.target, &filter))
+            .with_progress(seedlet_compare::compare(&session.fleet, &target, &filter))
             .await?;
         Ok(Answer {
             comparison,
@@ -48,7 +49,7 @@ pub async fn run(args: &CompareArgs) -> anyhow::Result<ExitCode> {
     if args.format == Format::Json {
         write_json(&mut out, &answer)?;
     } else {
-        if args.target.contains('/') {
+        if target.contains('/') {
             objects
                 .iter()
                 .try_for_each(|object| write_in_detail(&mut out, object))?;
