@@ -22,6 +22,8 @@ use crate::{
 };
 
 const SCHEMAS_AT_ONCE: usize = 4;
+/// A name that is further from what was typed is not suggested.
+const MOST_TYPOS: usize = 3;
 
 /// What a statement may use.
 #[derive(Clone, Copy)]
@@ -58,10 +60,11 @@ pub async fn query(fleet: &Fleet, sql: &str, limits: Limits) -> anyhow::Result<A
             }
             Err(Lack::Column(name)) => {
                 let known = used.iter().flat_map(|(_, columns)| columns);
-                bail!(
-                    "there is no column {name:?}{}",
-                    suggestion(name.rsplit('.').next().unwrap_or_default(), known)
-                );
+                let advice = match nearest(name.rsplit('.').next().unwrap_or_default(), known) {
+                    Some(meant) => format!("did you mean {meant:?}?"),
+                    None => "--schema lists the columns, and a text needs single quotes".into(),
+                };
+                bail!("there is no column {name:?}; {advice}");
             }
         }
     };
@@ -101,11 +104,11 @@ pub async fn schema(fleet: &Fleet, only: Option<&str>) -> anyhow::Result<Answer>
     })
 }
 
-fn suggestion<'a>(mistyped: &str, known: impl Iterator<Item = &'a String>) -> String {
-    let nearest = known.min_by_key(|name| strsim::damerau_levenshtein(&mistyped.to_lowercase(), name));
-    nearest
-        .map(|name| format!("; did you mean {name:?}?"))
-        .unwrap_or_default()
+/// The known name that was probably meant.
+fn nearest<'a>(mistyped: &str, known: impl Iterator<Item = &'a String>) -> Option<&'a String> {
+    let mistyped = mistyped.to_lowercase();
+    let distance = |name: &&String| strsim::damerau_levenshtein(&mistyped, name);
+    known.min_by_key(distance).filter(|name| distance(name) <= MOST_TYPOS)
 }
 
 /// `name`, or else the first of `name_2`, `name_3` and so on that is free.

@@ -5,7 +5,7 @@ use seedlet_client_map::discovery::{Resource, Served};
 use seedlet_fleet_client::{Fleet, Seed};
 use serde_json::Value;
 
-use crate::{Cell, containers, kinds, suggestion};
+use crate::{Cell, containers, kinds, nearest};
 
 const SEED_COLUMNS: [&str; 9] = [
     "seed",
@@ -80,16 +80,13 @@ impl<'a> Table<'a> {
         let place = place.with_context(|| {
             let is_meant =
                 |table: &&Self| matches!(table.content, Content::Kind(resource) if resource.answers_to(&name));
-            let meant: Vec<_> = tables.iter().filter(is_meant).collect();
-            let candidates = if meant.is_empty() {
-                tables.iter().collect()
-            } else {
-                meant
+            let by_alias = tables.iter().find(is_meant).map(|table| &table.name);
+            let names = tables.iter().map(|table| &table.name);
+            let advice = match by_alias.or_else(|| nearest(&name, names)) {
+                Some(meant) => format!("did you mean {meant:?}?"),
+                None => "--schema lists the tables, and a daemon has only the kinds in fleet.resources".into(),
             };
-            format!(
-                "there is no table {name:?}{}",
-                suggestion(&name, candidates.into_iter().map(|table| &table.name))
-            )
+            format!("there is no table {name:?}; {advice}")
         })?;
         Ok(Self {
             name,

@@ -298,7 +298,10 @@ impl Queue {
                 Entry::Occupied(held) => {
                     let ours = entry.seed.credentials.origin();
                     let theirs = held.get().seed.credentials.origin();
-                    let clash = format!("{ours} is left out: its name {} is taken by {theirs}", held.key());
+                    let clash = format!(
+                        "{ours} is left out: its name {} is taken by {theirs}; rename one",
+                        held.key()
+                    );
                     clashes.push((entry.source, seedlet_client_map::printable(&clash)));
                 }
             }

@@ -99,7 +99,7 @@ pub fn modes(seed: &SeedStatus) -> String {
 
 pub fn activity(worker: &WorkerStatus) -> String {
     if let Some(program) = &worker.program {
-        let process = program.pid.map(|pid| format!(" as process {pid}")).unwrap_or_default();
+        let process = program.pid.map(|pid| format!(", pid {pid}")).unwrap_or_default();
         return format!(
             "{}{process}; refused writes {}, restarts {}",
             mode(worker),

@@ -301,15 +301,17 @@ async fn query_answers_as_kubectl_counts() -> Result<()> {
     let both_seeds =
         "select (select count(*) from seeds) ours, (select count(*) from seeds_core_gardener_cloud) theirs";
     assert_eq!(fleet.rows(both_seeds).await?, json!([{"ours": 3, "theirs": 0}]));
-    for (sql, meant) in [
-        ("select 1 from pod", "\"pods\""),
-        ("select p.statsu from pods p", "\"status\""),
-        ("select \"nmae\" from seeds", "\"name\""),
+    for (sql, advice) in [
+        ("select 1 from pod", "did you mean \"pods\""),
+        ("select p.statsu from pods p", "did you mean \"status\""),
+        ("select \"nmae\" from seeds", "did you mean \"name\""),
+        (
+            "select 1 from pods where status = \"CrashLoopBackOff\"",
+            "single quotes",
+        ),
+        ("select 1 from kustomizations", "--schema lists the tables"),
     ] {
-        assert_has(
-            &fleet.rows(sql).await.err().context("no error")?.to_string(),
-            &[&format!("did you mean {meant}")],
-        );
+        assert_has(&fleet.rows(sql).await.err().context("no error")?.to_string(), &[advice]);
     }
     let csv = [
         "query",

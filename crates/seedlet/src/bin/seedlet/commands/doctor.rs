@@ -61,7 +61,11 @@ pub async fn run(args: &SurveyArgs) -> anyhow::Result<()> {
             Ok(None) => Finding::Fine("runs an executable that depends on the seed".into()),
             Err(error) => Finding::Failed(error.to_string(), "install it, or give its whole path".into()),
         };
-        sections.push((format!("program {}", program.name), vec![finding]));
+        let permissions = Finding::Doubtful(
+            "the permissions that it needs are not checked".into(),
+            "grant them to seedlet's user on each seed".into(),
+        );
+        sections.push((format!("program {}", program.name), vec![finding, permissions]));
     }
     for source in survey.sources {
         let mend = "check the source's keys in the config, and that its file or cluster can be read";

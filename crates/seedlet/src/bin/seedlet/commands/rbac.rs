@@ -60,6 +60,12 @@ pub fn run(args: &RbacArgs) -> anyhow::Result<()> {
             ));
         }
     }
+    if needed.is_empty() {
+        crate::stderr::say("Note: this config needs no permissions there.");
+    }
+    if args.cluster == Side::Seed && !config.programs.is_empty() {
+        crate::stderr::say("Note: add the permissions that your programs need. They use seedlet's credentials.");
+    }
     let (namespace, name) = &args.service_account;
     let subject = match &args.user {
         Some(user) => json!({"apiGroup": "rbac.authorization.k8s.io", "kind": "User", "name": user}),

@@ -21,13 +21,7 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 const LARGEST_ANSWER: usize = 1 << 30;
 
 pub async fn run(args: &StatusArgs) -> anyhow::Result<()> {
-    let mut listen = args.config.load()?.admin.listen;
-    if listen.ip().is_unspecified() {
-        listen.set_ip(Ipv4Addr::LOCALHOST.into());
-    }
-    let address = args.admin.as_ref().map_or(listen.to_string(), |text| {
-        text.trim_start_matches("http://").trim_end_matches('/').into()
-    });
+    let address = admin_address(args)?;
     let answer = tokio::time::timeout(TIMEOUT, fetch(&address))
         .await
         .unwrap_or_else(|late| Err(late.into()));
@@ -52,6 +46,22 @@ pub async fn run(args: &StatusArgs) -> anyhow::Result<()> {
         }
     }
     Ok(())
+}
+
+/// With `--admin` the config is not read, so a daemon can be asked while its config is broken.
+fn admin_address(args: &StatusArgs) -> anyhow::Result<String> {
+    if let Some(text) = &args.admin {
+        return Ok(text.trim_start_matches("http://").trim_end_matches('/').into());
+    }
+    let config = args
+        .config
+        .load()
+        .context("cannot tell the admin port (name it with --admin)")?;
+    let mut listen = config.admin.listen;
+    if listen.ip().is_unspecified() {
+        listen.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    Ok(listen.to_string())
 }
 
 async fn fetch(address: &str) -> anyhow::Result<Summary> {

@@ -177,6 +177,7 @@ fn fault(error: figment::Error) -> Fault {
                 .into_keys()
                 .filter(|key| key.rsplit('.').next() == Some(&found));
             match &Vec::from_iter(elsewhere)[..] {
+                [only] if *only == found => "unknown key here; it belongs at the top, above the first [table]".into(),
                 [only] => format!("unknown key here; did you mean {only}? Allowed: {}", known.join(", ")),
                 _ => format!("unknown key; {}", choices(&found, known)),
             }

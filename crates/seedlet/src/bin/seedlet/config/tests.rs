@@ -90,7 +90,7 @@ fn an_error_names_the_key_its_place_and_the_mend() {
         ),
         (
             "[fleet]\nread_only = true",
-            "c.toml:2:1: fleet.read_only: unknown key here; did you mean read_only?",
+            "c.toml:2:1: fleet.read_only: unknown key here; it belongs at the top",
         ),
         (
             "[workers.shoot_state]\n mode = \"on\"",
