@@ -1,5 +1,7 @@
 //! `seedlet each` and `seedlet fleet -- COMMAND`.
 
+use std::time::Duration;
+
 use seedlet_testbed::Binaries;
 
 use crate::{programs::is_gone, setup::*};
