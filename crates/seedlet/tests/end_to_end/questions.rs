@@ -100,15 +100,6 @@ async fn problems_are_grouped_and_an_incomplete_answer_is_never_well() -> Result
         fleet.says("problems --context ?", 0).await?,
         "No problems on 3 seeds.\n"
     );
-    let mistyped = fleet
-        .seedlet
-        .output(&["problems", "--context", "a", "--context", "typo"])
-        .await?;
-    assert_has(&everything(&mistyped), &["Note: no context matches typo"]);
-    assert_has(
-        &fleet.says("problems --context ? -n defualt", 1).await?,
-        &["no seed has the namespace defualt"],
-    );
     let shy = fleet.json("problems --context c --context shy*", 1).await?;
     assert_eq!(
         named_seeds(&shy["gaps"])
@@ -200,6 +191,19 @@ async fn problems_are_grouped_and_an_incomplete_answer_is_never_well() -> Result
         &["the source kubeconfig has a problem"],
     );
     fleet.says("problems --context a --kinds nonsense", 1).await.map(drop)
+}
+
+#[tokio::test]
+async fn a_mistyped_context_or_namespace_is_named() -> Result<()> {
+    let fleet = Fleet::start().await?;
+    let context = fleet
+        .seedlet
+        .output(&["problems", "--context", "a", "--context", "typo"])
+        .await?;
+    assert_has(&everything(&context), &["Note: no context matches typo"]);
+    let namespace = fleet.says("problems --context ? -n defualt", 1).await?;
+    assert_has(&namespace, &["no seed has the namespace defualt"]);
+    Ok(())
 }
 
 /// A fleet in which `c` has another image for `cart`, another value in a Secret, and no Pods.
