@@ -1,4 +1,3 @@
-```rust
 use k8s_openapi::api::core::v1::Namespace;
 use seedlet::{Context, Seedlet, Worker, kube::Api, sources::Contexts};
 
