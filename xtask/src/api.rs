@@ -162,6 +162,8 @@ fn write_rustdoc_json(which: Items) -> anyhow::Result<PathBuf> {
         "--quiet",
         "--workspace",
         "--lib",
+        // With an example, features resolve as they do for clippy, whose checked dependencies are then reused.
+        "--example=fan_out",
         "--no-deps",
         "--target-dir",
     ]);

@@ -1,6 +1,6 @@
 //! A garden, three seeds and the real binary, all on loopback.
 
-use std::time::Duration;
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, ensure};
 use seedlet_testbed::{
@@ -52,9 +52,13 @@ struct Demo {
     shown: usize,
 }
 
-pub async fn run(once: bool) -> anyhow::Result<()> {
+pub async fn run(once: bool, binary: Option<PathBuf>) -> anyhow::Result<()> {
+    let binary = match binary {
+        Some(path) => std::path::absolute(path)?,
+        None => crate::cargo::build("seedlet", false)?,
+    };
     let config = CONFIG.replace("KUBECTL", &json!(Binaries::find()?.path("kubectl")).to_string());
-    let daemon = Daemon::new(crate::cargo::build("seedlet", false)?, &config)?;
+    let daemon = Daemon::new(binary, &config)?;
     println!("Starting a garden and three seeds, each a kube-apiserver with its etcd.");
     let seeds = futures::future::try_join_all((0..SEEDS.len()).map(start_seed));
     let (garden, seeds) = tokio::try_join!(Landscape::garden(Era::Old, &[]), seeds)?;

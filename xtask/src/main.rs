@@ -19,6 +19,9 @@ enum Task {
         /// Play a short story, check each step, and exit
         #[arg(long)]
         once: bool,
+        /// Run this binary instead of building one
+        #[arg(long, value_name = "FILE")]
+        binary: Option<std::path::PathBuf>,
     },
     /// Run every test
     Test {
@@ -53,7 +56,7 @@ enum Task {
 #[tokio::main]
 async fn main() -> anyhow::Result<()> {
     match Task::parse() {
-        Task::Demo { once } => Box::pin(demo::run(once)).await,
+        Task::Demo { once, binary } => Box::pin(demo::run(once, binary)).await,
         Task::Test { require_tools, filter } => test::run(require_tools, filter.as_deref()),
         Task::Api { accept } => api::check_listing(accept),
         Task::Soak { seed, minutes } => Box::pin(soak::run(seed, minutes)).await,
