@@ -56,7 +56,7 @@ enum Suite {
     Million,
     /// 3, 100 and 1,000 seeds with all workers
     Seeds,
-    /// 2,500 and 5,000 of them, for which the API server needs some 12 GB
+    /// A fleet that grows to 4,000 of them, for which the API server needs 5 GB
     Thousands,
     /// What ConfigMaps, Events, Nodes, CRDs and Shoots take in the cache
     Kinds,
@@ -99,8 +99,8 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             Suite::Watch => watch::run(&binary).await,
             Suite::Varied => scale::run(&binary, &[3, 30]).await,
             Suite::Million => scale::run(&binary, &[200]).await,
-            Suite::Seeds => seeds::many_seeds(&binary, &[3, 100, 1000]).await,
-            Suite::Thousands => seeds::many_seeds(&binary, &[2500, 5000]).await,
+            Suite::Seeds => seeds::many_seeds(&binary).await,
+            Suite::Thousands => seeds::growing_fleet(&binary).await,
             Suite::Kinds => kinds::run(&binary).await,
             Suite::Namespaces => seeds::many_namespaces(&binary).await,
             Suite::Contexts => contexts::run(&binary).await,

@@ -2,6 +2,7 @@
 
 use std::{
     collections::HashSet,
+    ops::Range,
     path::Path,
     time::{Duration, Instant},
 };
@@ -24,11 +25,15 @@ const SETTLING: Duration = Duration::from_secs(70);
 const IDLE: Duration = Duration::from_secs(300);
 const MEASURED_AT_REST: [usize; 2] = [100, 1000];
 const REPAIRS: usize = 300;
+/// One API server plays every seed, and cannot answer thousands that start together.
+const SEEDS_PER_WAVE: usize = 500;
+/// On 2 cores it cannot keep up with a ninth wave.
+const WAVES: usize = 8;
 
 /// Opens a watch, so that waiting costs the API server no lists. The result resolves once `count` objects pass.
 async fn awaiting(
     api: &Api,
-    path: &str,
+    path: String,
     count: usize,
     passes: impl Fn(&Value) -> bool,
 ) -> anyhow::Result<impl Future<Output = anyhow::Result<()>>> {
@@ -67,30 +72,55 @@ fn daemon(binary: &Path, garden: &Landscape) -> anyhow::Result<Daemon> {
     Ok(daemon)
 }
 
+async fn garden_with_extension() -> anyhow::Result<Landscape> {
+    let garden = Landscape::garden(Era::Old, &[]).await?;
+    let resources = ["ControlPlane", "Infrastructure", "Worker"].map(|kind| (kind, "aws"));
+    garden.apply(registration("aws", &resources)).await?;
+    Ok(garden)
+}
+
+/// Adds Seeds that all name `shared`, each with one ControllerInstallation.
+async fn add_seeds(garden: &Landscape, shared: &Landscape, numbers: Range<usize>) -> anyhow::Result<()> {
+    let kubeconfig = shared.cluster.kubeconfig("admin")?;
+    let objects = numbers.flat_map(|number| {
+        let name = format!("seed-{number}");
+        [
+            seed_secret(&name, &kubeconfig),
+            seed(&name, Era::Old),
+            installation("aws", &name),
+        ]
+    });
+    garden.load(objects).await
+}
+
+/// The result resolves once `count` more installations have their `Required` condition.
+async fn convergence(garden: &Landscape, count: usize) -> anyhow::Result<impl Future<Output = anyhow::Result<()>>> {
+    let path = format!("{CORE}/controllerinstallations");
+    awaiting(garden, path, count, |installation| !required(installation).is_null()).await
+}
+
+async fn report_memory(daemon: &mut Daemon, count: usize) -> anyhow::Result<()> {
+    tokio::time::sleep(REST).await;
+    let usage = daemon.process()?.usage()?;
+    row(
+        format!("{count} seeds: RSS"),
+        format!(
+            "{}; peak {}; {} descriptors",
+            mib(usage.resident_mib),
+            mib(usage.peak_mib),
+            usage.files
+        ),
+    );
+    Ok(())
+}
+
 /// All Seeds name one API server, which has the extension CRDs and no Shoot.
-pub async fn many_seeds(binary: &Path, counts: &[usize]) -> anyhow::Result<()> {
+pub async fn many_seeds(binary: &Path) -> anyhow::Result<()> {
     let shared = Landscape::start(crds::seed(Era::Old)).await?;
-    for &count in counts {
-        let garden = Landscape::garden(Era::Old, &[]).await?;
-        let kubeconfig = shared.cluster.kubeconfig("admin")?;
-        garden
-            .apply(registration(
-                "aws",
-                &["ControlPlane", "Infrastructure", "Worker"].map(|kind| (kind, "aws")),
-            ))
-            .await?;
-        let names = (0..count).map(|number| format!("seed-{number}"));
-        garden
-            .load(names.flat_map(|name| {
-                [
-                    seed_secret(&name, &kubeconfig),
-                    seed(&name, Era::Old),
-                    installation("aws", &name),
-                ]
-            }))
-            .await?;
-        let path = format!("{CORE}/controllerinstallations");
-        let converged = awaiting(&garden, &path, count, |installation| !required(installation).is_null()).await?;
+    for count in [3, 100, 1000] {
+        let garden = garden_with_extension().await?;
+        add_seeds(&garden, &shared, 0..count).await?;
+        let converged = convergence(&garden, count).await?;
         let mut daemon = daemon(binary, &garden)?;
         let started = Instant::now();
         daemon.spawn(&["run"])?;
@@ -103,17 +133,7 @@ pub async fn many_seeds(binary: &Path, counts: &[usize]) -> anyhow::Result<()> {
                 daemon.process()?.usage()?.cpu_seconds
             ),
         );
-        tokio::time::sleep(REST).await;
-        let usage = daemon.process()?.usage()?;
-        row(
-            format!("{count} seeds: RSS"),
-            format!(
-                "{}; peak {}; {} descriptors",
-                mib(usage.resident_mib),
-                mib(usage.peak_mib),
-                usage.files
-            ),
-        );
+        report_memory(&mut daemon, count).await?;
         if !MEASURED_AT_REST.contains(&count) {
             continue;
         }
@@ -140,6 +160,28 @@ pub async fn many_seeds(binary: &Path, counts: &[usize]) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// The same Seeds, added in waves to a daemon that runs.
+pub async fn growing_fleet(binary: &Path) -> anyhow::Result<()> {
+    let shared = Landscape::start(crds::seed(Era::Old)).await?;
+    let garden = garden_with_extension().await?;
+    let mut daemon = daemon(binary, &garden)?;
+    daemon.start().await?;
+    for wave in 0..WAVES {
+        let first = wave * SEEDS_PER_WAVE;
+        let count = first + SEEDS_PER_WAVE;
+        let converged = convergence(&garden, SEEDS_PER_WAVE).await?;
+        let started = Instant::now();
+        tokio::try_join!(add_seeds(&garden, &shared, first..count), converged)
+            .with_context(|| format!("cannot grow to {count} seeds"))?;
+        row(
+            format!("{count} seeds: the last wave converged"),
+            format!("{:.1?}", started.elapsed()),
+        );
+        report_memory(&mut daemon, count).await?;
+    }
+    Ok(())
+}
+
 pub async fn many_namespaces(binary: &Path) -> anyhow::Result<()> {
     let garden = Landscape::garden(Era::Old, &[]).await?;
     let path = "/apis/networking.k8s.io/v1/networkpolicies";
@@ -156,7 +198,10 @@ pub async fn many_namespaces(binary: &Path) -> anyhow::Result<()> {
         tokio::time::sleep(REST).await;
         let address = format!("10.0.1.{round}");
         let before = daemon.process()?.usage()?.cpu_seconds;
-        let followed = awaiting(&garden, path, count, |policy| cidrs(policy).starts_with(&address)).await?;
+        let followed = awaiting(&garden, path.into(), count, |policy| {
+            cidrs(policy).starts_with(&address)
+        })
+        .await?;
         let started = Instant::now();
         garden.apply(endpoints(&[&address])).await?;
         followed.await?;
@@ -172,7 +217,7 @@ pub async fn many_namespaces(binary: &Path) -> anyhow::Result<()> {
 
         let before = daemon.process()?.usage()?.cpu_seconds;
         for number in 0..REPAIRS {
-            let repaired = awaiting(&garden, path, 1, |policy| !cidrs(policy).is_empty()).await?;
+            let repaired = awaiting(&garden, path.into(), 1, |policy| !cidrs(policy).is_empty()).await?;
             let policy = policy_path(&format!("shoot-{}", 1 + number % 100), Era::Old);
             garden.patch(&policy, json!({"spec": {"egress": null}})).await?;
             repaired.await?;
