@@ -116,7 +116,7 @@ impl Supervisor {
         }
     }
 
-    /// How long a cancelled worker may go on before it is aborted. Default 3 s.
+    /// How long a cancelled worker, and then its [`leave`](crate::Worker::leave), may each take. Default 3 s.
     pub fn stop_timeout(self, stop_timeout: Duration) -> Self {
         Self { stop_timeout, ..self }
     }

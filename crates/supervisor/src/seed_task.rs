@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use anyhow::Context as _;
+use anyhow::{Context as _, anyhow};
 use futures::{StreamExt, future::join_all, stream};
 use parking_lot::Mutex;
 use seedlet_client_map::{
@@ -104,8 +104,10 @@ impl SeedTask {
             self.shared.stop_timeout,
         )
         .await;
-        if self.seed.departure() == Some(Departure::Removed) {
-            self.seed.shutdown().run_until_cancelled(self.let_workers_leave()).await;
+        // A clean-up that has begun runs on through a shutdown, because nothing would repeat it.
+        let is_removed = self.seed.departure() == Some(Departure::Removed);
+        if is_removed && !self.seed.shutdown().is_cancelled() {
+            self.let_workers_leave().await;
         }
     }
 
@@ -127,7 +129,12 @@ impl SeedTask {
         let is_owned = *self.shared.ownership.borrow();
         let leave = async |(index, worker): (usize, &Arc<dyn DynWorker>)| {
             let context = Context::new(self.seed.clone(), connections.clone(), tokens.clone(), index);
-            let leaving = async { tokio::time::timeout(self.shared.stop_timeout, worker.leave(context)).await? };
+            let limit = self.shared.stop_timeout;
+            let leaving = async {
+                tokio::time::timeout(limit, worker.leave(context))
+                    .await
+                    .map_err(|_| anyhow!("it did not finish within {limit:?}; raise `stop_timeout`"))?
+            };
             if let Err(error) = catch_panic(leaving).await {
                 tracing::warn!(
                     worker = worker.name(),

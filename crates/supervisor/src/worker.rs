@@ -27,7 +27,8 @@ pub trait Worker: Send + Sync + 'static {
     /// Cleans up on a seed that was [removed](crate::Departure::Removed), while its connection still works.
     ///
     /// It is called once, after `run` has ended, and only where `run` may run. It is never called at shutdown, nor for
-    /// a seed that went while this process was down. It has the stop timeout, and a failure is only logged.
+    /// a seed that went while this process was down. It has the [stop timeout](crate::Supervisor::stop_timeout), also
+    /// if a shutdown begins meanwhile. A failure is only logged.
     fn leave(&self, _context: Context) -> impl Future<Output = anyhow::Result<()>> + Send {
         async { Ok(()) }
     }
