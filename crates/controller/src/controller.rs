@@ -158,6 +158,7 @@ impl Controller {
 
     /// Cleans up on a seed that was removed from the fleet. See [`Worker::leave`] for when that is called.
     ///
+    /// The seed's watches have ended by then, so use [`Target::delete_all`] and not [`SeedObjects`].
     /// A seed that merely stops matching [`seeds`](Self::seeds) keeps what was written to it.
     pub fn on_leave<F>(self, leave: impl Fn(Target) -> F + Send + Sync + 'static) -> Self
     where

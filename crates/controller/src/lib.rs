@@ -20,4 +20,5 @@ mod watched;
 
 pub use controller::{Controller, Next, Request};
 pub use objects::{GardenObjects, Lookup, SeedObjects};
+pub use seedlet_supervisor::status::Mode;
 pub use target::Target;

@@ -85,7 +85,9 @@ impl<K: DeserializeOwned + Send + Sync + 'static> SeedObjects<K> {
         let watched = self.0.watches.lock().get(seed).and_then(Weak::upgrade);
         match watched {
             Some(watched) => look(&watched),
-            None => Lookup::Unknown(format!("no controller watches these objects on the seed {seed}")),
+            None => Lookup::Unknown(format!(
+                "the seed {seed} has left, or no controller watches these objects on it"
+            )),
         }
     }
 

@@ -126,7 +126,13 @@ impl Worker for Runner {
     async fn leave(&self, context: Context) -> anyhow::Result<()> {
         match &self.controller.leave {
             Some(leave) if (self.controller.is_wanted)(&context.seed().description()) => {
-                leave(Target::new(Writer::new(&self.controller, &context), None)).await
+                let target = Target::new(Writer::new(&self.controller, &context), None);
+                let outcome = leave(target.clone()).await;
+                // The seed's status is about to go, so an observer's findings go to the log.
+                for difference in target.take_differences() {
+                    tracing::info!(object = difference.object, "would clean up");
+                }
+                outcome
             }
             _ => Ok(()),
         }

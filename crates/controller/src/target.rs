@@ -3,9 +3,10 @@
 use std::{collections::HashMap, sync::Arc};
 
 use anyhow::{Context as _, ensure};
+use futures::{StreamExt, stream};
 use kube::{
-    Api, Resource,
-    api::{DeleteParams, ObjectMeta, Patch, PatchParams, Preconditions},
+    Api, Resource, ResourceExt,
+    api::{DeleteParams, DynamicObject, ListParams, ObjectMeta, Patch, PatchParams, Preconditions},
     core::ApiResource,
 };
 use parking_lot::Mutex;
@@ -28,6 +29,7 @@ const CONTROLLER_LABEL: &str = "seedlet.dev/controller";
 const KEY_ANNOTATION: &str = "seedlet.dev/reconciled-for";
 const OUTLINE_ANNOTATION: &str = "seedlet.dev/outline";
 const MOST_PATHS: usize = 20;
+const CONCURRENT_DELETES: usize = 8;
 
 /// The seed that a reconciler works on. Cheap to clone.
 #[derive(Clone)]
@@ -93,7 +95,8 @@ impl Target {
 
     /// Makes the fields that `child` sets so, by server-side apply, and marks the object as this controller's.
     ///
-    /// It reads the object first, and writes only if something differs. It fails if the object exists without the mark.
+    /// It reads the object first, and writes only if something differs. It fails if the object exists and is not this
+    /// controller's: it has neither the mark nor, if someone removed that, fields that this controller applied.
     /// If someone keeps undoing the write, it slows to one a minute. Its status and server-set metadata are ignored.
     pub async fn apply<C: Resource<DynamicType = ()> + Serialize>(&self, child: &C) -> anyhow::Result<()> {
         let name = child
@@ -149,7 +152,7 @@ impl Target {
         self.write(difference, Some(content), write).await
     }
 
-    /// Deletes an object if a live read shows that it has this controller's mark. Any other is left alone.
+    /// Deletes an object if a live read shows that it is this controller's. Any other is left alone.
     pub async fn delete<C: Resource<DynamicType = ()>>(&self, key: &ObjectKey) -> anyhow::Result<()> {
         let place = Place::of::<C>(self, key);
         self.writer.rewritten.lock().remove(&place.object);
@@ -180,6 +183,25 @@ impl Target {
         };
         self.write(Difference::new(&place.object, &["exists".into()], &[]), None, write)
             .await
+    }
+
+    /// Deletes every object of this kind that has this controller's mark, in all namespaces of the seed.
+    ///
+    /// It is meant for [`Controller::on_leave`], and needs the right to list the kind. If an object cannot be deleted,
+    /// it goes on with the others and then returns that error.
+    pub async fn delete_all<C: Resource<DynamicType = ()>>(&self) -> anyhow::Result<()> {
+        let resource = ApiResource::erase::<C>(&());
+        let marked = ListParams::default().labels(&format!("{CONTROLLER_LABEL}={}", self.writer.name));
+        let objects = Api::<DynamicObject>::all_with(self.client(), &resource)
+            .list_metadata(&marked)
+            .await
+            .with_context(|| format!("listing the {}", resource.plural))?;
+        let deletions = stream::iter(objects).map(|object| async move {
+            let key = ObjectKey::new(object.namespace().unwrap_or_default(), object.name_any());
+            self.delete::<C>(&key).await
+        });
+        let outcomes: Vec<_> = deletions.buffer_unordered(CONCURRENT_DELETES).collect().await;
+        outcomes.into_iter().collect()
     }
 
     pub(crate) fn take_differences(&self) -> Vec<Difference> {

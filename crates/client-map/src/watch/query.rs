@@ -52,7 +52,7 @@ impl Query {
         }
     }
 
-    /// Only objects with these labels.
+    /// Only objects with these labels, as in `query.labels(&"app=web,team".parse()?)`.
     pub fn labels(self, selector: &Selector) -> Self {
         Self {
             labels: (!selector.is_empty()).then(|| selector.to_string()),

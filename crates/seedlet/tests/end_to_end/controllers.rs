@@ -8,10 +8,11 @@ use std::sync::{
 use k8s_openapi::api::core::v1::{ConfigMap, ResourceQuota};
 use seedlet::{
     client_map::{ObjectKey, Query},
-    controller::{Controller, GardenObjects, Next, Request, SeedObjects, Target},
-    supervisor::status::{Mode, WorkerState},
+    controller::{Controller, GardenObjects, Mode, Next, Request, SeedObjects, Target},
+    supervisor::status::WorkerState,
 };
 use seedlet_testbed::TestFleet;
+use tokio::sync::Notify;
 
 use crate::setup::*;
 
@@ -152,6 +153,50 @@ async fn writes_are_observed_spare_what_is_not_ours_and_are_limited_in_a_fight()
         await_report(&status, "another writer keeps undoing our change").await
     };
     writer.run_until(story).await
+}
+
+/// The program is told to stop as soon as the clean-up has begun.
+#[tokio::test]
+async fn a_clean_up_deletes_all_that_is_ours_and_outlasts_a_shutdown() -> Result<()> {
+    let fleet = TestFleet::start(1).await?;
+    let seed = fleet.cluster("seed-0")?.api().await?;
+    let marked = |name: &str, controller: &str| {
+        let mut map = config_map(name, "");
+        map["metadata"]["labels"] = json!({"seedlet.dev/controller": controller});
+        map
+    };
+    seed.load((0..20).map(|number| marked(&format!("ours-{number}"), "tidy")))
+        .await?;
+    seed.apply_all([marked("theirs", "other"), config_map("unmarked", "")])
+        .await?;
+
+    let has_begun = Arc::new(Notify::new());
+    let begin = has_begun.clone();
+    let controller = Controller::new("tidy")
+        .on_leave(move |target| {
+            begin.notify_one();
+            async move { target.delete_all::<ConfigMap>().await }
+        })
+        .reconcile(async |_, _| Ok(Next::OnChange));
+    let program = seedlet::Seedlet::default()
+        .stop_timeout(std::time::Duration::from_secs(60))
+        .source(fleet.source())
+        .worker(controller);
+    let status = program.status();
+    let story = async {
+        let state = || Some(status.seed("seed-0")?.status().workers[0].state);
+        until(|| state() == Some(WorkerState::Running)).await?;
+        fleet.remove("seed-0").await?;
+        has_begun.notified().await;
+        anyhow::Ok(())
+    };
+    program.run_until(story).await?;
+
+    let left = seed.get("/api/v1/namespaces/default/configmaps").await?;
+    let items = left["items"].as_array().context("no items")?;
+    let names: Vec<_> = items.iter().map(|map| &map["metadata"]["name"]).collect();
+    assert_eq!(names, ["theirs", "unmarked"]);
+    Ok(())
 }
 
 #[tokio::test(start_paused = true)]
