@@ -25,9 +25,9 @@ const SETTLING: Duration = Duration::from_secs(70);
 const IDLE: Duration = Duration::from_secs(300);
 const MEASURED_AT_REST: [usize; 2] = [100, 1000];
 const REPAIRS: usize = 300;
-/// One API server plays every seed, and cannot answer thousands that start together.
+/// Thousands that start together, all on one API server, do not converge on 2 cores.
 const SEEDS_PER_WAVE: usize = 500;
-/// On 2 cores it cannot keep up with a ninth wave.
+/// A ninth wave fills 2 cores, and stalls.
 const WAVES: usize = 8;
 
 /// Opens a watch, so that waiting costs the API server no lists. The result resolves once `count` objects pass.
