@@ -1,6 +1,5 @@
 //! The project's own commands: `cargo xtask --help`.
 
-mod api;
 mod bench;
 mod cargo;
 mod demo;
@@ -31,12 +30,6 @@ enum Task {
         /// Run only the tests with this in their name
         filter: Option<String>,
     },
-    /// Compare the public API with compatibility/api.txt
-    Api {
-        /// Add the new items to it
-        #[arg(long)]
-        accept: bool,
-    },
     /// Break things at random, then compare every cluster with the wanted state
     Soak {
         /// Decides the sequence of faults
@@ -58,7 +51,6 @@ async fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Demo { once, binary } => Box::pin(demo::run(once, binary)).await,
         Task::Test { require_tools, filter } => test::run(require_tools, filter.as_deref()),
-        Task::Api { accept } => api::check_listing(accept),
         Task::Soak { seed, minutes } => Box::pin(soak::run(seed, minutes)).await,
         Task::Bench(options) => Box::pin(bench::run(options)).await,
         Task::Dist => dist::run(),

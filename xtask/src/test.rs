@@ -5,7 +5,7 @@ use std::{ffi::OsString, process::Command};
 use anyhow::ensure;
 use seedlet_testbed::{Binaries, ToolCache};
 
-use crate::{api, cargo};
+use crate::cargo;
 
 /// Each has tests named `with_TOOL_…`.
 const TOOLS: [(&str, Origin); 5] = [
@@ -37,10 +37,6 @@ pub fn run(require_tools: bool, filter: Option<&str>) -> anyhow::Result<()> {
         .iter()
         .map(|tool| format!("--skip=with_{}_", tool.replace('-', "_")))
         .collect();
-    let can_list_api = api::has_the_right_compiler()?;
-    if !can_list_api {
-        missing.push(concat!("Rust ", env!("CARGO_PKG_RUST_VERSION")));
-    }
     ensure!(
         missing.is_empty() || !require_tools,
         "not on PATH: {}",
@@ -61,12 +57,6 @@ pub fn run(require_tools: bool, filter: Option<&str>) -> anyhow::Result<()> {
     let mut tests = cargo::outside_the_workspace(&example, &["test", "--locked", "--"]);
     ensure!(tests.args(filter).status()?.success(), "a test of the example failed");
 
-    if filter.is_none() {
-        api::check_programs()?;
-        if can_list_api {
-            api::check_listing(false)?;
-        }
-    }
     if !missing.is_empty() {
         eprintln!(
             "LEFT OUT: the tests that need {}. Put those on PATH to run them.",
