@@ -18,7 +18,8 @@ mod watch;
 pub use connection::link::Link;
 pub use connection::map::{ClientMap, Factory};
 pub use connection::{ConnectError, Connection, Trouble};
-pub use credentials::kubeconfig::{AllowedPlugin, Kubeconfig, KubeconfigError, Trust};
+pub use credentials::cluster_id::ClusterId;
+pub use credentials::kubeconfig::{AllowedPlugin, ContextEntry, Kubeconfig, KubeconfigError, Trust};
 #[doc(hidden)]
 pub use credentials::kubeconfig::{KubeconfigReader, parse_tree};
 pub use credentials::{Credentials, provider};

@@ -18,7 +18,7 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::succession::Succession;
 use crate::{
-    ClientSettings, Credentials, RawObject,
+    ClientSettings, ClusterId, Credentials, RawObject,
     credentials::Route,
     describe,
     discovery::Discovery,
@@ -38,7 +38,7 @@ pub struct Connection(Arc<Shared>);
 struct Shared {
     client: Client,
     credentials: Credentials,
-    cluster_uid: Option<String>,
+    cluster: ClusterId,
     succession: Arc<Succession>,
     retired: CancellationToken,
     transport: Handle,
@@ -108,13 +108,15 @@ impl Connection {
         let unless_opened = transport.closed.clone().drop_guard();
         let client = build_client(&credentials, settings, home, &transport).await?;
         let probe = async { Ok((version(&client).await?, cluster_uid(&client).await?)) };
-        let (version, cluster_uid) = probe
+        let (version, uid) = probe
             .await
             .map_err(|error| ConnectError::from_probe(&error, &credentials))?;
         unless_opened.disarm();
         transport.has_dialed.store(false, Relaxed);
+        let mut cluster = credentials.cluster_id();
+        cluster.uid = uid;
         let succession = match previous {
-            Some(previous) if previous.can_hand_over_to(&credentials, cluster_uid.as_ref()) => {
+            Some(previous) if previous.can_hand_over_to(&credentials, &cluster) => {
                 previous.0.succession.switch_to(&client, version);
                 previous.0.succession.clone()
             }
@@ -124,28 +126,21 @@ impl Connection {
         Ok(Self(Arc::new(Shared {
             client,
             credentials,
-            cluster_uid,
+            cluster,
             succession,
             retired,
             transport,
         })))
     }
 
-    /// Where the uid cannot be read, it takes the same address and authority. A rebuilt cluster has a new authority.
-    fn can_hand_over_to(&self, next: &Credentials, next_uid: Option<&String>) -> bool {
-        if self.0.succession.ended.is_cancelled() {
-            return false;
-        }
-        if let Some((ours, theirs)) = self.0.cluster_uid.as_ref().zip(next_uid) {
-            return ours == theirs;
-        }
+    /// Without uids, it takes the same authority too. A cluster that was rebuilt at its address has a new one.
+    fn can_hand_over_to(&self, next: &Credentials, cluster: &ClusterId) -> bool {
+        let has_uids = self.0.cluster.uid.is_some() && cluster.uid.is_some();
         let both = self.0.credentials.access().zip(next.access());
-        both.is_some_and(|(ours, theirs)| {
-            ours.server == theirs.server
-                && ours.authority_pem == theirs.authority_pem
-                && ours.tls_server_name == theirs.tls_server_name
-                && ours.proxy == theirs.proxy
-        })
+        let has_the_same_authority = both.is_some_and(|(ours, theirs)| ours.authority_pem == theirs.authority_pem);
+        !self.0.succession.ended.is_cancelled()
+            && self.0.cluster.is_same(cluster)
+            && (has_uids || has_the_same_authority)
     }
 
     /// A connection that goes on working when the credentials are replaced by others for the same cluster.
@@ -158,7 +153,7 @@ impl Connection {
         Self(Arc::new(Shared {
             client: succession.client.clone(),
             credentials: self.0.credentials.clone(),
-            cluster_uid: self.0.cluster_uid.clone(),
+            cluster: self.0.cluster.clone(),
             retired: succession.ended.child_token(),
             transport: new_handle(&succession.ended),
             succession,
@@ -220,12 +215,9 @@ impl Connection {
         self.0.credentials.access().is_some_and(|access| access.in_cluster)
     }
 
-    /// Compares the uids of `kube-system` or, where reading it is forbidden, the addresses.
-    pub fn is_same_cluster(&self, other: &Self) -> bool {
-        match (&self.0.cluster_uid, &other.0.cluster_uid) {
-            (Some(ours), Some(theirs)) => ours == theirs,
-            _ => self.server() == other.server(),
-        }
+    /// Which cluster it leads to.
+    pub fn cluster_id(&self) -> &ClusterId {
+        &self.0.cluster
     }
 
     /// Resolves when this connection has been replaced or invalidated.
@@ -283,7 +275,7 @@ impl Connection {
             };
             Ok((
                 version,
-                uid.zip(self.0.cluster_uid.as_ref())
+                uid.zip(self.0.cluster.uid.as_ref())
                     .is_none_or(|(now, before)| now == *before),
             ))
         };

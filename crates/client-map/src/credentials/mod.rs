@@ -1,5 +1,6 @@
 //! All that it takes to reach one cluster.
 
+pub(crate) mod cluster_id;
 pub(crate) mod kubeconfig;
 pub mod provider;
 

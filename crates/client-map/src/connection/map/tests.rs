@@ -113,7 +113,7 @@ async fn a_revoked_credential_does_not_hide_its_replacement() {
     world.credential.store(1, SeqCst);
     map.credentials_changed(&"a");
     let new = map.get(&"a").await.unwrap();
-    assert!(new != old && new.is_same_cluster(&old));
+    assert!(new != old && new.cluster_id().is_same(old.cluster_id()));
     assert!(old.retired().now_or_never().is_some());
 }
 

@@ -11,6 +11,7 @@ mod tests;
 mod trust;
 
 use std::{
+    collections::{HashMap, HashSet},
     io::Read,
     path::{Path, PathBuf},
 };
@@ -27,6 +28,19 @@ const MAX_BYTES: usize = 16 << 20;
 /// A parsed kubeconfig.
 #[derive(Default)]
 pub struct Kubeconfig(document::Document);
+
+/// What a context names, as it is written.
+#[derive(Debug)]
+pub struct ContextEntry<'a> {
+    /// The context's own name.
+    pub name: &'a str,
+    /// The name of its user, or empty.
+    pub user: &'a str,
+    /// The address of its cluster, or empty.
+    pub server: &'a str,
+    /// Whether it is the current context.
+    pub is_current: bool,
+}
 
 /// Why a kubeconfig gives no credentials. No variant quotes a credential.
 #[derive(Debug, thiserror::Error)]
@@ -75,13 +89,23 @@ impl Kubeconfig {
 
     /// The names of the contexts, in order, each once.
     pub fn contexts(&self) -> Vec<&str> {
-        let mut seen = std::collections::HashSet::new();
-        self.0
-            .contexts
-            .iter()
-            .map(|entry| entry.name.as_str())
-            .filter(|name| seen.insert(*name))
-            .collect()
+        self.entries().iter().map(|entry| entry.name).collect()
+    }
+
+    /// The contexts, in order, each once.
+    pub fn entries(&self) -> Vec<ContextEntry<'_>> {
+        // The first to define a name wins.
+        let clusters = self.0.clusters.iter().rev();
+        let servers: HashMap<_, _> = clusters.map(|entry| (&entry.name, &*entry.value.server)).collect();
+        let mut seen = HashSet::new();
+        let contexts = self.0.contexts.iter().filter(|entry| seen.insert(&entry.name));
+        let entries = contexts.map(|entry| ContextEntry {
+            name: &entry.name,
+            user: entry.value.user.as_deref().unwrap_or_default(),
+            server: servers.get(&entry.value.cluster).copied().unwrap_or_default(),
+            is_current: self.0.current_context.as_ref() == Some(&entry.name),
+        });
+        entries.collect()
     }
 
     /// The credentials of a context: by default the current one, or the only one. This reads the files that the

@@ -1,6 +1,7 @@
 //! Reading kubeconfig files again and again, while editors and login tools rewrite them.
 
 use std::{
+    os::unix::fs::FileTypeExt,
     path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
@@ -102,6 +103,11 @@ impl KubeconfigReader {
 impl File {
     /// Returns whether anything may have changed.
     fn refresh(&mut self) -> bool {
+        // A pipe can be read only once.
+        let is_a_pipe = self.path.metadata().is_ok_and(|found| found.file_type().is_fifo());
+        if is_a_pipe && self.stamp.is_some() {
+            return false;
+        }
         let stamp = stamp(&self.path);
         let is_young = stamp.is_some_and(|(modified, _)| modified.elapsed().is_ok_and(|age| age < YOUNG));
         let is_settled = matches!(self.state, State::Read | State::Missing { .. });

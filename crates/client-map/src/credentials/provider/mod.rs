@@ -24,6 +24,11 @@ pub trait Provider: PartialEq + Send + Sync + 'static {
     /// [minted](Credentials::minted_until).
     fn credentials(&self) -> impl Future<Output = anyhow::Result<Credentials>> + Send;
 
+    /// The credentials, if it holds them already, so that reading them costs nothing and issues nothing.
+    fn at_hand(&self) -> Option<Credentials> {
+        None
+    }
+
     /// Waits until the credentials may be read, where reads are paced. Unlike the read, this has no deadline.
     fn turn(&self) -> impl Future<Output = ()> + Send {
         std::future::ready(())
@@ -43,6 +48,10 @@ impl Provider for Credentials {
     async fn credentials(&self) -> anyhow::Result<Credentials> {
         Ok(self.clone())
     }
+
+    fn at_hand(&self) -> Option<Credentials> {
+        Some(self.clone())
+    }
 }
 
 /// Any [`Provider`]. Cheap to clone.
@@ -52,6 +61,7 @@ pub struct DynProvider(Arc<dyn Erased>);
 trait Erased: Any + Send + Sync {
     fn describe(&self) -> String;
     fn read(&self) -> BoxFuture<'_, anyhow::Result<Credentials>>;
+    fn peek(&self) -> Option<Credentials>;
     fn await_turn(&self) -> BoxFuture<'_, ()>;
     fn subscribe(&self) -> BoxStream<'static, ()>;
     fn equals(&self, other: &dyn Any) -> bool;
@@ -64,6 +74,10 @@ impl<P: Provider> Erased for P {
 
     fn read(&self) -> BoxFuture<'_, anyhow::Result<Credentials>> {
         self.credentials().boxed()
+    }
+
+    fn peek(&self) -> Option<Credentials> {
+        self.at_hand()
     }
 
     fn await_turn(&self) -> BoxFuture<'_, ()> {
@@ -104,6 +118,10 @@ impl Provider for DynProvider {
         self.0.as_ref().read().await
     }
 
+    fn at_hand(&self) -> Option<Credentials> {
+        self.0.as_ref().peek()
+    }
+
     async fn turn(&self) {
         self.0.as_ref().await_turn().await;
     }
@@ -137,5 +155,9 @@ impl Provider for Known {
 
     async fn credentials(&self) -> anyhow::Result<Credentials> {
         self.outcome.clone().map_err(anyhow::Error::msg)
+    }
+
+    fn at_hand(&self) -> Option<Credentials> {
+        self.outcome.clone().ok()
     }
 }
