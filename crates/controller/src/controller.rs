@@ -156,7 +156,7 @@ impl Controller {
         Self { mode, ..self }
     }
 
-    /// Cleans up on a seed that was removed from the fleet. See [`Worker::leave`] for when that is called.
+    /// Cleans up on a cluster that has left the fleet. See [`Worker::leave`] for when that is called.
     ///
     /// The seed's watches have ended by then, so use [`Target::delete_all`] and not [`SeedObjects`].
     /// A seed that merely stops matching [`seeds`](Self::seeds) keeps what was written to it.

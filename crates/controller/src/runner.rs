@@ -6,7 +6,7 @@ use futures::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
 use seedlet_client_map::{Freshness, ObjectKey};
 use seedlet_supervisor::{
-    Context, Worker,
+    Context, Seed, Worker,
     status::{Phase, Report},
 };
 use serde::de::DeserializeOwned;
@@ -123,19 +123,21 @@ impl Worker for Runner {
             .unwrap_or(Ok(()))
     }
 
+    fn cleans_up(&self, seed: &Seed) -> bool {
+        self.controller.leave.is_some() && (self.controller.is_wanted)(seed)
+    }
+
     async fn leave(&self, context: Context) -> anyhow::Result<()> {
-        match &self.controller.leave {
-            Some(leave) if (self.controller.is_wanted)(&context.seed().description()) => {
-                let target = Target::new(Writer::new(&self.controller, &context), None);
-                let outcome = leave(target.clone()).await;
-                // The seed's status is about to go, so an observer's findings go to the log.
-                for difference in target.take_differences() {
-                    tracing::info!(object = difference.object, "would clean up");
-                }
-                outcome
-            }
-            _ => Ok(()),
+        let Some(leave) = &self.controller.leave else {
+            return Ok(());
+        };
+        let target = Target::new(Writer::new(&self.controller, &context), None);
+        let outcome = leave(target.clone()).await;
+        // The seed has no status any more, so an observer's findings go to the log.
+        for difference in target.take_differences() {
+            tracing::info!(object = difference.object, "would clean up");
         }
+        outcome
     }
 }
 

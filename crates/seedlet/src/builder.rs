@@ -85,7 +85,7 @@ impl Seedlet {
 
     /// How long a cancelled worker or task may go on before it is dropped. Default 3 s.
     ///
-    /// The clean-up after a removed seed gets the same time.
+    /// At shutdown, a clean-up that has begun gets the same time.
     pub fn stop_timeout(self, timeout: Duration) -> Self {
         Self {
             supervisor: self.supervisor.stop_timeout(timeout),

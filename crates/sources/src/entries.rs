@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::ensure;
 use seedlet_client_map::{DecodeError, Link, Mirror, ObjectKey, Query, RawObject, Signal};
-use seedlet_supervisor::{Inventory, Seed};
+use seedlet_supervisor::{Absence, Inventory, Seed};
 
 const MOST_NOTES: usize = 10;
 
@@ -20,6 +21,10 @@ impl Entry {
             seed: None,
             note: Some(note),
         }
+    }
+
+    fn is_left_out(&self) -> bool {
+        self.seed.is_none() && self.note.is_some()
     }
 }
 
@@ -39,13 +44,21 @@ where
 {
     let signal = Signal::default();
     let start = |query| Mirror::start_with(link.client(), query, &signal, to_entry.clone());
-    publish(queries.into_iter().map(start).collect(), &signal, inventory).await
+    publish(link, queries.into_iter().map(start).collect(), &signal, inventory).await
 }
 
 /// Publishes nothing until each mirror has been whole once. After that, one that fails keeps its entries.
-pub async fn publish(mirrors: Vec<Mirror<Entry>>, signal: &Signal, inventory: &Inventory) -> anyhow::Result<()> {
+pub async fn publish(
+    link: &Link,
+    mirrors: Vec<Mirror<Entry>>,
+    signal: &Signal,
+    inventory: &Inventory,
+) -> anyhow::Result<()> {
     let mut changed = signal.subscribe();
     let mut lists: Vec<Option<BTreeMap<ObjectKey, Entry>>> = vec![None; mirrors.len()];
+    let mut cluster = None;
+    // What an earlier call has published came from other queries, or from another cluster.
+    let mut absence = Absence::Unknown;
     loop {
         let mut problems = Vec::new();
         for (mirror, list) in mirrors.iter().zip(&mut lists) {
@@ -54,6 +67,12 @@ pub async fn publish(mirrors: Vec<Mirror<Entry>>, signal: &Signal, inventory: &I
             problems.extend(state.undecodable.values().map(ToString::to_string));
             if state.is_live() {
                 let list = list.get_or_insert_default();
+                let has_turned_bad = |(key, new): (&ObjectKey, &Entry)| {
+                    new.is_left_out() && list.get(key).is_some_and(|old| old.seed.is_some())
+                };
+                if absence == Absence::Deleted && state.objects.iter().any(has_turned_bad) {
+                    absence = Absence::Inferred;
+                }
                 // An entry that no longer decodes still exists, so it keeps its last description.
                 list.retain(|key, _| state.undecodable.contains_key(key));
                 list.extend(state.objects.clone());
@@ -61,9 +80,16 @@ pub async fn publish(mirrors: Vec<Mirror<Entry>>, signal: &Signal, inventory: &I
         }
         inventory.report(problems);
         if lists.iter().all(Option::is_some) {
+            let now = link.connection().await?.cluster_id().clone();
+            let first = cluster.get_or_insert_with(|| now.clone());
+            ensure!(
+                first.is_same(&now),
+                "the inventory's credentials now lead to another cluster"
+            );
             let entries = || lists.iter().flatten().flat_map(BTreeMap::values);
             inventory.note(abridge(entries().filter_map(|entry| entry.note.clone()).collect()));
-            inventory.publish(entries().filter_map(|entry| entry.seed.clone()));
+            inventory.publish_with(entries().filter_map(|entry| entry.seed.clone()), absence);
+            absence = Absence::Deleted;
         }
         changed.changed().await?;
     }

@@ -69,7 +69,7 @@ impl Scope {
             })
         };
         let mirror = Mirror::start_with(self.link.client(), query, &signal, to_entry);
-        entries::publish(vec![mirror], &signal, inventory).await
+        entries::publish(&self.link, vec![mirror], &signal, inventory).await
     }
 }
 

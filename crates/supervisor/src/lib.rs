@@ -5,6 +5,7 @@
 //!
 //! This crate knows nothing of Gardener, of HTTP servers or of config files.
 
+mod cleanup;
 mod group;
 #[cfg(test)]
 mod model_tests;
@@ -19,7 +20,7 @@ mod worker;
 
 pub use queue::Supervisor;
 pub use seed::{Departure, Seed, SeedHandle};
-pub use source::{Inventory, Source};
+pub use source::{Absence, Inventory, Source};
 pub use status::Status;
 pub use task::FleetContext;
 pub use worker::{Context, Lifetime, Worker};

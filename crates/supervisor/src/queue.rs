@@ -19,8 +19,10 @@ use tokio_util::{sync::CancellationToken, task::JoinMap};
 use tracing::Instrument;
 
 use crate::{
-    Departure, FleetContext, Inventory, Seed, SeedHandle, Source, Status, Worker,
+    Absence, Departure, FleetContext, Inventory, Seed, SeedHandle, Source, Status, Worker,
+    cleanup::Cleanups,
     seed_task::{Providers, SeedTask, Shared},
+    source::Listing,
     status::TaskStatus,
     task::{Conditions, Task},
     worker::DynWorker,
@@ -116,7 +118,7 @@ impl Supervisor {
         }
     }
 
-    /// How long a cancelled worker, and then its [`leave`](crate::Worker::leave), may each take. Default 3 s.
+    /// How long a cancelled worker may take, and at shutdown a [clean-up](crate::Worker::leave). Default 3 s.
     pub fn stop_timeout(self, stop_timeout: Duration) -> Self {
         Self { stop_timeout, ..self }
     }
@@ -166,18 +168,20 @@ impl Supervisor {
         // Providers announce changes themselves, so lookups mostly serve to check the server.
         // With the defaults a check then comes just before a ping is due, and spares it.
         let lookup_interval = settings.recheck_interval * 8 / 5;
+        let cleanups = Cleanups::new(settings.clone(), stop_timeout, ownership.clone(), status.clone());
         let clients = ClientMap::new(Providers::default(), settings);
         clients.start();
         let shared = Arc::new(Shared {
             clients,
+            cleanups,
             gate,
             ownership,
             lookup_interval,
             stop_timeout,
         });
         let _sources: JoinSet<()> = sources.into_iter().collect();
-        let mut queue = Queue {
-            shared,
+        let queue = Queue {
+            shared: shared.clone(),
             workers,
             owns,
             status,
@@ -186,20 +190,7 @@ impl Supervisor {
             slots: HashMap::new(),
             tasks_of_seeds: JoinMap::new(),
         };
-        loop {
-            queue.status.board().heartbeat = tokio::time::Instant::now();
-            tokio::select! {
-                biased;
-                () = shutdown.cancelled() => break,
-                Some((name, outcome)) = queue.tasks_of_seeds.join_next() => queue.ended(&name, outcome.is_err()),
-                () = changed.notified() => queue.apply_inventories(),
-                () = tokio::time::sleep(HEARTBEAT) => {}
-            }
-        }
-        while let Some((name, _)) = queue.tasks_of_seeds.join_next().await {
-            queue.status.board().seeds.remove(&name);
-            queue.status.changed.send_replace(());
-        }
+        tokio::join!(queue.run(&changed), shared.cleanups.run(&shutdown));
     }
 }
 
@@ -213,12 +204,21 @@ impl Listed {
     fn is(&self, other: &Self) -> bool {
         Arc::ptr_eq(&self.source, &other.source) && self.seed.uid() == other.seed.uid()
     }
+
+    /// What its own source says of its absence.
+    fn absence(&self, inventories: &[Arc<Inventory>], lists: &[Listing]) -> Absence {
+        let key = (self.seed.name().into(), self.seed.uid().into());
+        let own = inventories.iter().position(|source| Arc::ptr_eq(source, &self.source));
+        let said = own.and_then(|index| lists[index].absences.get(&key));
+        said.copied().unwrap_or(Absence::Unknown)
+    }
 }
 
 /// A seed that has a task.
 struct Slot {
     listed: Listed,
     handle: SeedHandle,
+    workers: Vec<Arc<dyn DynWorker>>,
     token: CancellationToken,
     backoff: Backoff,
 }
@@ -235,6 +235,23 @@ struct Queue {
 }
 
 impl Queue {
+    async fn run(mut self, inventory_changed: &Notify) {
+        loop {
+            self.status.board().heartbeat = tokio::time::Instant::now();
+            tokio::select! {
+                biased;
+                () = self.shutdown.cancelled() => break,
+                Some((name, outcome)) = self.tasks_of_seeds.join_next() => self.ended(&name, outcome.is_err()),
+                () = inventory_changed.notified() => self.apply_inventories(),
+                () = tokio::time::sleep(HEARTBEAT) => {}
+            }
+        }
+        while let Some((name, _)) = self.tasks_of_seeds.join_next().await {
+            self.status.board().seeds.remove(&name);
+            self.status.changed.send_replace(());
+        }
+    }
+
     fn apply_inventories(&mut self) {
         let inventories: Vec<_> = self
             .status
@@ -243,15 +260,18 @@ impl Queue {
             .iter()
             .map(|(inventory, _)| inventory.clone())
             .collect();
-        let lists: Vec<_> = inventories.iter().map(|inventory| inventory.seeds()).collect();
+        let lists: Vec<_> = inventories.iter().map(|inventory| inventory.take_listing()).collect();
         self.wanted = self.choose(&inventories, &lists);
+        self.status.board().listed = self.wanted.values().map(|listed| listed.seed.clone()).collect();
         for (name, slot) in &self.slots {
             let Some(listed) = self.wanted.get(name).filter(|listed| listed.is(&slot.listed)) else {
-                slot.handle.depart(if self.wanted.contains_key(name) {
-                    Departure::Replaced
-                } else {
-                    Departure::Removed
-                });
+                if self.wanted.contains_key(name) {
+                    slot.handle.depart(Departure::Replaced);
+                } else if slot.handle.departure().is_none() {
+                    slot.handle.depart(Departure::Removed);
+                    let absence = slot.listed.absence(&inventories, &lists);
+                    self.shared.cleanups.seed_removed(&slot.handle, &slot.workers, absence);
+                }
                 slot.token.cancel();
                 continue;
             };
@@ -274,15 +294,15 @@ impl Queue {
         }
         // Only now, so that whoever sees a source as synced also sees its seeds.
         for ((_, synced), list) in self.status.board().inventories.iter_mut().zip(&lists) {
-            *synced = list.is_some();
+            *synced = list.seeds.is_some();
         }
         self.status.changed.send_replace(());
     }
 
     /// Gives each name to one entry, and reports those that lose.
-    fn choose(&self, inventories: &[Arc<Inventory>], lists: &[Option<Vec<Arc<Seed>>>]) -> BTreeMap<String, Listed> {
+    fn choose(&self, inventories: &[Arc<Inventory>], lists: &[Listing]) -> BTreeMap<String, Listed> {
         let entries = inventories.iter().zip(lists).flat_map(|(source, list)| {
-            let entries = list.iter().flatten().map(|seed| Listed {
+            let entries = list.seeds.iter().flatten().map(|seed| Listed {
                 seed: seed.clone(),
                 source: source.clone(),
             });
@@ -317,6 +337,7 @@ impl Queue {
         let Some(listed) = self.wanted.get(name).cloned() else {
             return;
         };
+        self.shared.cleanups.seed_listed(&listed.seed);
         let owned = (self.owns)(&listed.seed);
         let fitting = self
             .workers
@@ -333,7 +354,7 @@ impl Queue {
             self.status.changed.clone(),
         );
         let token = self.shutdown.child_token();
-        let seed_task = SeedTask::new(self.shared.clone(), handle.clone(), workers, token.clone());
+        let seed_task = SeedTask::new(self.shared.clone(), handle.clone(), workers.clone(), token.clone());
         let pause = token.clone().run_until_cancelled_owned(tokio::time::sleep(delay));
         let task = async move {
             if !delay.is_zero() {
@@ -350,6 +371,7 @@ impl Queue {
             Slot {
                 listed,
                 handle,
+                workers,
                 token,
                 backoff,
             },

@@ -162,7 +162,8 @@ impl Seed {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Departure {
-    /// Its source no longer lists it: it was deleted or deselected.
+    /// Its source no longer lists it. Its cluster may stay under another name, so clean up in
+    /// [`leave`](crate::Worker::leave).
     Removed,
     /// Its name has passed to another cluster.
     Replaced,
@@ -251,10 +252,6 @@ impl SeedHandle {
                 departure
             }
         });
-    }
-
-    pub(crate) fn shutdown(&self) -> &CancellationToken {
-        &self.0.shutdown
     }
 
     /// The phase and its reason.

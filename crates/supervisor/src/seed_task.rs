@@ -2,7 +2,7 @@
 
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
-use anyhow::{Context as _, anyhow};
+use anyhow::Context as _;
 use futures::{StreamExt, future::join_all, stream};
 use parking_lot::Mutex;
 use seedlet_client_map::{
@@ -13,8 +13,9 @@ use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Context, Departure, SeedHandle,
-    group::{WorkerGroup, catch_panic},
+    Departure, SeedHandle,
+    cleanup::Cleanups,
+    group::WorkerGroup,
     status::{Phase, WorkerStatus},
     worker::{Connections, DynWorker, Tokens},
 };
@@ -22,6 +23,7 @@ use crate::{
 /// What all seeds share.
 pub struct Shared {
     pub clients: ClientMap<String, Providers>,
+    pub cleanups: Cleanups,
     pub gate: WriteGate,
     pub ownership: watch::Receiver<bool>,
     pub lookup_interval: Duration,
@@ -104,52 +106,6 @@ impl SeedTask {
             self.shared.stop_timeout,
         )
         .await;
-        // A clean-up that has begun runs on through a shutdown, because nothing would repeat it.
-        let is_removed = self.seed.departure() == Some(Departure::Removed);
-        if is_removed && !self.seed.shutdown().is_cancelled() {
-            self.let_workers_leave().await;
-        }
-    }
-
-    async fn let_workers_leave(&self) {
-        let Some(newest) = &self.newest else { return };
-        let own = newest.borrow().clone();
-        let connections = Connections {
-            own,
-            newest: newest.subscribe(),
-            gate: self.shared.gate.clone(),
-        };
-        let token = CancellationToken::new();
-        let _ends_what_they_spawn = token.clone().drop_guard();
-        let tokens = Tokens {
-            seed: token.clone(),
-            connection: token.clone(),
-            ownership: token,
-        };
-        let is_owned = *self.shared.ownership.borrow();
-        let leave = async |(index, worker): (usize, &Arc<dyn DynWorker>)| {
-            let context = Context::new(self.seed.clone(), connections.clone(), tokens.clone(), index);
-            let limit = self.shared.stop_timeout;
-            let leaving = async {
-                tokio::time::timeout(limit, worker.leave(context))
-                    .await
-                    .map_err(|_| anyhow!("it did not finish within {limit:?}; raise `stop_timeout`"))?
-            };
-            if let Err(error) = catch_panic(leaving).await {
-                tracing::warn!(
-                    worker = worker.name(),
-                    error,
-                    "could not clean up after a seed that is removed"
-                );
-            }
-        };
-        let mut leaving = Vec::new();
-        for (index, worker) in self.workers.iter().enumerate() {
-            if is_owned || !worker.writes() {
-                leaving.push(leave((index, worker)));
-            }
-        }
-        join_all(leaving).await;
     }
 
     async fn supervise(&mut self) -> &'static str {
@@ -194,11 +150,12 @@ impl SeedTask {
                 Some(outcome) = lookups.next() => match (outcome, self.connection()) {
                     (Err(error), _) => self.set_stage(Phase::Unreachable, &error.to_string()),
                     (Ok(next), Some(current)) if next == current => self.set_stage(Phase::Running, ""),
-                    (Ok(next), Some(current)) if !next.is_same_cluster(&current) => {
+                    (Ok(next), Some(current)) if !next.cluster_id().is_same(current.cluster_id()) => {
                         self.seed.depart(Departure::Replaced);
                         return "the credentials now lead to another cluster";
                     }
                     (Ok(next), _) => {
+                        shared.cleanups.stop_on(next.cluster_id()).await;
                         self.switch_to(next).await;
                         // A change that came meanwhile is acted on first, at the next turn.
                         if !ownership.has_changed().unwrap_or(false) {

@@ -1,6 +1,9 @@
 //! Where seeds come from.
 
-use std::sync::Arc;
+use std::{
+    collections::{HashMap, HashSet},
+    sync::Arc,
+};
 
 use futures::{FutureExt, future::BoxFuture};
 use parking_lot::Mutex;
@@ -31,6 +34,25 @@ impl Source for Vec<Seed> {
     }
 }
 
+/// What a source knows of a seed that it no longer lists. That decides about the [clean-up](crate::Worker::leave).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Absence {
+    /// An API server has reported its deletion. That counts at once.
+    Deleted,
+    /// It is just not there, as a file may not be while it is rewritten. That counts once it has lasted 30 s.
+    Inferred,
+    /// The source has lost sight of it. Nothing is cleaned up.
+    Unknown,
+}
+
+/// What a source has published since the last look.
+pub(crate) struct Listing {
+    /// None until it has published.
+    pub seeds: Option<Vec<Arc<Seed>>>,
+    /// By name and uid.
+    pub absences: HashMap<(String, String), Absence>,
+}
+
 /// What a [`Source`] has found.
 pub struct Inventory {
     pub(crate) name: String,
@@ -42,6 +64,7 @@ pub struct Inventory {
 #[derive(Default)]
 struct State {
     seeds: Option<Vec<Arc<Seed>>>,
+    absences: HashMap<(String, String), Absence>,
     problems: Vec<String>,
     clashes: Vec<String>,
     notes: Vec<String>,
@@ -58,8 +81,23 @@ impl Inventory {
     }
 
     /// Replaces all of this source's seeds. Call it only with a complete list: a seed left out is stopped.
+    ///
+    /// Its absence is taken to be [inferred](Absence::Inferred).
     pub fn publish(&self, seeds: impl IntoIterator<Item = Seed>) {
-        self.state.lock().seeds = Some(seeds.into_iter().map(Arc::new).collect());
+        self.publish_with(seeds, Absence::Inferred);
+    }
+
+    /// The same, for a source that knows more, or less, of the seeds that it now leaves out.
+    pub fn publish_with(&self, seeds: impl IntoIterator<Item = Seed>, absence: Absence) {
+        let seeds = Vec::from_iter(seeds.into_iter().map(Arc::new));
+        let present: HashSet<_> = seeds.iter().map(|seed| (seed.name(), seed.uid())).collect();
+        let mut state = self.state.lock();
+        for seed in state.seeds.take().unwrap_or_default() {
+            if !present.contains(&(seed.name(), seed.uid())) {
+                state.absences.insert((seed.name().into(), seed.uid().into()), absence);
+            }
+        }
+        state.seeds = Some(seeds);
         self.changed.notify_one();
     }
 
@@ -95,8 +133,12 @@ impl Inventory {
         }
     }
 
-    pub(crate) fn seeds(&self) -> Option<Vec<Arc<Seed>>> {
-        self.state.lock().seeds.clone()
+    pub(crate) fn take_listing(&self) -> Listing {
+        let mut state = self.state.lock();
+        Listing {
+            seeds: state.seeds.clone(),
+            absences: std::mem::take(&mut state.absences),
+        }
     }
 
     pub(crate) fn status(&self) -> SourceStatus {

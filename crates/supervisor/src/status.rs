@@ -21,6 +21,8 @@ pub struct Status {
 pub(crate) struct Board {
     /// Each with whether its first list has been applied.
     pub inventories: Vec<(Arc<Inventory>, bool)>,
+    /// Every seed of the fleet, those of other shards too.
+    pub listed: Vec<Arc<Seed>>,
     pub seeds: BTreeMap<String, SeedHandle>,
     pub tasks: Vec<TaskStatus>,
     pub heartbeat: Instant,
@@ -30,6 +32,7 @@ impl Status {
     pub(crate) fn new() -> Self {
         let board = Board {
             inventories: Vec::new(),
+            listed: Vec::new(),
             seeds: BTreeMap::new(),
             tasks: Vec::new(),
             heartbeat: Instant::now(),

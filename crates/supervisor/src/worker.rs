@@ -24,13 +24,19 @@ pub trait Worker: Send + Sync + 'static {
     /// should end with [`Context::token`].
     fn run(&self, context: Context) -> impl Future<Output = anyhow::Result<()>> + Send;
 
-    /// Cleans up on a seed that was [removed](crate::Departure::Removed), while its connection still works.
+    /// Cleans up on a cluster that has left the fleet, over a new connection with its last credentials.
     ///
-    /// It is called once, after `run` has ended, and only where `run` may run. It is never called at shutdown, nor for
-    /// a seed that went while this process was down. It has the [stop timeout](crate::Supervisor::stop_timeout), also
-    /// if a shutdown begins meanwhile. A failure is only logged.
+    /// A cluster has left when no seed leads to it any more, and its [absence](crate::Absence) is certain. It is
+    /// called once then, after `run` has ended, and only where `run` may run. It is never called for a cluster that
+    /// went while this process was down. It has five minutes, or from the start of a shutdown the
+    /// [stop timeout](crate::Supervisor::stop_timeout), and is dropped if the cluster comes back. A failure is logged.
     fn leave(&self, _context: Context) -> impl Future<Output = anyhow::Result<()>> + Send {
         async { Ok(()) }
+    }
+
+    /// Whether [`leave`](Self::leave) has anything to do on this seed. If no worker's has, it is not dialled again.
+    fn cleans_up(&self, _seed: &Seed) -> bool {
+        true
     }
 
     /// Whether it may write. If so, it runs only while this replica owns the seed.
@@ -60,6 +66,7 @@ pub(crate) trait DynWorker: Send + Sync {
     fn name(&self) -> &'static str;
     fn run(&self, context: Context) -> BoxFuture<'_, anyhow::Result<()>>;
     fn leave(&self, context: Context) -> BoxFuture<'_, anyhow::Result<()>>;
+    fn cleans_up(&self, seed: &Seed) -> bool;
     fn writes(&self) -> bool;
     fn survives_rotation(&self) -> bool;
     fn applies_to(&self, seed: &Seed) -> bool;
@@ -76,6 +83,9 @@ impl<W: Worker> DynWorker for W {
     }
     fn leave(&self, context: Context) -> BoxFuture<'_, anyhow::Result<()>> {
         Worker::leave(self, context).boxed()
+    }
+    fn cleans_up(&self, seed: &Seed) -> bool {
+        Worker::cleans_up(self, seed)
     }
     fn writes(&self) -> bool {
         Worker::writes(self)

@@ -27,6 +27,10 @@ impl Worker for CacheWorker {
         false
     }
 
+    fn cleans_up(&self, _: &seedlet_supervisor::Seed) -> bool {
+        false
+    }
+
     fn survives_rotation(&self) -> bool {
         true
     }

@@ -11,6 +11,7 @@ mod fleet;
 mod format_1;
 mod inventories;
 mod kubeconfig_forms;
+mod leaving;
 mod lifecycle;
 mod logins;
 mod network;

@@ -42,6 +42,10 @@ impl Worker for InstallationRequired {
         "installation_required"
     }
 
+    fn cleans_up(&self, _: &seedlet_supervisor::Seed) -> bool {
+        false
+    }
+
     fn survives_rotation(&self) -> bool {
         true
     }

@@ -52,6 +52,10 @@ impl Worker for ShootStateSync {
         "shoot_state"
     }
 
+    fn cleans_up(&self, _: &seedlet_supervisor::Seed) -> bool {
+        false
+    }
+
     fn survives_rotation(&self) -> bool {
         true
     }

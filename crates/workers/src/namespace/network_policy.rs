@@ -41,6 +41,10 @@ impl Worker for ApiServerPolicy {
         "network_policy"
     }
 
+    fn cleans_up(&self, _: &seedlet_supervisor::Seed) -> bool {
+        false
+    }
+
     fn survives_rotation(&self) -> bool {
         true
     }

@@ -178,6 +178,10 @@ impl Worker for Checkup {
         "doctor"
     }
 
+    fn cleans_up(&self, _: &seedlet::Seed) -> bool {
+        false
+    }
+
     async fn run(&self, context: Context) -> anyhow::Result<()> {
         let connection = context.connection();
         let description = context.seed().description();
