@@ -268,3 +268,38 @@ async fn the_secret_of_gardenctl_comes_last_and_never_to_a_viewer() -> Result<()
     assert!(garden.landscape.cluster.requests("managed")?.is_empty());
     Ok(())
 }
+
+/// seedlet looks for a member's projects once a minute.
+#[tokio::test]
+async fn shoots_that_are_forbidden_for_a_while_stay() -> Result<()> {
+    let garden = Landscape::garden(Era::Now, &[]).await?;
+    garden.apply(namespace("garden-ops", "project")).await?;
+    let shoots = ["garden-dev/a", "garden-ops/b"];
+    garden.apply_all(shoots.map(|name| shoot(name, &[]))).await?;
+    let own = ["garden-dev", "garden-ops"];
+    let by_name = json!([{"apiGroups": [""], "resources": ["namespaces"], "verbs": ["get"], "resourceNames": own}]);
+    garden.apply_all(grant("limited:member", "", by_name)).await?;
+    let rights = json!([{"apiGroups": ["core.gardener.cloud"], "resources": ["shoots"], "verbs": ["list", "watch"]}]);
+    for namespace in own {
+        garden
+            .apply_all(grant("limited:member", namespace, rights.clone()))
+            .await?;
+    }
+    let member = garden.cluster.kubeconfig("limited:member")?;
+    let seedlet = TestDaemon::with_garden(&member, "sources = [{ kind = 'shoots' }]")?
+        .started()
+        .await?;
+    seedlet.await_seeds(&["dev--a", "ops--b"]).await?;
+
+    garden
+        .apply_all(grant("limited:member", "garden-ops", json!([])))
+        .await?;
+    let has_looked =
+        || ["some Shoots may no longer be listed", "seed stopped"].map(|part| seedlet.log().contains(part));
+    seedlet_testbed::eventually_within(Duration::from_secs(180), async || {
+        has_looked().contains(&true).then_some(()).context("it has not looked")
+    })
+    .await?;
+    assert_eq!(seedlet.seeds().await?.len(), 2);
+    Ok(())
+}

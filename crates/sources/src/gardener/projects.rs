@@ -1,6 +1,6 @@
 //! In which namespaces a user may list Shoots. A project's member may list neither all Shoots nor all projects.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, time::Duration};
 
 use anyhow::{Context, ensure};
 use futures::{StreamExt, TryStreamExt, stream};
@@ -16,23 +16,69 @@ use kube::{
 use seedlet_client_map::{Link, Pass, RawObject};
 use seedlet_gardener::{CORE_GROUP, Shoot};
 use serde_json::Value;
+use tokio::time::{Instant, sleep};
 
 const CHECKS_AT_ONCE: usize = 8;
+/// How often we look whether a member's projects have changed.
+const CHECK_INTERVAL: Duration = Duration::from_secs(60);
+/// RBAC can be wrong for a while, and a Shoot that may not be listed is not gone.
+const LEAST_REFUSAL: Duration = Duration::from_secs(600);
 
 /// Where Shoots may be listed.
-#[derive(PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Reach {
     Everywhere,
     Namespaces(BTreeSet<String>),
 }
 
-pub async fn reach(link: &Link) -> anyhow::Result<Reach> {
+impl Reach {
+    fn includes(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Everywhere, _) => true,
+            (Self::Namespaces(_), Self::Everywhere) => false,
+            (Self::Namespaces(ours), Self::Namespaces(theirs)) => ours.is_superset(theirs),
+        }
+    }
+}
+
+/// Waits until `look` finds more than `current`, or has found less for long.
+pub async fn next_reach<F>(current: &Reach, look: impl Fn() -> F) -> Reach
+where
+    F: Future<Output = anyhow::Result<Reach>>,
+{
+    let mut refused_since = None;
+    loop {
+        sleep(CHECK_INTERVAL).await;
+        // The watches report what is wrong with the garden.
+        let Ok(next) = look().await else { continue };
+        if next == *current {
+            refused_since = None;
+            continue;
+        }
+        if next.includes(current) {
+            return next;
+        }
+        let since = refused_since.get_or_insert_with(|| {
+            tracing::warn!("some Shoots may no longer be listed; they stay unless that lasts {LEAST_REFUSAL:?}");
+            Instant::now()
+        });
+        if since.elapsed() >= LEAST_REFUSAL {
+            return next;
+        }
+    }
+}
+
+/// The namespaces of `earlier` are tried too, in case the way in which they were found fails this time.
+pub async fn reach(link: &Link, earlier: Option<&Reach>) -> anyhow::Result<Reach> {
     let client = link.client();
     if may_list(Api::all_with(client.clone(), &Shoot::resource())).await? {
         return Ok(Reach::Everywhere);
     }
     let own = link.connection().await?.client().default_namespace().to_owned();
     let mut candidates = BTreeSet::from([own]);
+    if let Some(Reach::Namespaces(namespaces)) = earlier {
+        candidates.extend(namespaces.clone());
+    }
     candidates.extend(named_in_our_rights(client).await?);
     candidates.extend(of_all_projects(client).await?);
 
@@ -116,5 +162,31 @@ fn unless_refused<T>(answer: kube::Result<T>, refusals: &[u16]) -> kube::Result<
     match answer {
         Err(kube::Error::Api(status)) if refusals.contains(&status.code) => Ok(None),
         answer => answer.map(Some),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// `answers` has the namespaces that each minute's look finds, a letter for each. Returns the minute of the change.
+    async fn minute_of_the_change(answers: &[&str]) -> u64 {
+        let of = |letters: &str| Reach::Namespaces(letters.chars().map(String::from).collect());
+        let started = Instant::now();
+        let minute = || started.elapsed().as_secs() / 60;
+        let look = || {
+            let answer = answers.get(usize::try_from(minute()).unwrap() - 1).or(answers.last());
+            std::future::ready(Ok(of(answer.unwrap())))
+        };
+        let next = next_reach(&of("ab"), look).await;
+        assert_eq!(next, of(answers.last().unwrap()));
+        minute()
+    }
+
+    #[tokio::test(start_paused = true)]
+    async fn a_new_project_counts_at_once_and_a_refusal_only_if_it_lasts() {
+        assert_eq!(minute_of_the_change(&["ab", "abc"]).await, 2);
+        assert_eq!(minute_of_the_change(&["a"]).await, 11);
+        assert_eq!(minute_of_the_change(&["a", "a", "ab", "ac"]).await, 14);
     }
 }

@@ -1,4 +1,4 @@
-use std::{num::NonZeroU32, time::Duration};
+use std::num::NonZeroU32;
 
 use seedlet_client_map::{Credentials, DecodeError, ObjectKey, Query, RawObject, provider::Provider};
 use seedlet_gardener::Shoot;
@@ -8,16 +8,13 @@ use super::{
     ShootAccess,
     issuer::{HOUR, Pace, issue},
     outline::{LABEL_PREFIX, Outline},
-    projects::{Reach, reach},
+    projects::{Reach, next_reach, reach},
 };
 use crate::{
     Scope,
     entries::{self, Entry},
     scope::Described,
 };
-
-/// How often we look whether a member's projects have changed.
-const PROJECTS_INTERVAL: Duration = Duration::from_secs(60);
 
 /// The Shoots of a Gardener landscape: those of the scope's namespace, or else all that may be listed.
 ///
@@ -113,18 +110,6 @@ impl Shoots {
         let this = self.clone();
         entries::follow(&self.scope.link, queries, inventory, move |shoot| this.describe(shoot)).await
     }
-
-    async fn next_reach(&self, current: &Reach) -> Reach {
-        loop {
-            tokio::time::sleep(PROJECTS_INTERVAL).await;
-            // The watches report what is wrong with the garden.
-            if let Ok(next) = reach(&self.scope.link).await
-                && next != *current
-            {
-                return next;
-            }
-        }
-    }
 }
 
 impl Source for Shoots {
@@ -138,11 +123,12 @@ impl Source for Shoots {
                 .follow(&Reach::Namespaces([namespace.clone()].into()), inventory)
                 .await;
         }
-        let mut current = reach(&self.scope.link).await?;
+        let link = &self.scope.link;
+        let mut current = reach(link, None).await?;
         loop {
             current = tokio::select! {
                 outcome = self.follow(&current, inventory) => return outcome,
-                next = self.next_reach(&current) => next,
+                next = next_reach(&current, || reach(link, Some(&current))) => next,
             };
         }
     }
