@@ -1,14 +1,33 @@
 //! The kubeconfig that leads to the fleet API, with a context for each view.
 
-use std::{collections::BTreeSet, io::ErrorKind, path::Path};
+use std::{
+    collections::{BTreeSet, HashSet},
+    io::ErrorKind,
+    path::Path,
+};
 
 use anyhow::{Context, ensure};
 use base64::{Engine, prelude::BASE64_STANDARD};
+use seedlet_client_map::ContextEntry;
 use serde_json::{Value, json};
 
 use crate::identity::write_private;
 
 const USER: &str = "seedlet-fleet";
+
+/// The contexts that lead to a fleet API, and so are no clusters. They may be merged with others, or have other users.
+pub fn views_in(kubeconfig: &seedlet_client_map::Kubeconfig) -> BTreeSet<&str> {
+    let host = |server: &str| server.parse::<http::Uri>().ok()?.into_parts().authority;
+    let mut entries = kubeconfig.entries();
+    let is_marked = |entry: &&ContextEntry| entry.user == USER || entry.server.ends_with("/qualified");
+    let fleets: HashSet<_> = entries
+        .iter()
+        .filter(is_marked)
+        .filter_map(|entry| host(entry.server))
+        .collect();
+    entries.retain(|entry| host(entry.server).is_some_and(|host| fleets.contains(&host)));
+    entries.iter().map(|entry| entry.name).collect()
+}
 
 #[derive(PartialEq)]
 pub struct Kubeconfig {

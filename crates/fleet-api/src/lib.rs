@@ -37,5 +37,6 @@ mod twins;
 mod warm_up;
 mod watch;
 
+pub use kubeconfig::views_in;
 pub use server::{FleetApi, Statistics};
 pub use settings::{ApiSettings, CertificateFiles};

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
 use tempfile::TempDir;
 use tokio::{
-    process::{Child, Command},
+    process::{Child, ChildStdin, Command},
     time::{Instant, sleep, sleep_until, timeout},
 };
 
@@ -57,6 +57,8 @@ pub struct Launch<'a> {
     pub inherit: Inherit,
     /// Its way to the seed.
     pub route: Route,
+    /// Its standard input.
+    pub stdin: Stdio,
     /// A longer line of its output comes in pieces.
     pub longest_line: u64,
 }
@@ -128,7 +130,7 @@ impl Launcher {
         command.env("KUBECONFIG", &kubeconfig).env("SEED_NAME", &seed);
         command.envs(launch.env.iter().map(|(name, value)| (name, fill(value, &values))));
         command
-            .stdin(Stdio::null())
+            .stdin(launch.stdin)
             .stdout(Stdio::piped())
             .stderr(Stdio::piped())
             .process_group(0);
@@ -177,6 +179,11 @@ impl Process {
     /// Its process id.
     pub fn id(&self) -> u32 {
         self.group.as_raw_pid().unsigned_abs()
+    }
+
+    /// Its standard input, if that is a pipe.
+    pub fn take_stdin(&mut self) -> Option<ChildStdin> {
+        self.child.stdin.take()
     }
 
     /// The token in its kubeconfig, which must not reach a log.

@@ -43,6 +43,10 @@ impl Worker for ProgramWorker {
         self.program.writes
     }
 
+    fn cleans_up(&self, _: &seedlet_supervisor::Seed) -> bool {
+        false
+    }
+
     fn survives_rotation(&self) -> bool {
         true
     }
@@ -107,6 +111,7 @@ impl ProgramWorker {
                 client: context.client(),
                 rights,
             },
+            stdin: std::process::Stdio::null(),
             longest_line: LONGEST_LINE,
         };
         update(context, |_| {});

@@ -6,6 +6,7 @@ mod cli;
 mod controllers;
 mod deploy;
 mod each;
+mod each_safety;
 mod examples;
 mod fleet;
 mod format_1;

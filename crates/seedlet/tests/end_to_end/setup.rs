@@ -159,10 +159,11 @@ pub fn contexts(all: &[(&str, &Value)]) -> String {
                 .map(|(name, one)| json!({"name": name, field: one[list][0][field]})),
         )
     };
-    let contexts = Vec::from_iter(
-        all.iter()
-            .map(|(name, _)| json!({"name": name, "context": {"cluster": name, "user": name}})),
-    );
+    let context = |(name, one): &(&str, &Value)| {
+        let namespace = &one["contexts"][0]["context"]["namespace"];
+        json!({"name": name, "context": {"cluster": name, "user": name, "namespace": namespace}})
+    };
+    let contexts = Vec::from_iter(all.iter().map(context));
     json!({
         "apiVersion": "v1",
         "kind": "Config",
@@ -171,6 +172,11 @@ pub fn contexts(all: &[(&str, &Value)]) -> String {
         "users": entry("users", "user"),
     })
     .to_string()
+}
+
+pub fn in_namespace(mut kubeconfig: Value, namespace: &str) -> Value {
+    kubeconfig["contexts"][0]["context"]["namespace"] = namespace.into();
+    kubeconfig
 }
 
 pub fn with_user(mut kubeconfig: Value, user: Value) -> Value {

@@ -1,14 +1,29 @@
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc, time::Duration};
+//! The contexts of kubeconfig files.
+
+mod backups;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+    sync::Arc,
+    time::Duration,
+};
 
 use anyhow::Context;
+use parking_lot::Mutex;
 use seedlet_client_map::{
-    Credentials, KubeconfigReader, Trust, describe,
+    Credentials, Kubeconfig, KubeconfigReader, Trust, describe,
     provider::{Known, KubeconfigFile},
 };
 use seedlet_supervisor::{Inventory, Seed, Source};
+use tokio::time::Instant;
 use wildmatch::WildMatch;
 
+use self::backups::is_a_backup;
+
 const POLL_INTERVAL: Duration = Duration::from_secs(1);
+/// A file that comes back empty or broken within this time has its last contexts again.
+const REMEMBERED_FOR: Duration = Duration::from_secs(60);
 
 /// The contexts of kubeconfigs on this machine, each a seed. They are trusted as kubectl trusts them.
 #[derive(Clone)]
@@ -16,33 +31,12 @@ pub struct Contexts {
     place: Place,
     patterns: Vec<WildMatch>,
     is_own_fleet: Arc<dyn Fn(&Credentials) -> bool + Send + Sync>,
+    views_in: fn(&Kubeconfig) -> BTreeSet<&str>,
+    /// By the files that are read together, each with when it was last there.
+    readers: Arc<Mutex<Readers>>,
 }
 
-/// What one look at the files found.
-#[derive(Default)]
-struct Scan {
-    seeds: Vec<Seed>,
-    /// The contexts that lead back to this process.
-    skipped: Vec<String>,
-    /// The patterns that no context matches.
-    unmatched: Vec<WildMatch>,
-}
-
-impl Scan {
-    fn notes(&self) -> Vec<String> {
-        let mut notes = Vec::new();
-        if !self.skipped.is_empty() {
-            let names = self.skipped.join(", ");
-            notes.push(format!("skipped the contexts that lead to this fleet itself: {names}"));
-        }
-        for pattern in &self.unmatched {
-            notes.push(format!(
-                "no context matches {pattern}; `kubectl config get-contexts` has their names"
-            ));
-        }
-        notes
-    }
-}
+type Readers = BTreeMap<Vec<PathBuf>, (KubeconfigReader, Instant)>;
 
 #[derive(Clone)]
 enum Place {
@@ -50,11 +44,47 @@ enum Place {
     Merged(Vec<PathBuf>),
 }
 
-/// What was last read, by the files that were read together.
-type Readings = BTreeMap<Vec<PathBuf>, KubeconfigReader>;
+/// What one look at the files of [`Contexts`] has found.
+#[derive(Default)]
+pub struct Scan {
+    /// None if no file could ever be read.
+    pub seeds: Option<Vec<Seed>>,
+    /// What is wrong with the files.
+    pub problems: Vec<String>,
+    /// The patterns that no context matches.
+    unmatched: Vec<String>,
+    /// The contexts that were skipped as [views](Contexts::except_views).
+    pub views: Vec<String>,
+    /// The contexts that lead back to this process.
+    own_views: Vec<String>,
+    backups: Vec<String>,
+}
+
+impl Scan {
+    fn notes(&self) -> Vec<String> {
+        let skipped = [
+            ("the contexts that lead to this fleet itself", &self.own_views),
+            ("the contexts that lead to a fleet API", &self.views),
+            ("the files that look like backups", &self.backups),
+        ];
+        let mut notes = Vec::new();
+        for (what, names) in skipped.into_iter().filter(|(_, names)| !names.is_empty()) {
+            notes.push(format!("skipped {what}: {}", names.join(", ")));
+        }
+        notes.extend(self.what_matches_nothing());
+        notes
+    }
+
+    /// A sentence about the patterns that no context matches, if there are any.
+    pub fn what_matches_nothing(&self) -> Option<String> {
+        let patterns = self.unmatched.join(", ");
+        let sentence = format!("no context matches {patterns}; `kubectl config get-contexts` has their names");
+        (!self.unmatched.is_empty()).then_some(sentence)
+    }
+}
 
 impl Contexts {
-    /// One file, or each file in a folder whose name does not start with a dot.
+    /// One file, or each file in a folder but for hidden ones and backups, such as `prod~` and `prod.bak`.
     pub fn new(path: impl Into<PathBuf>) -> Self {
         Self::at(Place::FileOrFolder(path.into()))
     }
@@ -64,6 +94,8 @@ impl Contexts {
             place,
             patterns: Vec::new(),
             is_own_fleet: Arc::new(|_| false),
+            views_in: |_| BTreeSet::new(),
+            readers: Arc::default(),
         }
     }
 
@@ -90,7 +122,6 @@ impl Contexts {
     }
 
     /// Skips, with a note, the contexts that lead to this process's own fleet API. It would otherwise serve itself.
-    #[doc(hidden)]
     pub fn except_own_fleet(self, is_own_fleet: impl Fn(&Credentials) -> bool + Send + Sync + 'static) -> Self {
         Self {
             is_own_fleet: Arc::new(is_own_fleet),
@@ -98,67 +129,87 @@ impl Contexts {
         }
     }
 
-    fn groups(&self) -> anyhow::Result<Vec<Vec<PathBuf>>> {
+    /// Skips, with a note, the contexts that `views_in` knows for those of any fleet API.
+    pub fn except_views(self, views_in: fn(&Kubeconfig) -> BTreeSet<&str>) -> Self {
+        Self { views_in, ..self }
+    }
+
+    /// Reads the files that have changed. A file that breaks keeps the seeds that it had. Blocks.
+    pub fn scan(&self) -> Scan {
+        let mut scan = Scan::default();
+        let groups = match self.groups(&mut scan.backups) {
+            Ok(groups) => groups,
+            Err(error) => {
+                scan.problems.push(describe(error.as_ref()));
+                return scan;
+            }
+        };
+        scan.unmatched = self.patterns.iter().map(ToString::to_string).collect();
+        scan.seeds = groups.is_empty().then(Vec::new);
+        let mut readers = self.readers.lock();
+        for paths in &groups {
+            let new = |paths: &Vec<_>| (KubeconfigReader::new(paths), Instant::now());
+            let (reader, last_seen) = readers.entry(paths.clone()).or_insert_with_key(new);
+            *last_seen = Instant::now();
+            reader.refresh();
+            scan.problems.extend(reader.problems());
+            if let Some(kubeconfig) = reader.kubeconfig() {
+                self.take_contexts(kubeconfig, paths, &mut scan);
+            }
+        }
+        readers.retain(|paths, (_, last_seen)| groups.contains(paths) || last_seen.elapsed() < REMEMBERED_FOR);
+        scan
+    }
+
+    /// The files that are read together.
+    fn groups(&self, backups: &mut Vec<String>) -> anyhow::Result<BTreeSet<Vec<PathBuf>>> {
         let folder = match &self.place {
-            Place::Merged(paths) => return Ok(vec![paths.clone()]),
+            Place::Merged(paths) => return Ok([paths.clone()].into()),
             Place::FileOrFolder(path) => path,
         };
         let unreadable = || format!("cannot read {}", folder.display());
         if !folder.metadata().with_context(unreadable)?.is_dir() {
-            return Ok(vec![vec![folder.clone()]]);
+            return Ok([vec![folder.clone()]].into());
         }
-        let entries = folder
-            .read_dir()
-            .and_then(Iterator::collect::<Result<Vec<_>, _>>)
-            .with_context(unreadable)?;
-        let visible = entries
-            .iter()
-            .filter(|entry| !entry.file_name().as_encoded_bytes().starts_with(b"."));
-        Ok(visible
-            .map(std::fs::DirEntry::path)
-            .filter(|path| !path.is_dir())
-            .map(|path| vec![path])
-            .collect())
-    }
-
-    /// The seeds, or `None` if no file has ever been read. A file that breaks keeps the seeds that it had.
-    fn scan(&self, readings: &mut Readings) -> anyhow::Result<Option<Scan>> {
-        let groups = self.groups()?;
-        readings.retain(|paths, _| groups.contains(paths));
-        for paths in groups {
-            readings
-                .entry(paths)
-                .or_insert_with_key(|paths| KubeconfigReader::new(paths))
-                .refresh();
-        }
-        let mut scan = Scan {
-            unmatched: self.patterns.clone(),
-            ..Scan::default()
-        };
-        for (paths, config) in readings
-            .iter()
-            .filter_map(|(paths, reading)| Some((paths, reading.kubeconfig()?)))
-        {
-            let selected = |name: &&str| self.patterns.is_empty() || self.patterns.iter().any(|p| p.matches(name));
-            for name in config.contexts().into_iter().filter(selected) {
-                scan.unmatched.retain(|pattern| !pattern.matches(name));
-                let file = if let [only] = &paths[..] {
-                    format!(" of {}", only.display())
-                } else {
-                    String::new()
-                };
-                let origin = format!("context {name}{file}");
-                // Resolved at each scan, since the certificate files that it names may have changed.
-                let credentials = config.credentials(Some(name), &Trust::everything()).map_err(Into::into);
-                if credentials.as_ref().is_ok_and(&*self.is_own_fleet) {
-                    scan.skipped.push(name.into());
-                } else {
-                    scan.seeds
-                        .push(Seed::new(name, origin.clone(), Known::new(origin, credentials)));
-                }
+        let mut groups = BTreeSet::new();
+        for entry in folder.read_dir().with_context(unreadable)? {
+            let entry = entry.with_context(unreadable)?;
+            let name = entry.file_name().to_string_lossy().into_owned();
+            if name.starts_with('.') || entry.path().is_dir() {
+                continue;
+            }
+            if is_a_backup(&name) {
+                backups.push(name);
+            } else {
+                groups.insert(vec![entry.path()]);
             }
         }
-        Ok((readings.is_empty() || readings.values().any(|reading| reading.kubeconfig().is_some())).then_some(scan))
+        backups.sort();
+        Ok(groups)
+    }
+
+    fn take_contexts(&self, kubeconfig: &Kubeconfig, paths: &[PathBuf], scan: &mut Scan) {
+        let seeds = scan.seeds.get_or_insert_default();
+        let views = (self.views_in)(kubeconfig);
+        let file = match paths {
+            [only] => format!(" of {}", only.display()),
+            _ => String::new(),
+        };
+        let is_selected = |name: &&str| self.patterns.is_empty() || self.patterns.iter().any(|p| p.matches(name));
+        for name in kubeconfig.contexts().into_iter().filter(is_selected) {
+            scan.unmatched.retain(|pattern| !WildMatch::new(pattern).matches(name));
+            // Resolved at each scan, since the certificate files that it names may have changed.
+            let credentials = kubeconfig.credentials(Some(name), &Trust::everything());
+            if views.contains(name) {
+                scan.views.push(name.into());
+            } else if credentials.as_ref().is_ok_and(&*self.is_own_fleet) {
+                scan.own_views.push(name.into());
+            } else {
+                let origin = format!("context {name}{file}");
+                let provider = Known::new(&origin, credentials.map_err(Into::into));
+                seeds.push(Seed::new(name, origin, provider));
+            }
+        }
     }
 }
 
@@ -168,24 +219,16 @@ impl Source for Contexts {
     }
 
     async fn run(&self, inventory: &Inventory) -> anyhow::Result<()> {
-        let mut readings = Readings::new();
         let mut published = None;
         loop {
             let this = self.clone();
-            let scanned;
-            (scanned, readings) = tokio::task::spawn_blocking(move || (this.scan(&mut readings), readings)).await?;
-            let unreadable = scanned.as_ref().err().map(|error| describe(error.as_ref()));
-            inventory.report(
-                unreadable
-                    .into_iter()
-                    .chain(readings.values().flat_map(KubeconfigReader::problems)),
-            );
-            if let Ok(Some(scan)) = scanned {
+            let scan = tokio::task::spawn_blocking(move || this.scan()).await?;
+            inventory.report(scan.problems.clone());
+            if let Some(seeds) = &scan.seeds {
                 inventory.note(scan.notes());
-                let seeds = scan.seeds;
-                if published.as_ref() != Some(&seeds) {
+                if published != scan.seeds {
                     inventory.publish(seeds.iter().cloned());
-                    published = Some(seeds);
+                    published = scan.seeds;
                 }
             }
             tokio::time::sleep(POLL_INTERVAL).await;

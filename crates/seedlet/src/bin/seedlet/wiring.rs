@@ -9,7 +9,7 @@ use seedlet::{
         provider::{DynProvider, InCluster, KubeconfigFile},
     },
     coordination::LeaseSettings,
-    fleet_api::{ApiSettings, CertificateFiles, FleetApi},
+    fleet_api::{ApiSettings, CertificateFiles, FleetApi, views_in},
     fleet_store::{Store, StoreSettings},
     sources::{ArgoCd, ClusterApi, ClusterProfiles, Contexts, Gardener, KubeconfigSecrets, Scope, Shoots},
     workers::{ApiServerPolicy, Garden, InstallationRequired, ShootStateSync},
@@ -21,7 +21,7 @@ use crate::{
 };
 
 pub struct Wiring<'a> {
-    config: &'a Config,
+    pub config: &'a Config,
     pub settings: ClientSettings,
     pub garden: Option<Link>,
     pub descriptors: Descriptors,
@@ -33,6 +33,29 @@ pub enum Audience {
     Log,
     /// Someone who has typed a command, and can answer a prompt.
     Person,
+}
+
+/// What becomes of the contexts that lead to a fleet API.
+#[derive(Clone, Copy)]
+pub enum Views<'a> {
+    Taken,
+    /// Those of this process's own are skipped.
+    ExceptOwn(&'a FleetApi),
+    Skipped,
+}
+
+impl Views<'_> {
+    pub fn apply_to(self, contexts: Contexts) -> Contexts {
+        match self {
+            Self::Taken => contexts,
+            Self::ExceptOwn(api) => contexts.except_own_fleet(api.recognizer()),
+            Self::Skipped => contexts.except_views(views_in),
+        }
+    }
+}
+
+pub fn contexts(source: &Source) -> Contexts {
+    Contexts::new(source.path.clone().unwrap_or_default()).matching(&source.contexts)
 }
 
 fn provider(path: &std::path::Path) -> DynProvider {
@@ -110,18 +133,17 @@ impl<'a> Wiring<'a> {
 
     /// A supervisor with the config's sources, and no worker yet.
     pub fn with_sources(&self) -> Seedlet {
-        self.add_sources(Seedlet::new(self.settings.clone()), None)
+        self.add_sources(Seedlet::new(self.settings.clone()), Views::Taken)
     }
 
-    /// No context that leads to `own_fleet` becomes a seed.
-    pub fn add_sources(&self, seedlet: Seedlet, own_fleet: Option<&FleetApi>) -> Seedlet {
+    pub fn add_sources(&self, seedlet: Seedlet, views: Views) -> Seedlet {
         self.config
             .sources
             .iter()
-            .fold(seedlet, |seedlet, source| self.add_source(seedlet, source, own_fleet))
+            .fold(seedlet, |seedlet, source| self.add_source(seedlet, source, views))
     }
 
-    fn add_source(&self, seedlet: Seedlet, source: &Source, own_fleet: Option<&FleetApi>) -> Seedlet {
+    fn add_source(&self, seedlet: Seedlet, source: &Source, views: Views) -> Seedlet {
         match (source.kind, self.scope(source)) {
             (SourceKind::Gardener, Some(scope)) => seedlet.source(self.gardener(scope)),
             (SourceKind::Shoots, Some(scope)) => seedlet.source(shoots(source, scope)),
@@ -132,13 +154,7 @@ impl<'a> Wiring<'a> {
                 source.providers.clone().unwrap_or_default(),
             )),
             (SourceKind::Argocd, Some(scope)) => seedlet.source(ArgoCd::new(scope).in_cluster(source.in_cluster)),
-            (SourceKind::Kubeconfig, _) | (_, None) => {
-                let contexts = Contexts::new(source.path.clone().unwrap_or_default()).matching(&source.contexts);
-                match own_fleet {
-                    Some(api) => seedlet.source(contexts.except_own_fleet(api.recognizer())),
-                    None => seedlet.source(contexts),
-                }
-            }
+            (SourceKind::Kubeconfig, _) | (_, None) => seedlet.source(views.apply_to(contexts(source))),
         }
     }
 

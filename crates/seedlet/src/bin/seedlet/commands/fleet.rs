@@ -75,10 +75,7 @@ pub fn on_demand(sources: &SourceArgs) -> Result<Config, ConfigError> {
 pub fn prepare(sources: &SourceArgs, config: &Config, listener: TcpListener) -> anyhow::Result<(Seedlet, FleetApi)> {
     let wiring = Wiring::new(config, Audience::Person);
     let (seedlet, _, api) = wiring.add_fleet(Seedlet::new(wiring.settings.clone()), listener)?;
-    Ok((
-        sources.add_to(seedlet, &wiring, Some((&api, &config.fleet.kubeconfig)))?,
-        api,
-    ))
+    Ok((sources.add_to(seedlet, &wiring, Some(&api))?, api))
 }
 
 /// Binds the port, and chooses the kubeconfig's path by it. A second fleet takes neither of the first.

@@ -19,7 +19,7 @@ use crate::{
     cli::ConfigFile,
     config::Config,
     events, logging, systemd,
-    wiring::{Audience, Wiring},
+    wiring::{Audience, Views, Wiring},
 };
 
 pub async fn run(file: &ConfigFile) -> anyhow::Result<()> {
@@ -58,7 +58,7 @@ pub async fn run(file: &ConfigFile) -> anyhow::Result<()> {
         let address = config.fleet.listen;
         let listener = seedlet::listen(address).with_context(|| format!("fleet: cannot listen on {address}"))?;
         let (with_fleet, store, api) = wiring.add_fleet(seedlet, listener).context("fleet")?;
-        seedlet = wiring.add_sources(with_fleet, Some(&api));
+        seedlet = wiring.add_sources(with_fleet, Views::ExceptOwn(&api));
         let kubeconfig = config.fleet.kubeconfig.display();
         tracing::info!(address = %api.address()?, %kubeconfig, "serving the fleet API");
         fleet = Some(FleetParts {
@@ -68,7 +68,7 @@ pub async fn run(file: &ConfigFile) -> anyhow::Result<()> {
         });
         services.spawn(api.serve());
     } else {
-        seedlet = wiring.add_sources(seedlet, None);
+        seedlet = wiring.add_sources(seedlet, Views::Taken);
     }
     if config.writes_events()
         && let Some(garden) = wiring.garden.clone()

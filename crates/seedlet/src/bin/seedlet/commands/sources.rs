@@ -6,8 +6,8 @@ use anyhow::Context;
 use seedlet::{
     Seedlet,
     client_map::{Kubeconfig, provider::KubeconfigFile},
-    fleet_api::FleetApi,
-    sources::Contexts,
+    fleet_api::{FleetApi, views_in},
+    sources::{Contexts, Scan},
     supervisor::Status,
     workers::ModeSetting,
 };
@@ -16,7 +16,7 @@ use crate::{
     cli::SourceArgs,
     config::{Access, Config, ConfigError, ShootAccessSetting, Source, SourceKind},
     stderr::say,
-    wiring::Wiring,
+    wiring::{self, Views, Wiring},
 };
 
 /// Of the folder of a fleet that is served for one command.
@@ -25,16 +25,17 @@ pub const TEMPORARY_PREFIX: &str = "seedlet-fleet-";
 impl SourceArgs {
     /// The config as it is written, with the sources that the flags name.
     pub fn load(&self) -> Result<Config, ConfigError> {
-        let mut config = Config::load(self.config.as_deref(), std::env::vars_os())?;
         if self.config.is_some() {
-            return Ok(config);
+            return Config::load(self.config.as_deref(), std::env::vars_os());
         }
         if let Some(mistake) = self.mistake() {
             return Err(ConfigError(mistake.into()));
         }
+        let mut config = Config::load(None, std::env::vars_os().filter(|(name, _)| name != "SEED_NAME"))?;
         let selector = self.selector.clone().unwrap_or_default();
         config.seeds.selector = selector.clone();
-        config.garden.kubeconfig = self.kubeconfig.clone().or(config.garden.kubeconfig);
+        // GARDEN_KUBECONFIG is for the daemon. Here it would choose clusters behind the person's back.
+        config.garden.kubeconfig.clone_from(&self.kubeconfig);
         match self.access {
             Some(Access::Admin) => config.seeds.shoot_access = ShootAccessSetting::Admin,
             Some(Access::Viewer) => {
@@ -67,32 +68,52 @@ impl SourceArgs {
             Some("--access-restriction needs --source shoots")
         } else if self.providers.is_some() != is(SourceKind::ClusterProfile) {
             Some("--providers and --source cluster-profile need each other")
+        } else if !is(SourceKind::Kubeconfig) && is_at_a_view(&self.files()) {
+            Some("the current context is of a fleet's kubeconfig; pass the inventory's own with --kubeconfig")
         } else {
             None
         }
     }
 
-    /// `own_fleet` is the fleet API of this process, with the path of its kubeconfig.
-    pub fn add_to(
-        &self,
-        seedlet: Seedlet,
-        wiring: &Wiring,
-        own_fleet: Option<(&FleetApi, &Path)>,
-    ) -> anyhow::Result<Seedlet> {
-        let (api, output) = own_fleet.unzip();
+    /// The kubeconfigs that kubectl would read.
+    pub fn files(&self) -> Vec<PathBuf> {
+        match &self.kubeconfig {
+            Some(path) => vec![path.clone()],
+            None => KubeconfigFile::from_env().map_or_else(Vec::new, |files| files.paths().to_vec()),
+        }
+    }
+
+    /// `own_fleet` is the fleet API of this process, if it has one. Only such a process takes views as seeds.
+    pub fn add_to(&self, seedlet: Seedlet, wiring: &Wiring, own_fleet: Option<&FleetApi>) -> anyhow::Result<Seedlet> {
+        let views = own_fleet.map_or(Views::Skipped, Views::ExceptOwn);
         if self.source != SourceKind::Kubeconfig || self.config.is_some() {
-            return Ok(wiring.add_sources(seedlet, api));
+            for source in wiring.config.sources.iter().filter(|source| source.path.is_some()) {
+                refuse_only_views(&views.apply_to(wiring::contexts(source)).scan())?;
+            }
+            return Ok(wiring.add_sources(seedlet, views));
         }
         let contexts = match &self.kubeconfig {
             Some(path) => Contexts::new(path),
-            None => own_contexts(output)?,
+            None => own_contexts(self.files(), views)?,
         };
-        let contexts = contexts.matching(&self.context);
-        Ok(match api {
-            Some(api) => seedlet.source(contexts.except_own_fleet(api.recognizer())),
-            None => seedlet.source(contexts),
-        })
+        let contexts = views.apply_to(contexts.matching(&self.context));
+        let scan = contexts.scan();
+        refuse_only_views(&scan)?;
+        if let Some(mistake) = scan.what_matches_nothing()
+            && scan.seeds.is_some()
+        {
+            return Err(ConfigError([vec![mistake], scan.problems].concat().join("; ")).into());
+        }
+        Ok(seedlet.source(contexts))
     }
+}
+
+fn refuse_only_views(scan: &Scan) -> Result<(), ConfigError> {
+    if scan.views.is_empty() || scan.seeds.as_ref().is_some_and(|seeds| !seeds.is_empty()) {
+        return Ok(());
+    }
+    let mistake = "these contexts are of a fleet's kubeconfig; pass the clusters' own with --kubeconfig";
+    Err(ConfigError(mistake.into()))
 }
 
 /// Leaves a config with its sources alone: no worker, program or election.
@@ -113,33 +134,35 @@ pub fn state_folder() -> anyhow::Result<PathBuf> {
         .join("seedlet"))
 }
 
-/// Whether a fleet API wrote this kubeconfig. Its contexts are then views, and not clusters.
-pub fn is_of_a_fleet(path: &Path) -> bool {
-    // A pipe can be read only once.
-    if !path.is_file() {
-        return false;
+/// None if they cannot be read, or would be used up by it, as a pipe is.
+fn peek_at(paths: &[PathBuf]) -> Option<Kubeconfig> {
+    if paths.iter().any(|path| path.exists() && !path.is_file()) {
+        return None;
     }
-    let Ok(kubeconfig) = Kubeconfig::read_merged(&[path.into()]) else {
-        return false;
-    };
-    let contexts = kubeconfig.contexts();
-    contexts.contains(&"fleet") && contexts.contains(&"qualified")
+    Kubeconfig::read_merged(paths).ok()
+}
+
+/// Whether all its contexts are views, and none is a cluster.
+pub fn is_of_a_fleet(path: &Path) -> bool {
+    peek_at(&[path.into()]).is_some_and(|kubeconfig| {
+        let views = views_in(&kubeconfig);
+        !views.is_empty() && views.len() == kubeconfig.contexts().len()
+    })
+}
+
+fn is_at_a_view(paths: &[PathBuf]) -> bool {
+    peek_at(paths).is_some_and(|kubeconfig| {
+        let views = views_in(&kubeconfig);
+        let entries = kubeconfig.entries();
+        entries
+            .iter()
+            .any(|entry| entry.is_current && views.contains(entry.name))
+    })
 }
 
 /// The shell may still have the export of a fleet, whose views are not the clusters that the person means.
-///
-/// `output` is the kubeconfig of this process's own fleet API, if it has one.
-fn own_contexts(output: Option<&Path>) -> anyhow::Result<Contexts> {
-    let is_ours = |path: &PathBuf| {
-        let folder = path.parent().and_then(Path::file_name).unwrap_or_default();
-        Some(&**path) == output
-            || folder.to_string_lossy().starts_with(TEMPORARY_PREFIX)
-            || state_folder().is_ok_and(|folder| path.starts_with(folder))
-    };
-    let named = KubeconfigFile::from_env()
-        .map(|files| files.paths().to_vec())
-        .unwrap_or_default();
-    let (exported, paths): (Vec<_>, Vec<_>) = named.into_iter().partition(is_ours);
+fn own_contexts(named: Vec<PathBuf>, views: Views) -> anyhow::Result<Contexts> {
+    let (exported, paths): (Vec<_>, Vec<_>) = named.into_iter().partition(|path| is_of_a_fleet(path));
     if !paths.is_empty() {
         return Ok(Contexts::merged(paths));
     }
@@ -147,7 +170,7 @@ fn own_contexts(output: Option<&Path>) -> anyhow::Result<Contexts> {
     let usual = home.join(".kube/config");
     if !exported.is_empty() {
         // That fleet may hold other clusters, so only a fleet API, which cannot write, may guess.
-        if output.is_none() {
+        if matches!(views, Views::Skipped) {
             let mistake = "KUBECONFIG names a fleet's kubeconfig; pass the clusters' own with --kubeconfig";
             return Err(ConfigError(mistake.into()).into());
         }

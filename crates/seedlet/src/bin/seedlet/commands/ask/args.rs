@@ -4,7 +4,7 @@ use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
 
 use clap::{Args, ValueEnum};
 use humantime_serde::re::humantime::parse_duration;
-use seedlet::client_map::{Selector, provider::KubeconfigFile};
+use seedlet::client_map::Selector;
 
 use crate::{
     cli::{Format, SourceArgs},
@@ -67,11 +67,7 @@ impl FleetChoice {
         if self.config.is_some() || own.source.is_some() || !own.context.is_empty() {
             return None;
         }
-        let paths = match &own.kubeconfig {
-            Some(path) => vec![path.clone()],
-            None => KubeconfigFile::from_env()?.paths().to_vec(),
-        };
-        match &paths[..] {
+        match &self.sources().files()[..] {
             [only] if is_of_a_fleet(only) => Some(only.clone()),
             _ => None,
         }

@@ -1,26 +1,31 @@
 //! One command on every seed, through the programs' proxy.
 
+mod input;
 mod output;
 
-use std::{collections::BTreeMap, process::ExitCode, time::Duration};
+use std::{
+    collections::BTreeMap,
+    process::{ExitCode, Stdio},
+    time::Duration,
+};
 
-use futures::{FutureExt, StreamExt, future::join_all};
+use futures::{FutureExt, StreamExt, stream};
 use seedlet::{
     Seedlet,
-    client_map::describe,
+    client_map::{Connection, describe},
     programs::{
         Launcher,
         running::{Inherit, Launch, Rights, Route},
     },
     supervisor::{SeedHandle, Status, status::Phase},
 };
-use tokio::{
-    sync::Semaphore,
-    time::{Instant, sleep, timeout},
-};
+use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use self::output::{Outcome, Output, SeedResult};
+use self::{
+    input::{Input, refuse_pipes},
+    output::{Outcome, Output, SeedResult},
+};
 use super::{
     fleet_for_a_command::exit_code,
     interruption,
@@ -42,10 +47,19 @@ struct Run<'a> {
     args: &'a EachArgs,
     status: Status,
     launcher: Launcher,
-    slots: Semaphore,
+    input: Input,
     /// Once it is cancelled, the command is started on no more seeds.
     gave_up: CancellationToken,
     interrupted: CancellationToken,
+}
+
+/// What becomes of a seed when its turn has come.
+enum Turn {
+    Run(Connection),
+    /// It is the same cluster and namespace as the seed of this name.
+    AliasOf(String),
+    NotReached(String),
+    GivenUp,
 }
 
 struct Writes(bool);
@@ -77,13 +91,16 @@ pub async fn run(args: &EachArgs) -> anyhow::Result<ExitCode> {
         args,
         status: seedlet.status(),
         launcher: crate::process::launcher()?,
-        slots: Semaphore::new(args.parallel.get().min(Semaphore::MAX_PERMITS)),
+        input: Input::read(),
         gave_up: interrupted.child_token(),
         interrupted,
     };
     let signals = interruption()?;
     let follow_signals = async {
-        let _ = signals.await;
+        tokio::select! {
+            _ = signals => {}
+            _ = run.input.refusal() => {}
+        }
         run.interrupted.cancel();
         std::future::pending().await
     };
@@ -93,19 +110,23 @@ pub async fn run(args: &EachArgs) -> anyhow::Result<ExitCode> {
             never = follow_signals => never,
         }
     };
-    seedlet.run_until(work).await
+    let outcome = seedlet.run_until(work).await;
+    match run.input.refusal().now_or_never() {
+        Some(refusal) => Err(refusal.into()),
+        None => outcome,
+    }
 }
 
 impl Run<'_> {
     async fn on_all_seeds(&self) -> anyhow::Result<ExitCode> {
-        let Some(inventory) = self
-            .interrupted
-            .run_until_cancelled(await_inventory_with_notes(&self.status))
-            .await
-        else {
+        let get_ready = async {
+            await_inventory_with_notes(&self.status).await?;
+            anyhow::Ok(self.input.await_if_arriving().await?)
+        };
+        let Some(ready) = self.interrupted.run_until_cancelled(get_ready).await else {
             return Ok(INTERRUPTED.into());
         };
-        inventory?;
+        ready?;
         let (asleep, seeds): (Vec<_>, Vec<_>) = self
             .status
             .seeds()
@@ -115,6 +136,9 @@ impl Run<'_> {
             let reason = seed.description().unready_reason().unwrap_or_default().to_owned();
             crate::stderr::say(format!("{} is passed over: {reason}", seed.name()));
         }
+        if seeds.len() > 1 {
+            refuse_pipes(&self.args.command)?;
+        }
         // Writes that are half done are worse than output that nobody reads.
         let unread = if self.args.write {
             CancellationToken::new()
@@ -122,7 +146,7 @@ impl Run<'_> {
             self.interrupted.clone()
         };
         let output = Output::start(self.args.format, &seeds, unread);
-        let results = join_all(seeds.iter().map(|seed| self.on_seed(seed, &output))).await;
+        let results = self.take_turns(&seeds, &output).await;
 
         // An inventory that cannot be read may hide seeds.
         let problems: Vec<_> = self
@@ -131,7 +155,7 @@ impl Run<'_> {
             .into_iter()
             .flat_map(|source| source.problems)
             .collect();
-        let is_success = problems.is_empty() && results.iter().all(|result| result.outcome == Outcome::Succeeded);
+        let is_success = problems.is_empty() && results.iter().all(SeedResult::is_well);
         self.unless_stuck(output.finish(&results, &problems))
             .await
             .transpose()?;
@@ -155,38 +179,58 @@ impl Run<'_> {
         sleep(LINGER).await;
     }
 
-    async fn on_seed(&self, seed: &SeedHandle, output: &Output) -> SeedResult {
+    /// `seeds` and the results are in the order of their names.
+    async fn take_turns(&self, seeds: &[SeedHandle], output: &Output) -> Vec<SeedResult> {
+        let parallel = self.args.parallel.get();
+        let connecting = stream::iter(seeds).map(async |seed| (seed, self.connect(seed).await));
+        // Where the order can make no difference, a seed that is slow to connect holds up no other.
+        let connected = if self.args.write || self.args.fail_fast || parallel == 1 {
+            connecting.buffered(1).left_stream()
+        } else {
+            connecting.buffer_unordered(seeds.len().max(1)).right_stream()
+        };
+        let mut earlier = Vec::new();
+        let runs = connected.map(|(seed, turn)| {
+            let turn = match turn {
+                Turn::Run(connection) if self.args.write => unless_an_alias(seed, connection, &mut earlier),
+                turn => turn,
+            };
+            self.on_seed(seed, turn, output)
+        });
+        let mut results: Vec<_> = runs.buffer_unordered(parallel).collect().await;
+        results.sort_by(|a, b| a.seed.cmp(&b.seed));
+        results
+    }
+
+    async fn connect(&self, seed: &SeedHandle) -> Turn {
+        let answer = |_: &Status| match (seed.phase(), seed.connection()) {
+            ((Phase::Connecting, _), _) => None,
+            ((Phase::Running | Phase::Degraded, _), Some(connection)) => Some(Turn::Run(connection)),
+            ((phase, reason), _) if reason.is_empty() => Some(Turn::NotReached(phase.to_string())),
+            ((_, reason), _) => Some(Turn::NotReached(reason)),
+        };
+        let turn = self.gave_up.run_until_cancelled(self.status.wait_for(answer)).await;
+        turn.unwrap_or(Turn::GivenUp)
+    }
+
+    async fn on_seed(&self, seed: &SeedHandle, turn: Turn, output: &Output) -> SeedResult {
         let mut result = SeedResult::skipped(seed.name());
-        // A seed that is slow to connect takes no slot.
-        let get_ready = async { Ok::<_, String>((self.connect(seed).await?, self.slots.acquire().await)) };
-        let mut slot = None;
-        match self.gave_up.run_until_cancelled(get_ready).await {
-            Some(Ok((client, taken))) if !self.gave_up.is_cancelled() => {
-                slot = Some(taken);
+        match turn {
+            Turn::Run(connection) if !self.gave_up.is_cancelled() => {
+                let client = connection.lasting().client().clone();
                 if let Err(error) = self.run_command(client, &mut result, output).await {
                     result.end(Outcome::Failed, describe(error.as_ref()));
                 }
             }
-            Some(Err(reason)) => result.end(Outcome::NotReached, reason),
-            _ => {}
+            Turn::AliasOf(first) => result.skip_as_alias_of(first),
+            Turn::NotReached(reason) => result.end(Outcome::NotReached, reason),
+            Turn::Run(_) | Turn::GivenUp => {}
         }
-        if self.args.fail_fast && result.outcome != Outcome::Succeeded {
+        if self.args.fail_fast && !result.is_well() {
             self.gave_up.cancel();
         }
-        drop(slot);
         self.unless_stuck(output.seed_ended(&result)).await;
         result
-    }
-
-    async fn connect(&self, seed: &SeedHandle) -> Result<kube::Client, String> {
-        let answer = |_: &Status| match (seed.phase(), seed.connection()) {
-            ((Phase::Connecting, _), _) => None,
-            ((Phase::Running | Phase::Degraded, _), Some(connection)) => {
-                Some(Ok(connection.lasting().client().clone()))
-            }
-            ((phase, reason), _) => Some(Err(if reason.is_empty() { phase.to_string() } else { reason })),
-        };
-        self.status.wait_for(answer).await
     }
 
     async fn run_command(&self, client: kube::Client, result: &mut SeedResult, output: &Output) -> anyhow::Result<()> {
@@ -199,15 +243,19 @@ impl Run<'_> {
                 client,
                 rights: Box::new(Writes(self.args.write)),
             },
+            stdin: Stdio::piped(),
             longest_line: LONGEST_LINE,
         };
         let (mut process, mut lines) = self.launcher.start(launch).await?;
+        let mut stdin = process.take_stdin();
         let ended = CancellationToken::new();
         let ending = async {
             let _tells_of_the_end = ended.clone().drop_guard();
-            match self.interrupted.run_until_cancelled(process.wait()).await {
-                Some(status) => status,
-                None => process.stop().await,
+            tokio::select! {
+                biased;
+                status = process.wait() => status,
+                () = self.interrupted.cancelled() => process.stop().await,
+                never = self.input.feed(&mut stdin) => match never {},
             }
         };
         let copying = async {
@@ -241,4 +289,17 @@ impl Run<'_> {
         }
         Ok(())
     }
+}
+
+/// A write must not reach one cluster and namespace twice.
+fn unless_an_alias(seed: &SeedHandle, connection: Connection, earlier: &mut Vec<(String, Connection)>) -> Turn {
+    let is_the_same = |other: &Connection| {
+        let namespace = connection.client().default_namespace();
+        other.cluster_id().is_same(connection.cluster_id()) && other.client().default_namespace() == namespace
+    };
+    let twin = earlier.iter().find(|(_, other)| is_the_same(other));
+    let first = twin.map(|(first, _)| first.clone());
+    // An alias is kept too: one that may not read the uid is known only by an address, which can be this one's.
+    earlier.push((first.clone().unwrap_or(seed.name().into()), connection.clone()));
+    first.map_or(Turn::Run(connection), Turn::AliasOf)
 }

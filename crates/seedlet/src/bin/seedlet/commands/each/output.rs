@@ -26,7 +26,7 @@ pub enum Outcome {
     Succeeded,
     Failed,
     NotReached,
-    /// It was not started, after a failure or Ctrl-C.
+    /// It was not started, after a failure or Ctrl-C, or since it is an alias.
     Skipped,
 }
 
@@ -36,6 +36,8 @@ pub struct SeedResult {
     pub outcome: Outcome,
     pub exit_code: Option<u8>,
     reason: Option<String>,
+    /// The seed on which the command has run in its place.
+    alias_of: Option<String>,
     stdout: String,
     stderr: String,
     truncated: bool,
@@ -56,6 +58,7 @@ impl SeedResult {
             outcome: Outcome::Skipped,
             exit_code: None,
             reason: None,
+            alias_of: None,
             stdout: String::new(),
             stderr: String::new(),
             truncated: false,
@@ -65,6 +68,15 @@ impl SeedResult {
     pub fn end(&mut self, outcome: Outcome, reason: String) {
         self.outcome = outcome;
         self.reason = Some(reason);
+    }
+
+    pub fn skip_as_alias_of(&mut self, first: String) {
+        self.end(Outcome::Skipped, format!("the same cluster and namespace as {first}"));
+        self.alias_of = Some(first);
+    }
+
+    pub fn is_well(&self) -> bool {
+        self.outcome == Outcome::Succeeded || self.alias_of.is_some()
     }
 }
 
@@ -107,19 +119,16 @@ impl Output {
 
     pub async fn seed_ended(&self, result: &SeedResult) {
         self.progress.inc(1);
-        let what = if result.outcome == Outcome::NotReached {
-            "not reached:"
-        } else {
-            "failed:"
+        let what = match result.outcome {
+            Outcome::NotReached => paint(BAD, "not reached:"),
+            Outcome::Skipped => paint(DOUBTFUL, "skipped:"),
+            _ => paint(BAD, "failed:"),
         };
         if let Some(reason) = &result.reason
             && self.format == Format::Text
         {
-            self.say(
-                Stream::Error,
-                self.about(&result.seed, &format!("{} {reason}", paint(BAD, what))),
-            )
-            .await;
+            self.say(Stream::Error, self.about(&result.seed, &format!("{what} {reason}")))
+                .await;
         }
     }
 
