@@ -9,15 +9,13 @@ use tokio::time::Instant;
 
 /// Decides, as each request is sent, whether clients may write. Clones share one decision.
 ///
-/// A request that upgrades its connection, as `exec` does, is a write whatever its method. Leases, token and access
-/// reviews, and requests for a Shoot's kubeconfig always pass, unless the gate is [strict](Self::strict).
+/// A request that upgrades its connection, as `exec` does, is a write whatever its method. A closed gate makes an
+/// exception only for a client with a [`Pass`]: one that let any Lease through would let a controller win an
+/// election, and so idle the real one.
 #[derive(Clone, Debug)]
-pub struct WriteGate {
-    state: Arc<Mutex<State>>,
-    is_strict: bool,
-}
+pub struct WriteGate(Arc<Mutex<State>>);
 
-/// Lets one kind of request through a closed [strict](WriteGate::strict) gate.
+/// Lets one kind of request through a closed gate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Pass {
@@ -39,44 +37,32 @@ enum State {
 impl WriteGate {
     /// A gate that lets writes through.
     pub fn new_open() -> Self {
-        Self {
-            state: Arc::new(Mutex::new(State::Open)),
-            is_strict: false,
-        }
+        Self(Arc::new(Mutex::new(State::Open)))
     }
 
     /// A gate that refuses writes.
     pub fn new_closed() -> Self {
-        Self {
-            state: Arc::new(Mutex::new(State::Closed)),
-            is_strict: false,
-        }
+        Self(Arc::new(Mutex::new(State::Closed)))
     }
 
-    /// The same gate, but one that makes an exception only for a client with a [`Pass`].
-    ///
-    /// Use it under code that you do not control: a closed gate that passes Leases lets a controller win an election,
-    /// and so idle the real one.
+    /// The same gate, since every gate is strict.
     pub fn strict(self) -> Self {
-        Self {
-            is_strict: true,
-            ..self
-        }
+        self
     }
 
     /// Lets writes through until `deadline`. No task has to run for it to close, so it holds after a pause, too.
     pub fn open_until(&self, deadline: Instant) {
-        *self.state.lock() = State::OpenUntil(deadline);
+        *self.0.lock() = State::OpenUntil(deadline);
     }
 
     /// Refuses writes from now on.
     pub fn close(&self) {
-        *self.state.lock() = State::Closed;
+        *self.0.lock() = State::Closed;
     }
 
     /// Whether a write would pass now.
     pub fn is_open(&self) -> bool {
-        match *self.state.lock() {
+        match *self.0.lock() {
             State::Open => true,
             State::Closed => false,
             State::OpenUntil(deadline) => Instant::now() < deadline,
@@ -84,18 +70,33 @@ impl WriteGate {
     }
 
     pub(super) fn admits(&self, head: &Parts) -> bool {
-        if head.headers.contains_key(header::UPGRADE) {
-            return self.is_open();
-        }
-        head.method.is_safe() || self.is_open() || self.exception_for(head).is_some()
+        self.is_open() || passes_when_closed(head)
     }
+}
 
-    /// The exception that this gate makes for a request.
-    pub(super) fn exception_for(&self, head: &Parts) -> Option<Pass> {
-        let needed = Pass::needed_for(head)?;
-        let is_granted = !self.is_strict || head.extensions.get() == Some(&needed);
-        is_granted.then_some(needed)
-    }
+fn passes_when_closed(head: &Parts) -> bool {
+    !head.headers.contains_key(header::UPGRADE) && (head.method.is_safe() || Pass::shown_for(head).is_some())
+}
+
+/// A client that sends through `client` only what a closed gate would.
+pub fn read_only(client: Client) -> Client {
+    let namespace = client.default_namespace().to_owned();
+    let service = tower::service_fn(move |request: Request<Body>| {
+        let client = client.clone();
+        let (head, body) = request.into_parts();
+        async move {
+            if !passes_when_closed(&head) {
+                let refusal = format!(
+                    "refused to send {} {}: this client is read-only",
+                    head.method,
+                    head.uri.path()
+                );
+                return Err(tower::BoxError::from(refusal));
+            }
+            Ok(client.send(Request::from_parts(head, body)).await?)
+        }
+    });
+    Client::new(service, namespace)
 }
 
 impl Pass {
@@ -108,6 +109,11 @@ impl Pass {
             async move { client.send(request).await }
         });
         Client::new(service, namespace)
+    }
+
+    /// The pass that a request has, if it is the one that it needs.
+    pub(super) fn shown_for(head: &Parts) -> Option<Self> {
+        Self::needed_for(head).filter(|needed| head.extensions.get() == Some(needed))
     }
 
     fn needed_for(head: &Parts) -> Option<Self> {
@@ -152,7 +158,7 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn closes_by_the_clock_and_lets_only_leases_and_auth_through() {
+    async fn closes_by_the_clock_and_then_lets_only_reads_through() {
         let gate = WriteGate::new_closed();
         gate.open_until(Instant::now() + Duration::from_secs(1));
         assert!(gate.admits(&head(Request::post(POLICY))));
@@ -161,14 +167,11 @@ mod tests {
             assert!(!gate.admits(&head(Request::builder().method(method).uri(POLICY))));
         }
         assert!(gate.admits(&head(Request::get(POLICY))));
-        for (_, path) in EXCEPTIONS {
-            assert!(gate.admits(&head(Request::post(path))), "{path}");
-        }
     }
 
     #[test]
-    fn a_strict_gate_takes_each_pass_for_its_own_requests_alone() {
-        let gate = WriteGate::new_closed().strict();
+    fn a_closed_gate_takes_each_pass_for_its_own_requests_alone() {
+        let gate = WriteGate::new_closed();
         for (needed, path) in EXCEPTIONS {
             assert!(!gate.admits(&head(Request::post(path))), "{path}");
             assert!(!gate.admits(&head(Request::post(POLICY).extension(needed))));
@@ -185,6 +188,6 @@ mod tests {
     fn an_upgrade_is_a_write() {
         let exec = head(Request::get("/api/v1/namespaces/n/pods/p/exec").header(header::UPGRADE, "websocket"));
         assert!(!WriteGate::new_closed().admits(&exec));
-        assert!(WriteGate::new_open().strict().admits(&exec));
+        assert!(WriteGate::new_open().admits(&exec));
     }
 }

@@ -49,7 +49,7 @@ use self::{
     retry::Repeats,
 };
 pub use self::{
-    gate::{Pass, WriteGate},
+    gate::{Pass, WriteGate, read_only},
     home::sending_from,
     plugin::{are_plugins_running, leave_the_terminal_alone},
     relay::Relayed,
@@ -158,7 +158,7 @@ impl Transport {
     async fn attempt(&self, head: &Parts, body: Full<Bytes>, shape: Shape) -> Result<Response<Answer>, SendError> {
         let exchange = Exchange::of(&head.extensions);
         // A Lease must be renewed on time, however many other requests wait. Our watches pace themselves.
-        let is_our_lease = self.settings.write_gate.exception_for(head) == Some(Pass::Leases);
+        let is_our_lease = Pass::shown_for(head) == Some(Pass::Leases);
         let is_exempt = is_our_lease || (shape == Shape::Watch && exchange.is_some());
         if !is_exempt {
             self.throttle.admit().await?;
