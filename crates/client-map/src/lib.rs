@@ -11,6 +11,7 @@
 mod connection;
 mod credentials;
 pub mod discovery;
+mod quantity;
 mod text;
 mod transport;
 mod watch;
@@ -23,13 +24,14 @@ pub use credentials::kubeconfig::{AllowedPlugin, ContextEntry, Kubeconfig, Kubec
 #[doc(hidden)]
 pub use credentials::kubeconfig::{KubeconfigReader, parse_tree};
 pub use credentials::{Credentials, provider};
+pub use quantity::parse_quantity;
 #[doc(hidden)]
 pub use text::stable_hash;
 pub use text::{describe, printable, status_code};
 #[doc(hidden)]
 pub use transport::accept::accept_each;
 pub use transport::backoff::Backoff;
-pub use transport::{ClientSettings, Pass, SocketLimit, WriteGate};
+pub use transport::{ClientSettings, Pass, SocketLimit, WriteGate, read_only};
 #[doc(hidden)]
 pub use transport::{Relayed, Throttle, are_plugins_running, leave_the_terminal_alone, sending_from};
 #[doc(hidden)]

@@ -5,13 +5,13 @@ use std::{any::TypeId, sync::Arc, time::Duration};
 use futures::{FutureExt, future::BoxFuture};
 use kube::{Resource, core::ClusterResourceScope};
 use seedlet_client_map::ObjectKey;
-use seedlet_supervisor::{Context, Seed, SeedHandle, Worker, status::Mode};
+use seedlet_supervisor::{Seed, SeedHandle, Worker, status::Mode};
 use serde::de::DeserializeOwned;
 
 use crate::{
     GardenObjects, SeedObjects, Target,
     runner::{Inbox, Place, Runner, Subscription},
-    target::requester_of,
+    target::Writer,
 };
 
 /// What to reconcile. It names an object and no event, so read the state and act on that.
@@ -34,7 +34,7 @@ pub enum Next {
     After(Duration),
 }
 
-type Trigger = Box<dyn Fn(&Context, &Arc<Inbox>, Option<&Parent>) -> Subscription + Send + Sync>;
+type Trigger = Box<dyn Fn(&Arc<Writer>, &Arc<Inbox>, Option<&Parent>) -> Subscription + Send + Sync>;
 type Leave = Box<dyn Fn(Target) -> BoxFuture<'static, anyhow::Result<()>> + Send + Sync>;
 
 /// The kind that a controller is for.
@@ -87,17 +87,20 @@ impl Controller {
             kind: K::kind(&()).into(),
             is_namespaced,
         });
-        self.on_seed(objects, |key, _, _| vec![key.clone()])
+        self.on_seed(objects, |key, _, _, _| vec![key.clone()])
     }
 
-    /// When one of these changes, reconciles the key that [applied](Target::apply) it, or else its controlling owner.
+    /// When one of these changes, reconciles the keys that [applied](Target::apply) it, or else its controlling owner.
     pub fn owns<C>(self, children: &SeedObjects<C>) -> Self
     where
         C: Resource + DeserializeOwned + Send + Sync + 'static,
     {
-        let name = self.name;
-        self.on_seed(children, move |_, child, parent| {
-            Vec::from_iter(requester_of(child.meta(), name).or_else(|| parent?.of(child.meta())))
+        self.on_seed(children, |key, child, writer, parent| {
+            let mut keys = writer.requesters_of(key, child.meta());
+            if keys.is_empty() {
+                keys.extend(parent.and_then(|parent| parent.of(child.meta())));
+            }
+            keys
         })
     }
 
@@ -110,7 +113,7 @@ impl Controller {
     where
         K: DeserializeOwned + Send + Sync + 'static,
     {
-        self.on_seed(objects, move |_, object, _| map(object))
+        self.on_seed(objects, move |_, object, _, _| map(object))
     }
 
     /// The same for objects of the garden, on each seed. `map` is also asked when the seed's labels change.
@@ -124,9 +127,9 @@ impl Controller {
     {
         let watched = objects.0.clone();
         let map = Arc::new(map);
-        self.triggers.push(Box::new(move |context, inbox, _| {
+        self.triggers.push(Box::new(move |writer, inbox, _| {
             let map = map.clone();
-            let seed = context.seed().clone();
+            let seed = writer.context.seed().clone();
             Subscription::new(watched.clone(), Place::Garden, inbox, move |_, object| {
                 map(object, &seed)
             })
@@ -184,15 +187,17 @@ impl Controller {
     fn on_seed<K: DeserializeOwned + Send + Sync + 'static>(
         mut self,
         objects: &SeedObjects<K>,
-        map: impl Fn(&ObjectKey, &K, Option<&Parent>) -> Vec<ObjectKey> + Send + Sync + 'static,
+        map: impl Fn(&ObjectKey, &K, &Writer, Option<&Parent>) -> Vec<ObjectKey> + Send + Sync + 'static,
     ) -> Self {
         let objects = objects.clone();
         let map = Arc::new(map);
-        self.triggers.push(Box::new(move |context, inbox, parent| {
+        self.triggers.push(Box::new(move |writer, inbox, parent| {
+            let watched = objects.join(&writer.context);
+            let writer = writer.clone();
             let map = map.clone();
             let parent = parent.cloned();
-            let keys = move |key: &ObjectKey, object: &K| map(key, object, parent.as_ref());
-            Subscription::new(objects.join(context), Place::Seed, inbox, keys)
+            let keys = move |key: &ObjectKey, object: &K| map(key, object, &writer, parent.as_ref());
+            Subscription::new(watched, Place::Seed, inbox, keys)
         }));
         self
     }

@@ -9,7 +9,6 @@
 //! A [`Controller`] becomes a [`Worker`](seedlet_supervisor::Worker). What it writes through its [`Target`] gets
 //! observe mode, differences in the status, and a limit on repairs.
 
-mod compare;
 mod controller;
 #[doc(hidden)]
 pub mod engine;

@@ -158,11 +158,11 @@ impl Runner {
             ..
         } = &self.controller;
         let inbox = Arc::<Inbox>::default();
+        let writer = Writer::new(&self.controller, context);
         let subscriptions: Vec<_> = triggers
             .iter()
-            .map(|start| start(context, &inbox, parent.as_ref()))
+            .map(|start| start(&writer, &inbox, parent.as_ref()))
             .collect();
-        let writer = Writer::new(&self.controller, context);
         let mut queue = Queue::new(*per_seed);
         let mut rotations = context.rotations();
         let mut description = context.seed().subscribe();

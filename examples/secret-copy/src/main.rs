@@ -20,6 +20,7 @@ async fn reconcile(originals: GardenObjects<Secret>, target: Target) -> anyhow::
     // While the garden is away the answer is unknown. That is an error here, so no copy is deleted.
     match originals.get(&ObjectKey::new("garden", NAME)).known()? {
         Some(original) => {
+            // Only the content: the original's metadata is about the garden.
             let mut copy = Secret {
                 data: original.data.clone(),
                 type_: original.type_.clone(),

@@ -5,4 +5,4 @@ mod repairs;
 mod writes;
 
 pub use queue::{Completed, MOST_PROBLEMS, Queue};
-pub use writes::{StaleView, Writes};
+pub use writes::{Immutable, StaleView, Writes};

@@ -19,12 +19,14 @@ use seedlet_client_map::{Backoff, ObjectKey, describe, status_code};
 use seedlet_supervisor::status::{Difference, Report};
 use tokio::time::Instant;
 
-use super::{StaleView, repairs::Contested};
+use super::{Immutable, StaleView, repairs::Contested};
 
 /// A thousand namespaces usually fail for one reason.
 pub const MOST_PROBLEMS: usize = 10;
 /// Losing a race is no problem until it has happened this often in a row.
 const ROUTINE_FAILURES: u32 = 3;
+/// No watch may tell us that a person has deleted the object. Looking costs a read, and no write.
+const AFTER_A_REFUSAL: Duration = Duration::from_secs(60);
 
 /// How a key's run ended, if it did not fail.
 #[derive(Default)]
@@ -214,11 +216,16 @@ impl<'a> Queue<'a> {
                 entry.failures += 1;
                 let problem = format!("{key}: {}", describe(error.as_ref()));
                 let is_routine = reason == Some("conflict") && entry.failures <= ROUTINE_FAILURES;
+                let (pause, outlook) = if error.is::<Immutable>() {
+                    (AFTER_A_REFUSAL, "needs a person")
+                } else {
+                    (entry.backoff.next_delay(), "will try again")
+                };
                 if !is_routine && entry.problem.as_ref() != Some(&problem) {
-                    tracing::warn!(problem, "will try again");
+                    tracing::warn!(problem, "{outlook}");
                     entry.problem = Some(problem);
                 }
-                Some(entry.backoff.next_delay())
+                Some(pause)
             }
         };
         match pause.and_then(|pause| Instant::now().checked_add(pause)) {
@@ -233,6 +240,7 @@ impl<'a> Queue<'a> {
 fn reason_of(error: &anyhow::Error) -> &'static str {
     match status_code(error.as_ref()) {
         _ if error.is::<Contested>() => "contested",
+        _ if error.is::<Immutable>() => "immutable",
         _ if error.is::<StaleView>() => "conflict",
         Some(409) => "conflict",
         Some(401 | 403) => "forbidden",

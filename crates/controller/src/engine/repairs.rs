@@ -11,9 +11,9 @@ const MOST_REPAIRS: usize = 5;
 #[error("another writer keeps undoing our change; backing off to one write a minute")]
 pub struct Contested;
 
-/// The recent writes to each object. Writing the same thing again means that someone undid it.
+/// The recent writes to each subject, by its hash. Writing the same thing again means that someone undid it.
 #[derive(Default)]
-pub struct RepairLimiter(HashMap<String, History>);
+pub struct RepairLimiter(HashMap<u64, History>);
 
 struct History {
     content: u64,
@@ -24,8 +24,8 @@ struct History {
 
 impl RepairLimiter {
     /// Something new may always be written.
-    pub fn admit(&mut self, object: &str, content: u64) -> Result<(), Contested> {
-        let Some(history) = self.0.get_mut(object).filter(|history| history.content == content) else {
+    pub fn admit(&mut self, subject: u64, content: u64) -> Result<(), Contested> {
+        let Some(history) = self.0.get_mut(&subject).filter(|history| history.content == content) else {
             return Ok(());
         };
         history.repairs.retain(|at| at.elapsed() < WINDOW);
@@ -38,9 +38,9 @@ impl RepairLimiter {
         }
     }
 
-    pub fn wrote(&mut self, object: &str, content: u64) {
+    pub fn wrote(&mut self, subject: u64, content: u64) {
         let last = Instant::now();
-        if let Some(history) = self.0.get_mut(object).filter(|history| history.content == content) {
+        if let Some(history) = self.0.get_mut(&subject).filter(|history| history.content == content) {
             history.last = last;
             history.repairs.push(last);
             return;
@@ -49,7 +49,7 @@ impl RepairLimiter {
             self.0.retain(|_, history| history.last.elapsed() < WINDOW * 2);
         }
         self.0.insert(
-            object.into(),
+            subject,
             History {
                 content,
                 last,
@@ -68,8 +68,8 @@ mod tests {
         let mut limiter = RepairLimiter::default();
         let mut writes = 0;
         for turn in 0..600 / every {
-            if limiter.admit("x", content(turn)).is_ok() {
-                limiter.wrote("x", content(turn));
+            if limiter.admit(0, content(turn)).is_ok() {
+                limiter.wrote(0, content(turn));
                 writes += 1;
             }
             tokio::time::advance(Duration::from_secs(every)).await;

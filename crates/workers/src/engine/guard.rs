@@ -84,9 +84,10 @@ impl WriteGuard {
         content: impl std::hash::Hash,
         write: impl Future<Output = anyhow::Result<()>>,
     ) -> anyhow::Result<Outcome> {
+        let object = difference.object.clone();
         let observed = self
             .writes
-            .write(self.mode(), difference, content, write.map_ok(|()| true))
+            .write(self.mode(), difference, object, content, write.map_ok(|()| true))
             .await?;
         Ok(observed.map_or(Outcome::Done, Outcome::Observed))
     }
