@@ -45,13 +45,6 @@ groups:
         annotations:
           summary: Replicas disagree on coordination.shards, so some do not write. Finish the rollout, or stop the old ones.
 
-      - alert: SeedletWriterBlocked
-        expr: max by (job) (seedlet_lease_blocked) == 1
-        for: 5m
-        labels: { severity: critical }
-        annotations:
-          summary: A read-only replica keeps a writing one from the Lease. Stop it, or give it another coordination.name.
-
       - alert: SeedletConfigNotApplied
         expr: seedlet_config_applied == 0
         for: 15m

@@ -134,20 +134,6 @@ tests:
           - exp_labels: { severity: warning, seed: eu, worker: shoot_state }
             exp_annotations: { summary: "shoot_state keeps restarting on eu." }
 
-  - name: a read-only replica holds the Lease in one installation
-    interval: 1m
-    input_series:
-      - { series: 'seedlet_lease_blocked{job="a"}', values: 1x10 }
-      - { series: 'seedlet_lease_blocked{job="b"}', values: 1x2 0x8 }
-    alert_rule_test:
-      - { alertname: SeedletWriterBlocked, eval_time: 4m }
-      - alertname: SeedletWriterBlocked
-        eval_time: 6m
-        exp_alerts:
-          - exp_labels: { severity: critical, job: a }
-            exp_annotations:
-              summary: A read-only replica keeps a writing one from the Lease. Stop it, or give it another coordination.name.
-
   - name: one installation loses a whole shard, the other one replica
     interval: 1m
     input_series:

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, time::Duration};
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
 use kube::ResourceExt;
 use seedlet_client_map::printable;
@@ -11,11 +11,8 @@ use tokio::time::Instant;
 use crate::LeaseSettings;
 
 pub const GROUP_LABEL: &str = "seedlet.dev/election";
-const SHARDS_ANNOTATION: &str = "seedlet.dev/shards";
-/// Holds an identity, since a holder of an earlier release leaves the annotation as it finds it.
+/// In format 2, a read-only replica could hold the writers' Lease, and put its identity here.
 const READ_ONLY_ANNOTATION: &str = "seedlet.dev/read-only-holder";
-/// A waiting notice is never removed, so one this old says nothing even at first sight.
-const OLD_NOTICE: SignedDuration = SignedDuration::from_mins(5);
 
 /// Each Lease of the group, with the time at which we first saw it in this version.
 #[derive(Default)]
@@ -23,6 +20,15 @@ pub struct Observed {
     leases: BTreeMap<String, (Lease, Instant)>,
     /// A Lease that is deleted under its holder still counts until it would have run out.
     deleted: BTreeMap<String, (Lease, Instant)>,
+}
+
+/// Writers do not see how read-only replicas count, so that those cannot stop them.
+fn shards_annotation(settings: &LeaseSettings) -> &'static str {
+    if settings.read_only {
+        "seedlet.dev/read-only-shards"
+    } else {
+        "seedlet.dev/shards"
+    }
 }
 
 fn holder(lease: &Lease) -> Option<&str> {
@@ -39,7 +45,8 @@ fn is_held_by_another((lease, seen): &(Lease, Instant), settings: &LeaseSettings
         .spec
         .as_ref()
         .and_then(|spec| u64::try_from(spec.lease_duration_seconds?).ok());
-    holder(lease).is_some_and(|holder| holder != settings.identity)
+    let read_only = lease.annotations().get(READ_ONLY_ANNOTATION).map(String::as_str);
+    holder(lease).is_some_and(|holder| holder != settings.identity && Some(holder) != read_only)
         && seen.elapsed() < seconds.map_or(settings.duration, Duration::from_secs)
 }
 
@@ -78,7 +85,7 @@ impl Observed {
             .chain(&self.deleted)
             .filter(|(_, entry)| is_held_by_another(entry, settings));
         held.into_iter().find_map(|(name, (lease, _))| {
-            let theirs = lease.annotations().get(SHARDS_ANNOTATION)?;
+            let theirs = lease.annotations().get(shards_annotation(settings))?;
             let ours = settings.shards.to_string();
             (*theirs != ours).then(|| format!("the holder of the Lease {name} counts {theirs} shards, we count {ours}"))
         })
@@ -93,48 +100,9 @@ impl Observed {
         }
         let mut lease = self.renewed(name, settings);
         let annotations = lease.annotations_mut();
-        annotations.insert(SHARDS_ANNOTATION.into(), settings.shards.to_string());
-        if settings.read_only {
-            annotations.insert(READ_ONLY_ANNOTATION.into(), settings.identity.clone());
-        } else {
-            annotations.remove(READ_ONLY_ANNOTATION);
-        }
+        annotations.remove(READ_ONLY_ANNOTATION);
+        annotations.insert(shards_annotation(settings).into(), settings.shards.to_string());
         Some(lease)
-    }
-
-    /// The Lease to write in order to tell a read-only holder that we wait, if we do.
-    pub fn waiting_notice(&self, settings: &LeaseSettings) -> Option<Lease> {
-        let is_kept_waiting = !settings.read_only && self.read_only_holder(settings).is_some();
-        is_kept_waiting.then(|| self.renewed(settings.waiting_name(), settings))
-    }
-
-    /// Says so if a read-only replica keeps a writing one from the Lease, and we are one of the two.
-    pub fn warning(&self, settings: &LeaseSettings) -> Option<String> {
-        let holder = self.read_only_holder(settings)?;
-        let lease = settings.lease_name();
-        if !settings.read_only {
-            let holder = printable(holder);
-            return Some(format!(
-                "nothing is written: the read-only replica {holder} holds the Lease {lease}"
-            ));
-        }
-        (holder == settings.identity && self.has_waiting_writer(settings))
-            .then(|| format!("nothing is written: this read-only replica keeps a writing one from the Lease {lease}"))
-    }
-
-    fn read_only_holder(&self, settings: &LeaseSettings) -> Option<&str> {
-        let (lease, _) = self.leases.get(&settings.lease_name())?;
-        let read_only = lease.annotations().get(READ_ONLY_ANNOTATION)?;
-        holder(lease).filter(|holder| holder == read_only)
-    }
-
-    fn has_waiting_writer(&self, settings: &LeaseSettings) -> bool {
-        let Some(entry) = self.leases.get(&settings.waiting_name()) else {
-            return false;
-        };
-        let renewed = entry.0.spec.as_ref().and_then(|spec| spec.renew_time.as_ref());
-        let is_recent = renewed.is_some_and(|at| Timestamp::now().duration_since(at.0) < OLD_NOTICE);
-        is_recent && is_held_by_another(entry, settings)
     }
 
     /// The Lease of this name, held by us from now on.

@@ -44,7 +44,8 @@ pub struct LeaseSettings {
     pub duration: Duration,
     /// This replica's name in the Lease. The default is the host's name and a random suffix.
     pub identity: String,
-    /// Whether this replica will not write even as the holder. Replicas that would then [warn](Standing::warning).
+    /// Whether this replica will not write even as the holder. Such replicas compete among themselves, for the Lease
+    /// `NAME-SHARD-read-only`, and so never keep a writer waiting.
     pub read_only: bool,
 }
 
@@ -74,12 +75,8 @@ impl LeaseSettings {
     }
 
     fn lease_name(&self) -> String {
-        format!("{}-{}", self.name, self.shard)
-    }
-
-    /// The Lease by which a replica that would write tells a read-only holder that it waits.
-    fn waiting_name(&self) -> String {
-        format!("{}-waiting", self.lease_name())
+        let suffix = if self.read_only { "-read-only" } else { "" };
+        format!("{}-{}{suffix}", self.name, self.shard)
     }
 }
 
@@ -93,8 +90,6 @@ pub struct Standing {
     pub holding: bool,
     /// Why this replica cannot take part.
     pub problem: Option<String>,
-    /// Set in both replicas while a read-only one keeps a writing one from the Lease.
-    pub warning: Option<String>,
     /// Whether the holder of some Lease counts the shards differently, so that this replica may not write.
     pub shards_disputed: bool,
 }
@@ -182,7 +177,6 @@ impl Elector {
             holder: observed.holder(&self.settings.lease_name()),
             holding: *self.ownership.borrow(),
             problem,
-            warning: observed.warning(&self.settings),
             shards_disputed: observed.disagreement(&self.settings).is_some(),
         };
         let before = self.standing.send_replace(now.clone());
@@ -190,11 +184,6 @@ impl Elector {
             && now.problem != before.problem
         {
             tracing::warn!(problem, "cannot take or renew the Lease");
-        }
-        if let Some(warning) = &now.warning
-            && now.warning != before.warning
-        {
-            tracing::warn!("{warning}");
         }
     }
 
@@ -212,10 +201,6 @@ impl Elector {
                 self.observe(observed).await?;
             }
         } else if observed.disagreement(&self.settings).is_none() {
-            if let Some(notice) = observed.waiting_notice(&self.settings) {
-                // It only serves a warning, and several replicas may be writing it.
-                let _ = self.write(&notice).await;
-            }
             return Ok(false);
         }
         if let Some(disagreement) = observed.disagreement(&self.settings) {

@@ -11,6 +11,7 @@ mod each_safety;
 mod examples;
 mod fleet;
 mod format_1;
+mod format_2;
 mod inventories;
 mod kubeconfig_forms;
 mod leaving;

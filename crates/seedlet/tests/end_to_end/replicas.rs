@@ -118,21 +118,16 @@ async fn shards_split_the_seeds_and_a_replica_that_counts_differently_stays_out(
 }
 
 #[tokio::test]
-async fn a_read_only_holder_writes_only_its_lease_and_both_replicas_warn() -> Result<()> {
+async fn a_read_only_replica_writes_only_its_own_lease_and_keeps_no_writer_waiting() -> Result<()> {
     let garden = garden_with_seed(&[]).await?;
-    let (mut observer, _first) = replica(&garden, "observer", &format!("read_only = true\n{ELECTED}")).await?;
-    assert!(await_holding(&observer, true).await?["coordination"]["warning"].is_null());
+    let counts_otherwise = "read_only = true\ncoordination = { enabled = true, shards = 2 }";
+    let (observer, _first) = replica(&garden, "observer", counts_otherwise).await?;
+    await_holding(&observer, true).await?;
     let (writer, _second) = replica(&garden, "writer", ELECTED).await?;
-    for seedlet in [&observer, &writer] {
-        seedlet
-            .await_status(|status| text(&status["coordination"]["warning"]).contains("read-only replica"))
-            .await?;
-        seedlet.await_log("nothing is written").await?;
-        assert!(seedlet.metric("seedlet_lease_blocked").await? > 0.0);
-    }
+    await_holding(&writer, true).await?;
+    garden.await_policy("garden", FIRST).await?;
+    await_holding(&observer, true).await?;
 
-    observer.stop().await?;
-    assert!(await_holding(&writer, true).await?["coordination"]["warning"].is_null());
     let writes = garden.cluster.writes("observer")?;
     let is_own_lease = |uri: &str| uri.starts_with("/apis/coordination.k8s.io/v1/namespaces/garden/leases");
     assert!(
@@ -143,12 +138,12 @@ async fn a_read_only_holder_writes_only_its_lease_and_both_replicas_warn() -> Re
 }
 
 #[tokio::test]
-async fn a_closed_strict_gate_sends_no_write_that_lacks_a_pass() -> Result<()> {
+async fn a_closed_gate_sends_no_write_that_lacks_a_pass() -> Result<()> {
     use seedlet::client_map::{ClientSettings, Connection, Kubeconfig, Pass, Trust, WriteGate, describe};
 
     let cluster = Cluster::start().await?;
     let mut settings = ClientSettings::default();
-    settings.write_gate = WriteGate::new_closed().strict();
+    settings.write_gate = WriteGate::new_closed();
     let kubeconfig = Kubeconfig::parse(cluster.kubeconfig("guarded")?.to_string().as_bytes())?;
     let connection = Connection::open(kubeconfig.credentials(None, &Trust::everything())?, &settings).await?;
     let lease = || kube::client::Body::from(json!({"metadata": {"name": "x"}}).to_string().into_bytes());
