@@ -71,8 +71,7 @@ impl Filter {
         let mut fields = Fields::new();
         walk(object, &mut Vec::new(), &mut |path, value| {
             if self.takes(path, &by_nature) {
-                let is_secret = natural::is_secret(resource, path);
-                fields.insert(spell(path), if is_secret { "(hidden)".into() } else { value });
+                fields.insert(spell(path), value);
             }
         });
         fields

@@ -18,6 +18,7 @@ use anyhow::{bail, ensure};
 pub use flatten::Filter;
 use seedlet_client_map::discovery::Served;
 use seedlet_fleet_client::{Fleet, List, seed_of, text};
+use seedlet_fleet_store::Redaction;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -92,7 +93,15 @@ pub async fn compare(fleet: &Fleet, target: &str, filter: &Filter) -> anyhow::Re
     };
     let mut objects = BTreeMap::<_, Vec<(Fields, BTreeSet<String>)>>::new();
     let mut unmatched = filter.only.clone();
-    let sort_in = |object: Value| {
+    // A fleet with `secret_values` serves them, and they are still never shown.
+    let redaction = Redaction::new(&resource_name);
+    let mut has_credentials = false;
+    let mut failure = None;
+    let sort_in = |mut object: Value| {
+        match redaction.apply(&mut object) {
+            Ok(has_any) => has_credentials |= has_any,
+            Err(error) => return failure = Some(error),
+        }
         unmatched.retain(|path| {
             Filter {
                 only: vec![path.clone()],
@@ -115,6 +124,7 @@ pub async fn compare(fleet: &Fleet, target: &str, filter: &Filter) -> anyhow::Re
         }
     };
     fleet.objects(&list, sort_in).await?;
+    failure.map_or(Ok(()), Err)?;
 
     let gaps = fleet.gaps();
     ensure!(
@@ -145,12 +155,19 @@ pub async fn compare(fleet: &Fleet, target: &str, filter: &Filter) -> anyhow::Re
             absent,
         }
     };
-    let notes = Vec::from_iter(natural::note_on_secrets(&resource_name).map(String::from));
+    let notes = Vec::from_iter(has_credentials.then(|| note_on_credentials(&resource.kind).into()));
     Ok(Comparison {
         objects: objects.into_iter().map(sum_up).collect(),
         resource: resource_name,
         notes,
     })
+}
+
+fn note_on_credentials(kind: &str) -> &'static str {
+    match kind {
+        "Secret" | "InternalSecret" => "Secrets are compared by their keys. Their values were not compared.",
+        _ => "Fields that can hold credentials, such as keys and Helm values, were not compared.",
+    }
 }
 
 fn rank(mut variants: Vec<(Fields, BTreeSet<String>)>) -> Vec<Variant> {

@@ -3,8 +3,6 @@
 use seedlet_fleet_client::{items, text};
 use serde_json::Value;
 
-use crate::path::Step;
-
 const OF_ANY_KIND: [&str; 13] = [
     "status",
     "metadata.creationTimestamp",
@@ -115,28 +113,4 @@ pub fn paths(resource: &str, object: &Value) -> Vec<String> {
             .map(|name| format!("spec.volumes[{name}]")),
     );
     paths
-}
-
-/// A fleet with `secret_values` serves them, and they are still never shown.
-pub fn is_secret(resource: &str, path: &[Step]) -> bool {
-    match (resource, path) {
-        ("secrets" | "internalsecrets.core.gardener.cloud", [Step::Field("data" | "stringData"), ..])
-        | ("shootstates.core.gardener.cloud", [_, _, _, Step::Field("data" | "state"), ..])
-        | ("operatingsystemconfigs.extensions.gardener.cloud", [.., Step::Field("inline"), Step::Field("data")]) => {
-            true
-        }
-        (_, [.., Step::Field("userData")]) => resource == "workers.extensions.gardener.cloud",
-        (_, [.., Step::Field("clientAuthentication"), Step::Field("secret")]) => resource.ends_with(".gardener.cloud"),
-        _ => false,
-    }
-}
-
-pub fn note_on_secrets(resource: &str) -> Option<&'static str> {
-    match resource {
-        "secrets" | "internalsecrets.core.gardener.cloud" => {
-            Some("Secrets are compared by their keys. Their values were not compared.")
-        }
-        _ if resource.ends_with(".gardener.cloud") => Some("Fields with key material were not compared."),
-        _ => None,
-    }
 }

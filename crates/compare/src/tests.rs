@@ -83,8 +83,13 @@ fn paths_can_be_ignored_or_chosen_as_they_are_printed_or_more_loosely() {
 
 #[test]
 fn a_secret_shows_its_keys_only() {
+    let redacted = |value: &str| {
+        let mut secret = json!({"data": {"a": value}});
+        assert!(Redaction::new("secrets").apply(&mut secret).unwrap());
+        secret
+    };
     let found = differences(
-        &Filter::default().flatten(&json!({"data": {"a": "aHVudGVyMg=="}}), "secrets"),
+        &Filter::default().flatten(&redacted("aHVudGVyMg=="), "secrets"),
         &Fields::new(),
     );
     assert_eq!(
@@ -95,7 +100,7 @@ fn a_secret_shows_its_keys_only() {
             usual: Value::Null
         }]
     );
-    assert!(plainly("secrets", &json!({"data": {"a": "1"}}), &json!({"data": {"a": "2"}})).is_empty());
+    assert!(plainly("secrets", &redacted("1"), &redacted("2")).is_empty());
 }
 
 #[test]

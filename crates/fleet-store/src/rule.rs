@@ -139,15 +139,17 @@ impl TryFrom<String> for FieldPath {
     }
 }
 
+/// The names in a dotted path. `\.` is a dot within a name.
+pub fn split_path(path: &str) -> Vec<String> {
+    let protected = path.replace("\\.", "\0");
+    protected.split('.').map(|name| name.replace('\0', ".")).collect()
+}
+
 impl std::str::FromStr for FieldPath {
     type Err = FieldPathError;
 
     fn from_str(text: &str) -> Result<Self, FieldPathError> {
-        let names: Vec<_> = text
-            .replace("\\.", "\0")
-            .split('.')
-            .map(|name| name.replace('\0', "."))
-            .collect();
+        let names = split_path(text);
         if names.iter().any(|name| name.is_empty() || name.contains(['[', '*'])) {
             return Err(FieldPathError(format!(
                 "{text:?} is not a path like metadata.managedFields or spec.containers.env"

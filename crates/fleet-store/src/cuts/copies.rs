@@ -1,60 +1,18 @@
-//! Where key material is, and how to know a copy of it.
+//! How to know a copy of a credential.
 
 use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use base64::{
     Engine,
     prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD},
 };
-use seedlet_client_map::discovery::Resource;
-
-use crate::cuts::Cut;
-
-const OF_A_SECRET: &[(&str, Cut)] = &[("data", Cut::EmptyValues), ("stringData", Cut::Hide)];
-const OF_A_SHOOT: &str = "spec.kubernetes.kubeAPIServer.oidcConfig.clientAuthentication.secret";
 
 /// Where an object has annotations. A Cluster holds a whole Shoot.
 pub const ANNOTATIONS: [&str; 2] = ["metadata.annotations", "spec.shoot.metadata.annotations"];
 
-/// The fields that hold key material, by resource. A path passes through lists.
-const KEY_MATERIAL: &[(&str, &[(&str, Cut)])] = &[
-    ("secrets", OF_A_SECRET),
-    ("internalsecrets.core.gardener.cloud", OF_A_SECRET),
-    (
-        "shootstates.core.gardener.cloud",
-        &[
-            ("spec.gardener.data", Cut::Hide),
-            ("spec.extensions.state", Cut::Hide),
-            ("spec.resources.data", Cut::Hide),
-        ],
-    ),
-    (
-        "operatingsystemconfigs.extensions.gardener.cloud",
-        &[
-            ("spec.files.content.inline.data", Cut::Hide),
-            ("status.extensionFiles.content.inline.data", Cut::Hide),
-        ],
-    ),
-    (
-        "workers.extensions.gardener.cloud",
-        &[("spec.pools.userData", Cut::Hide)],
-    ),
-    ("shoots.core.gardener.cloud", &[(OF_A_SHOOT, Cut::Hide)]),
-    // The second path finds it in an annotation of the copied Shoot.
-    (
-        "clusters.extensions.gardener.cloud",
-        &[
-            (
-                "spec.shoot.spec.kubernetes.kubeAPIServer.oidcConfig.clientAuthentication.secret",
-                Cut::Hide,
-            ),
-            (OF_A_SHOOT, Cut::Hide),
-        ],
-    ),
-];
-
 /// Annotations in which tools keep a copy of an object. Some are compressed, so no search would find the values.
 pub const COPY_ANNOTATIONS: &[&str] = &[
     "banzaicloud.com/last-applied",
+    "cluster.x-k8s.io/conversion-data",
     "kapp.k14s.io/original",
     "kopf.zalando.org/last-handled-configuration",
     "kubectl.kubernetes.io/last-applied-configuration",
@@ -66,19 +24,6 @@ pub const COPY_ANNOTATIONS: &[&str] = &[
 /// A shorter value, such as `admin` or `default`, may stand in an annotation by chance.
 const SHORTEST_VALUE: usize = 8;
 const SHORTEST_LINE: usize = 32;
-
-pub fn paths_of(resource: &Resource) -> &'static [(&'static str, Cut)] {
-    let name = resource.qualified_name();
-    KEY_MATERIAL
-        .iter()
-        .find(|(known, _)| *known == name)
-        .map_or(&[], |(_, paths)| paths)
-}
-
-/// Whether the resource is there to hold secrets, and not one that sometimes does.
-pub fn is_a_secret(resource: &Resource) -> bool {
-    paths_of(resource) == OF_A_SECRET
-}
 
 /// Looks for some values in other texts, in the forms that a copy would have.
 pub struct Finder(Option<AhoCorasick>);
@@ -107,6 +52,21 @@ impl Finder {
                 .decode(text.trim())
                 .is_ok_and(|decoded| finder.is_match(&decoded))
     }
+}
+
+/// Whether one of the values, however short, stands in a text as a word of its own: as it is, or decoded.
+pub fn mentions_any(text: &str, values: &[String]) -> bool {
+    let decoded = values
+        .iter()
+        .filter_map(|value| String::from_utf8(BASE64_STANDARD.decode(value).ok()?).ok());
+    values.iter().cloned().chain(decoded).any(|value| {
+        let value = value.trim();
+        let is_a_word = |(start, _): (usize, &str)| {
+            !text[..start].ends_with(char::is_alphanumeric)
+                && !text[start + value.len()..].starts_with(char::is_alphanumeric)
+        };
+        !value.is_empty() && text.match_indices(value).any(is_a_word)
+    })
 }
 
 /// A value as it is, in base64, and as what it stands for if it is base64 itself.

@@ -1,35 +1,32 @@
 //! Takes out of an object what must not be served: key material, the copies of it, and the fields that a rule prunes.
 
-use std::{borrow::Cow, collections::BTreeMap};
+mod copies;
+mod table;
+mod tree;
+
+use std::borrow::Cow;
 
 use seedlet_client_map::discovery::Resource;
-use serde::de::Error as _;
-use serde_json::value::RawValue;
+use serde_json::Value;
 
+use self::{
+    copies::{ANNOTATIONS, COPY_ANNOTATIONS, Finder, mentions_any},
+    table::{SECRETS, TABLE},
+    tree::{Cut, Tree},
+};
 use crate::{
     Rule,
-    json::{enclose, leaves, members, push_member, values_at},
-    secrets::{self, ANNOTATIONS, COPY_ANNOTATIONS, Finder},
+    json::{find, leaves, members, values_at},
 };
 
 /// What to take out of the objects of one resource.
 #[derive(Default)]
 pub struct Cuts {
     key_material: Tree,
+    /// All of that and more, for the objects that have one of some labels.
+    if_labelled: Vec<((&'static str, &'static str), Tree)>,
     pruned: Tree,
-    /// A Secret that is empty now may still have a compressed copy of what it held.
-    always_drops_copies: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Cut {
-    Remove,
-    /// Removes what no cell could show, without taking note of it.
-    Discard,
-    /// Empties a string, and removes anything else.
-    Hide,
-    /// Keeps the names in a map.
-    EmptyValues,
+    is_a_secret: bool,
 }
 
 /// An object as it may be served.
@@ -39,29 +36,13 @@ pub struct Remainder<'a> {
     pub withheld: Vec<String>,
 }
 
-/// Paths that share their beginnings.
-#[derive(Default)]
-struct Tree {
-    here: Option<Cut>,
-    below: BTreeMap<String, Tree>,
-}
-
-/// An object's JSON as it is written anew, and the values that were left out of it.
-#[derive(Default)]
-struct Output<'a> {
-    json: Vec<u8>,
-    taken: Vec<&'a str>,
-}
-
 impl Cuts {
     pub fn new(rule: &Rule, resource: &Resource) -> Self {
-        let mut cuts = Self::default();
-        if !rule.secret_values {
-            for (path, cut) in secrets::paths_of(resource) {
-                cuts.key_material.add(path.split('.'), *cut);
-            }
-            cuts.always_drops_copies = secrets::is_a_secret(resource);
-        }
+        let mut cuts = if rule.secret_values {
+            Self::default()
+        } else {
+            Self::of_credentials(&resource.qualified_name())
+        };
         for path in &rule.prune {
             let cut = if path.0 == ["metadata", "managedFields"] {
                 Cut::Discard
@@ -73,63 +54,136 @@ impl Cuts {
         cuts
     }
 
+    fn of_credentials(resource: &str) -> Self {
+        let rows = Vec::from_iter(TABLE.iter().filter(|row| row.is_about(resource)));
+        let tree = |label| {
+            let mut tree = Tree::default();
+            let fitting = rows.iter().filter(|row| row.label.is_none() || row.label == label);
+            fitting.flat_map(|row| row.paths()).for_each(|path| tree.hide(&path));
+            tree
+        };
+        Self {
+            key_material: tree(None),
+            if_labelled: rows
+                .iter()
+                .filter_map(|row| Some((row.label?, tree(row.label))))
+                .collect(),
+            pruned: Tree::default(),
+            is_a_secret: SECRETS.contains(&resource),
+        }
+    }
+
     pub fn apply<'a>(&self, json: &'a str) -> serde_json::Result<Remainder<'a>> {
         let mut remainder = Remainder {
             json: json.into(),
             withheld: Vec::new(),
         };
-        if !self.key_material.is_empty() {
-            let had_key_material = remainder.cut(&self.key_material)?;
-            let copies = self.copies_in(&remainder, had_key_material)?;
-            if !copies.is_empty() {
-                remainder.cut(&copies)?;
-            }
+        let key_material = self.key_material_of(json)?;
+        if !key_material.is_empty() {
+            let had_any = remainder.cut(key_material)?;
+            // A Secret that is empty now may still have a compressed copy of what it held.
+            let drops_known_copies = had_any || self.is_a_secret;
+            remainder.drop_copies(key_material, drops_known_copies)?;
         }
         if !self.pruned.is_empty() {
-            remainder.cut(&self.pruned)?;
+            // These values are mostly harmless words, so annotations are not searched for them.
+            let secrets = std::mem::take(&mut remainder.withheld);
+            let had_any = remainder.cut(&self.pruned)?;
+            let pruned = std::mem::take(&mut remainder.withheld);
+            remainder.drop_copies(&self.pruned, had_any)?;
+            remainder.withheld.extend(secrets.into_iter().chain(pruned));
         }
         Ok(remainder)
+    }
+
+    fn key_material_of(&self, json: &str) -> serde_json::Result<&Tree> {
+        if self.if_labelled.is_empty() {
+            return Ok(&self.key_material);
+        }
+        let labels = members(values_at(json, "metadata.labels").first().unwrap_or(&"null"))?;
+        let has = |(key, value): &(&str, &str)| crate::json::text(find(&labels, key)) == *value;
+        let fitting = self.if_labelled.iter().find(|(label, _)| has(label));
+        Ok(fitting.map_or(&self.key_material, |(_, tree)| tree))
     }
 
     /// Whether anything is taken out at, above or below a dotted path.
     pub fn touch(&self, path: &str) -> bool {
         self.key_material.touches(path) || self.pruned.touches(path)
     }
+}
 
-    /// The annotations that hold a copy of the key material.
-    fn copies_in(&self, object: &Remainder, had_key_material: bool) -> serde_json::Result<Tree> {
-        let mut copies = Tree::default();
-        let mut annotations = Vec::new();
-        for place in ANNOTATIONS {
-            for map in values_at(&object.json, place) {
-                annotations.extend(members(map)?.into_iter().map(|(name, value)| (place, name, value)));
-            }
-        }
-        let Some(longest) = annotations.iter().map(|(.., value)| value.len()).max() else {
-            return Ok(copies);
-        };
+/// Hides the credentials in objects that may have been served with them, as the store does by default.
+pub struct Redaction(Cuts);
 
-        let finder = Finder::new(&object.withheld, longest);
-        let drops_known_copies = self.always_drops_copies || had_key_material;
-        for (place, name, value) in &annotations {
-            let text = crate::json::text(value);
-            let is_known_copy = drops_known_copies && COPY_ANNOTATIONS.contains(&&**name);
-            if is_known_copy || finder.is_in(&text) || self.is_a_copy(&text) {
-                copies.add(place.split('.').chain([&**name]), Cut::Remove);
-            }
-        }
-        Ok(copies)
+impl Redaction {
+    /// What stands for a value that is hidden.
+    pub const HIDDEN: &str = "(hidden)";
+
+    /// For a resource such as `secrets` or `routes.route.openshift.io`.
+    pub fn new(resource: &str) -> Self {
+        Self(Cuts::of_credentials(resource))
     }
 
-    /// Whether a text is itself such an object, with key material. Its values may be short, or former ones.
-    fn is_a_copy(&self, text: &str) -> bool {
-        self.key_material
-            .cut(text.trim())
-            .is_ok_and(|(_, taken)| !taken.is_empty())
+    /// Returns whether the object has credentials, or may have had them before it was served.
+    pub fn apply(&self, object: &mut Value) -> serde_json::Result<bool> {
+        if self.0.key_material.is_empty() {
+            return Ok(false);
+        }
+        let json = object.to_string();
+        let remainder = self.0.apply(&json)?;
+        *object = serde_json::from_str(&remainder.json)?;
+        self.0.key_material_of(&json)?.mark_hidden(object, Self::HIDDEN);
+        if self.0.is_a_secret {
+            mask_short_copies(object, &remainder.withheld);
+        }
+        // Few ConfigMaps have any, and theirs are texts, of which a trace is left.
+        Ok(!remainder.withheld.is_empty() || self.0.if_labelled.is_empty())
+    }
+}
+
+/// The store leaves a short value, since it may stand there by chance. Masked, the entry still counts as set.
+fn mask_short_copies(secret: &mut Value, values: &[String]) {
+    for place in ["/metadata/annotations", "/metadata/labels"] {
+        let entries = secret.pointer_mut(place).and_then(Value::as_object_mut);
+        for (name, value) in entries.into_iter().flatten() {
+            if !name.starts_with("seedlet.dev/") && value.as_str().is_some_and(|text| mentions_any(text, values)) {
+                *value = Redaction::HIDDEN.into();
+            }
+        }
     }
 }
 
 impl Remainder<'_> {
+    /// Removes the annotations that hold a value which is withheld, or a copy of the object with what `tree` cuts.
+    fn drop_copies(&mut self, tree: &Tree, drops_known_copies: bool) -> serde_json::Result<()> {
+        let mut annotations = Vec::new();
+        for place in ANNOTATIONS {
+            for map in values_at(&self.json, place) {
+                annotations.extend(members(map)?.into_iter().map(|(name, value)| (place, name, value)));
+            }
+        }
+        let longest = annotations.iter().map(|(.., value)| value.len()).max();
+        let has_values = !self.withheld.is_empty();
+        let finder = longest
+            .filter(|_| has_values)
+            .map(|longest| Finder::new(&self.withheld, longest));
+        let mut copies = Tree::default();
+        for (place, name, value) in &annotations {
+            let text = crate::json::text(value);
+            let is_known_copy = drops_known_copies && COPY_ANNOTATIONS.contains(&&**name);
+            let has_a_value = finder.as_ref().is_some_and(|finder| finder.is_in(&text));
+            // Its values may be short, or former ones.
+            let is_a_copy = || tree.cut(text.trim()).is_ok_and(|(_, taken)| !taken.is_empty());
+            if is_known_copy || has_a_value || is_a_copy() {
+                copies.add(place.split('.').chain([&**name]), Cut::Remove);
+            }
+        }
+        if !copies.is_empty() {
+            self.cut(&copies)?;
+        }
+        Ok(())
+    }
+
     /// Returns whether there was anything to take out.
     fn cut(&mut self, tree: &Tree) -> serde_json::Result<bool> {
         let (rest, taken) = tree.cut(&self.json)?;
@@ -154,98 +208,13 @@ impl Remainder<'_> {
     }
 }
 
-impl Tree {
-    fn touches(&self, path: &str) -> bool {
-        let mut node = self;
-        for name in path.split('.') {
-            match node.below.get(name) {
-                Some(below) if below.here.is_none() => node = below,
-                found => return found.is_some(),
-            }
-        }
-        true
-    }
-
-    fn is_empty(&self) -> bool {
-        self.below.is_empty()
-    }
-
-    fn add<'a>(&mut self, path: impl IntoIterator<Item = &'a str>, cut: Cut) {
-        let leaf = path
-            .into_iter()
-            .fold(self, |node, name| node.below.entry(name.into()).or_default());
-        leaf.here = Some(cut);
-    }
-
-    /// Returns the rest, and the JSON of each value that was taken out.
-    fn cut<'a>(&self, json: &'a str) -> serde_json::Result<(String, Vec<&'a str>)> {
-        let mut output = Output::default();
-        self.write(json, &mut output)?;
-        Ok((
-            String::from_utf8(output.json).map_err(serde_json::Error::custom)?,
-            output.taken,
-        ))
-    }
-
-    fn write<'a>(&self, json: &'a str, out: &mut Output<'a>) -> serde_json::Result<()> {
-        let start = out.json.len();
-        match json.as_bytes().first() {
-            Some(b'{') => {
-                for (name, value) in members(json)? {
-                    self.write_member(&name, value, out)?;
-                }
-                enclose(&mut out.json, start, *b"{}");
-            }
-            Some(b'[') => {
-                for item in serde_json::from_str::<Vec<&RawValue>>(json)? {
-                    out.json.push(b',');
-                    // Lists within lists are left whole, so that a seed cannot choose our depth of recursion.
-                    if item.get().starts_with('[') {
-                        out.json.extend(item.get().as_bytes());
-                    } else {
-                        self.write(item.get(), out)?;
-                    }
-                }
-                enclose(&mut out.json, start, *b"[]");
-            }
-            _ => out.json.extend(json.as_bytes()),
-        }
-        Ok(())
-    }
-
-    fn write_member<'a>(&self, name: &str, value: &'a str, out: &mut Output<'a>) -> serde_json::Result<()> {
-        let below = self.below.get(name);
-        let replacement = match (self.here, below, below.and_then(|below| below.here)) {
-            (Some(Cut::EmptyValues), ..) => Some(r#""""#),
-            (_, None, _) => {
-                push_member(&mut out.json, name, value);
-                return Ok(());
-            }
-            (.., Some(Cut::Discard)) => return Ok(()),
-            (.., Some(Cut::Hide)) if value.starts_with('"') => Some(r#""""#),
-            (.., Some(Cut::Hide | Cut::Remove)) => None,
-            (.., Some(Cut::EmptyValues)) if !value.starts_with('{') => Some("null"),
-            (_, Some(below), _) => {
-                push_member(&mut out.json, name, "");
-                return below.write(value, out);
-            }
-        };
-        if let Some(replacement) = replacement {
-            push_member(&mut out.json, name, replacement);
-        }
-        if value != "null" {
-            out.taken.push(value);
-        }
-        Ok(())
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use base64::{Engine, prelude::BASE64_STANDARD};
     use serde_json::{Value, json};
 
     use super::*;
+    use crate::rule::split_path;
 
     fn served(object: &Value, name: &str, rule: &Rule) -> Value {
         let (plural, group) = name.split_once('.').unwrap_or((name, ""));
@@ -312,6 +281,28 @@ mod tests {
         assert_eq!(served(&secret, "secrets.example.com", &Rule::default()), secret);
     }
 
+    /// A path that another one shadows, as a name does a `*`, would hide nothing.
+    #[test]
+    fn every_path_of_the_table_hides_its_value() {
+        for row in TABLE {
+            for (resource, path) in row
+                .resources
+                .iter()
+                .flat_map(|name| row.paths().map(move |path| (name, path)))
+            {
+                let names = split_path(&path);
+                let nest = |value, name: &String| json!({name.replace('*', "any"): value});
+                let mut object = names.iter().rev().fold(json!("hunter2"), nest);
+                object["metadata"] = json!({"name": "stays", "labels": Value::from_iter(row.label)});
+                let served = served(&object, &resource.replace('*', "any"), &Rule::default()).to_string();
+                assert!(
+                    served.contains("stays") && !served.contains("hunter2"),
+                    "{resource} {path}"
+                );
+            }
+        }
+    }
+
     #[test]
     fn gardeners_kinds_lose_their_key_material_and_nothing_else() {
         let file = json!([{"path": "stays", "content": {"inline": {"data": "hunter2"}}}]);
@@ -341,7 +332,7 @@ mod tests {
             let served = served(&object, &format!("{name}.gardener.cloud"), &Rule::default()).to_string();
             assert!(served.contains("stays") && !served.contains("hunter2"), "{served}");
         }
-        let harmless = json!({"metadata": {"annotations": {COPY_ANNOTATIONS[3]: r#"{"spec":{}}"#}}, "spec": {}});
+        let harmless = json!({"metadata": {"annotations": {"kubectl.kubernetes.io/last-applied-configuration": r#"{"spec":{}}"#}}, "spec": {}});
         assert_eq!(
             served(&harmless, "shoots.core.gardener.cloud", &Rule::default()),
             harmless
