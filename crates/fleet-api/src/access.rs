@@ -56,16 +56,18 @@ pub struct Action {
 pub struct Access {
     identity: Arc<Identity>,
     reviewer: Option<Client>,
+    role_bindings: bool,
     token_reviews: Semaphore,
     users: Memory<Option<Arc<UserInfo>>>,
     verdicts: Memory<bool>,
 }
 
 impl Access {
-    pub fn new(identity: Arc<Identity>, reviewer: Option<Client>) -> Self {
+    pub fn new(identity: Arc<Identity>, reviewer: Option<Client>, role_bindings: bool) -> Self {
         Self {
             identity,
             reviewer: reviewer.map(|client| Pass::Reviews.give_to(client)),
+            role_bindings,
             token_reviews: Semaphore::new(REVIEWS_AT_ONCE),
             users: Memory(Mutex::default()),
             verdicts: Memory(Mutex::default()),
@@ -122,7 +124,7 @@ impl Access {
             verb: Some(action.verb.clone()),
             resource: Some(action.resource.clone()),
             subresource: action.subresource.clone(),
-            namespace: action.namespace.clone(),
+            namespace: self.namespace_of(action),
             name: action.seed.clone(),
             ..ResourceAttributes::default()
         };
@@ -154,6 +156,11 @@ impl Access {
         self.verdicts.recall_or(&question, review).await
     }
 
+    /// Whoever is the admin of a garden namespace can grant anything in it, so by default we ask about all.
+    fn namespace_of(&self, action: &Action) -> Option<String> {
+        action.namespace.clone().filter(|_| self.role_bindings)
+    }
+
     pub async fn authorize(&self, user: &User, action: &Action) -> Result<(), Failure> {
         if self.allows(user, action).await? {
             return Ok(());
@@ -162,14 +169,14 @@ impl Access {
             verb,
             resource,
             subresource,
-            namespace,
             seed,
+            ..
         } = action;
         let resource = subresource
             .as_ref()
             .map_or(resource.clone(), |sub| format!("{resource}/{sub}"));
-        let namespace = namespace
-            .as_ref()
+        let namespace = self
+            .namespace_of(action)
             .map_or("all namespaces".into(), |name| format!("the namespace {name:?}"));
         let seed = seed
             .as_ref()

@@ -23,6 +23,7 @@ use crate::{
     options::Options,
     parking::Parking,
     response::{self, Response},
+    revocation::end_when_revoked,
     route::{self, Document, Route, Target, View},
     self_review,
     warm_up::WarmUp,
@@ -38,7 +39,7 @@ pub struct Handler {
     pub store: Store,
     pub warm_up: WarmUp,
     pub settings: ApiSettings,
-    pub access: Access,
+    pub access: Arc<Access>,
     pub limits: Arc<Limits>,
     pub parking: Parking,
     pub stopped: CancellationToken,
@@ -151,17 +152,23 @@ impl Handler {
         };
         self.offers(&action)?;
         self.access.authorize(user, &action).await?;
-        self.read_objects(
-            objects::Request {
-                head,
-                view,
-                place,
-                target,
-                options,
-            },
-            record,
-        )
-        .await
+        let request = objects::Request {
+            head,
+            view,
+            place,
+            target,
+            options,
+        };
+        let response = self.read_objects(request, record).await?;
+        if verb == "watch" || action.subresource.as_deref() == Some("log") {
+            return Ok(end_when_revoked(
+                response,
+                self.access.clone(),
+                head.headers.clone(),
+                action,
+            ));
+        }
+        Ok(response)
     }
 
     async fn version_of(&self, seed: &str, record: &mut Record) -> Result<Response, Failure> {

@@ -27,6 +27,7 @@ mod options;
 mod parking;
 mod read;
 mod response;
+mod revocation;
 mod route;
 mod self_review;
 mod server;

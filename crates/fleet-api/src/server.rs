@@ -108,7 +108,7 @@ impl FleetApi {
                 requests: Arc::default(),
                 watches: limits.watches.clone(),
             },
-            access: Access::new(identity.clone(), reviewer),
+            access: Access::new(identity.clone(), reviewer, settings.role_bindings).into(),
             limits: limits.into(),
             store,
             settings,

@@ -7,6 +7,7 @@ use std::{
 /// How to serve the fleet.
 #[derive(Clone)]
 #[non_exhaustive]
+#[expect(clippy::struct_excessive_bools, reason = "each is a switch of the config")]
 pub struct ApiSettings {
     /// Where to listen.
     pub listen: SocketAddr,
@@ -22,6 +23,8 @@ pub struct ApiSettings {
     pub token_file: Option<PathBuf>,
     /// A cluster that decides about all other tokens, by TokenReview and SubjectAccessReview.
     pub reviewer: Option<kube::Client>,
+    /// Whether a RoleBinding in the reviewer grants the namespace of its name. By default only cluster-wide grants count.
+    pub role_bindings: bool,
     /// Whether an answer fails, rather than warns, when some seed's share is missing or stale.
     pub strict: bool,
     /// Whether any kind that a seed serves is offered, and cached once it is asked for.
@@ -70,6 +73,7 @@ impl ApiSettings {
             certificate: None,
             token_file: None,
             reviewer: None,
+            role_bindings: false,
             strict: false,
             on_demand: false,
             logs: false,

@@ -16,7 +16,6 @@ use crate::{
     twins,
 };
 
-/// Also bounds how long a watch outlives the right to it.
 const LONGEST: Duration = Duration::from_secs(1800);
 const CHECK_INTERVAL: Duration = Duration::from_secs(2);
 /// Well within the time for which the store keeps changes.

@@ -68,7 +68,7 @@ async fn given_files_are_used_and_reloaded() -> Result<()> {
 async fn the_garden_decides_about_other_tokens() -> Result<()> {
     let mut fleet = Fleet::prepare(
         "reviewed",
-        "resources = ['pods', 'deploy']\nauthentication = 'garden'\nlogs = true",
+        "resources = ['pods', 'deploy']\nauthentication = 'garden'\nrole_bindings = true\nlogs = true",
     )
     .await?;
     let garden = fleet.a.api.clone();
@@ -123,5 +123,67 @@ async fn the_kubeconfig_keeps_the_chosen_context_and_replaces_no_other_file() ->
     let path = fleet.seedlet.folder.write("fleet.yaml", "users: [ {")?;
     fleet.seedlet.says(&["run"], 1).await?;
     assert_eq!(std::fs::read_to_string(path)?, "users: [ {");
+    Ok(())
+}
+
+/// A ServiceAccount in the test's namespace, as its user's name and its token.
+async fn account(fleet: &Fleet) -> Result<(String, String)> {
+    let garden = &fleet.a.api;
+    let name = format!("{}/reader", fleet.namespace);
+    let path = garden.apply(object("v1", "ServiceAccount", &name, json!({}))).await?;
+    let answer = garden.post(&format!("{path}/token"), json!({"spec": {}})).await?;
+    let kubeconfig = fleet.a.kubeconfig.to_string();
+    fleet.seedlet.folder.write("garden.yaml", kubeconfig)?;
+    let user = format!("system:serviceaccount:{}:reader", fleet.namespace);
+    Ok((user, text(&answer["status"]["token"]).into()))
+}
+
+#[tokio::test]
+async fn the_admin_of_a_garden_namespace_does_not_get_that_namespace_of_the_seeds() -> Result<()> {
+    let mut fleet = Fleet::prepare("project", "resources = ['pods']\nauthentication = 'garden'").await?;
+    let (user, token) = account(&fleet).await?;
+    let everything = json!([{"apiGroups": ["*"], "resources": ["*"], "verbs": ["*"]}]);
+    fleet.a.api.apply_all(grant(&user, "project", everything)).await?;
+    fleet.serve().await?;
+    let admin = with_token(&fleet.seedlet, &token).await?;
+    for path in [fleet.path("pods"), "/unique/api/v1/namespaces/project.a/pods".into()] {
+        assert_eq!(admin.ask(&path).await?.status(), 403, "{path}");
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_watch_and_a_log_end_with_the_right_to_them() -> Result<()> {
+    let keys = "resources = [{ name = 'pods', namespaces = [NS] }]\nauthentication = 'garden'\nlogs = true";
+    let mut fleet = Fleet::prepare("revoked", keys).await?;
+    let _kubelet = seedlet_testbed::Kubelet::start(fleet.a.cluster, "node-revoked").await?;
+    let placed = with(fleet.pod("placed", "x"), json!({"spec": {"nodeName": "node-revoked"}}));
+    fleet.a.api.apply(placed).await?;
+    let (user, token) = account(&fleet).await?;
+    let rules = json!([{"apiGroups": ["fleet.seedlet.dev"], "resources": ["pods", "pods/log"], "verbs": ["*"]}]);
+    let [role, binding] = grant(&user, "", rules);
+    fleet.a.api.apply(role).await?;
+    let binding = fleet.a.api.apply(binding).await?;
+    let owner = fleet.serve().await?;
+    let reader = with_token(&fleet.seedlet, &token).await?;
+    let one = fleet.path("pods?fieldSelector=metadata.name=one");
+    let mut watch = reader.watch(&one).await?;
+    let mut log = reader.watch(&fleet.path("pods/placed/log?follow=true")).await?;
+    let mut owners_watch = owner.watch(&one).await?;
+    assert_eq!(events(&mut watch, 1).await?, ["ADDED one@a"]);
+
+    fleet.a.api.delete(&binding).await?;
+    assert_eq!(watch.event().await?["object"]["code"], 403);
+    assert!(watch.line().await?.is_none());
+    let end = loop {
+        match log.line().await {
+            Ok(line) => ensure!(line.is_some(), "the log ended as if it were whole"),
+            Err(end) => break end.to_string(),
+        }
+    };
+    assert!(!end.contains("silent"), "{end}");
+    fleet.a.api.delete(&fleet.path("pods/one")).await?;
+    assert_eq!(events(&mut owners_watch, 1).await?, ["ADDED one@a"]);
+    assert_eq!(name(&owners_watch.event().await?["object"]), "one@a");
     Ok(())
 }
