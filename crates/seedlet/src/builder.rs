@@ -93,7 +93,7 @@ impl Seedlet {
         }
     }
 
-    /// Serves probes, `/status`, `/metrics` and the status page, as the daemon does.
+    /// Serves probes and `/metrics`, and on loopback `/status` and the status page, as the daemon does.
     ///
     /// If the port is taken, [`run`](Self::run) fails and [`run_until`](Self::run_until) logs an error.
     pub fn admin(self, listen: SocketAddr) -> Self {
@@ -102,6 +102,12 @@ impl Seedlet {
             admin: Some(listener),
             ..self
         }
+    }
+
+    /// Serves `/status` and the status page, with their errors and differences, to other hosts too.
+    pub fn remote_status(mut self) -> Self {
+        self.daemon.remote_status = true;
+        self
     }
 
     /// Adds metrics of your own to those of the [admin port](Self::admin).
@@ -143,10 +149,13 @@ impl Seedlet {
         self.elector.as_ref().map(Elector::standing)
     }
 
-    /// Runs until [`termination`].
+    /// Runs until [`termination`]. It [logs](crate::logging) to standard error, unless the program has a subscriber.
     pub async fn run(mut self) -> anyhow::Result<()> {
         self.admin = self.admin.transpose()?.map(Ok);
-        self.run_until(termination()).await
+        crate::logging::start_by_default();
+        let outcome = self.run_until(termination()).await;
+        tokio::task::spawn_blocking(crate::stderr::flush).await?;
+        outcome
     }
 
     /// Runs until `stop` resolves, then stops every worker, and only then gives up the Lease.

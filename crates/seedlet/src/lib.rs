@@ -33,6 +33,8 @@
 pub mod admin;
 mod builder;
 mod listen;
+pub mod logging;
+pub mod stderr;
 
 pub use builder::{Seedlet, termination};
 pub use kube;

@@ -22,7 +22,7 @@ static UNWRITTEN: AtomicU64 = AtomicU64::new(0);
 static DROPPED: AtomicU64 = AtomicU64::new(0);
 
 /// Takes a whole line with each write.
-pub struct Queue;
+pub(crate) struct Queue;
 
 impl Write for Queue {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
@@ -45,6 +45,7 @@ pub fn say(line: impl std::fmt::Display) {
     let _ = Queue.write(format!("{line}\n").as_bytes());
 }
 
+/// How many lines have been dropped.
 pub fn dropped_lines() -> u64 {
     DROPPED.load(Relaxed)
 }

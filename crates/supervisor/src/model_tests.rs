@@ -50,6 +50,9 @@ struct World {
     remembered: BTreeMap<String, (String, String)>,
     violations: Vec<String>,
     endings: Vec<(&'static str, Option<Lifetime>)>,
+    /// The seeds that a clean-up has begun on, and how many of those have not ended.
+    left: Vec<String>,
+    leaving: Arc<()>,
     temper: Temper,
     /// The client that the survivor got last.
     lasting_client: Option<kube::Client>,
@@ -111,6 +114,15 @@ impl Worker for Probe {
             Temper::Fails => anyhow::bail!("as told"),
             Temper::Panics => std::panic::resume_unwind(Box::new("as told")),
             Temper::Deaf => std::future::pending().await,
+        }
+        Ok(())
+    }
+
+    async fn leave(&self, context: Context) -> anyhow::Result<()> {
+        let _under_way = self.1.lock().leaving.clone();
+        self.1.lock().left.push(context.seed().name().into());
+        if self.1.lock().temper == Temper::Deaf {
+            std::future::pending::<()>().await;
         }
         Ok(())
     }
@@ -183,12 +195,14 @@ impl Rig {
         Self::with_workers(&["reader", "writer"])
     }
 
+    /// The seeds of the other shard are those whose names start with `far`.
     fn with_workers(names: &[&'static str]) -> Self {
         let entries = watch::Sender::default();
         let owned = watch::Sender::new(true);
         let world = Arc::<Mutex<World>>::default();
         let supervisor = Supervisor::new(ClientSettings::default())
             .source(Listing(entries.subscribe()))
+            .shard(|seed| !seed.name().starts_with("far"))
             .ownership(owned.subscribe());
         let supervisor = names
             .iter()
@@ -380,7 +394,7 @@ async fn a_seed_deleted_in_mid_start_leaves_nothing() {
         pass(u64::from(round % 100)).await;
         rig.remove("a");
     }
-    pass(1000).await;
+    pass(31_000).await;
     assert!(rig.world.lock().endings.len() > 100 && rig.world.lock().running.is_empty());
     assert_eq!(Handle::current().metrics().num_alive_tasks(), tasks_at_rest);
 }
@@ -440,4 +454,59 @@ async fn a_clash_is_reported_and_the_running_seed_keeps_its_name() {
     pass(1000).await;
     assert_eq!(rig.running("a-b", "reader").as_deref(), Some("0/0"));
     assert!(rig.status.sources()[0].problems[0].contains("its name a-b is taken"));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clean_up_waits_until_the_cluster_has_been_absent_for_thirty_seconds() {
+    let rig = Rig::with_workers(&["writer"]);
+    let left = || rig.world.lock().left.clone();
+    for name in ["a", "alias"] {
+        rig.edit(name, |_| {});
+    }
+    rig.edit("dead", |entry| entry.server = Server::Rejecting);
+    pass(1000).await;
+    rig.remove("dead");
+    rig.remove("a");
+    pass(4000).await;
+    rig.edit("a", |_| {});
+    pass(20_000).await;
+    rig.remove("alias");
+    pass(5000).await;
+    rig.remove("a");
+    pass(29_900).await;
+    assert_eq!(left(), [""; 0]);
+    pass(200).await;
+    assert_eq!(left(), ["a"]);
+    pass(100_000).await;
+    assert_eq!(left(), ["a"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_seed_of_another_shard_keeps_its_own_cluster_in_the_fleet_and_no_other() {
+    let rig = Rig::with_workers(&["writer"]);
+    rig.edit("a", |_| {});
+    rig.edit("b", |entry| entry.cluster = 1);
+    pass(1000).await;
+    rig.remove("a");
+    rig.remove("b");
+    rig.edit("far-a", |_| {});
+    pass(60_000).await;
+    assert_eq!(rig.world.lock().left, ["b"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_clean_up_ends_before_its_cluster_is_worked_on_again() {
+    let rig = Rig::with_workers(&["writer"]);
+    let under_way = || Arc::strong_count(&rig.world.lock().leaving) - 1;
+    rig.world.lock().temper = Temper::Deaf;
+    rig.edit("a", |_| {});
+    pass(1000).await;
+    rig.remove("a");
+    pass(200_000).await;
+    assert_eq!(under_way(), 1);
+    rig.edit("renamed", |_| {});
+    while rig.running("renamed", "writer").is_none() {
+        pass(1).await;
+    }
+    assert_eq!(under_way(), 0);
 }

@@ -12,11 +12,10 @@ pub fn render(daemon: &Daemon) -> String {
     of_seeds(&mut out, &status.seeds);
     of_workers(&mut out, &status.seeds);
     daemon.fleet.iter().for_each(|fleet| of_the_fleet(&mut out, fleet));
-    let dropped = daemon.dropped_log_lines.map(|count| count());
     out.single(
         "seedlet_log_lines_dropped_total",
         "Log lines that nothing read in time.",
-        dropped,
+        Some(crate::stderr::dropped_lines()),
     );
     out.single(
         "process_start_time_seconds",
@@ -81,15 +80,6 @@ fn of_the_daemon(out: &mut Exposition, status: &Summary) {
         "seedlet_lease_held",
         "Whether this replica holds its shard's Lease.",
         held,
-    );
-    let is_blocked = status
-        .coordination
-        .as_ref()
-        .map(|lease| u8::from(lease.warning.is_some()));
-    out.single(
-        "seedlet_lease_blocked",
-        "Whether a read-only replica keeps a writing one from the Lease.",
-        is_blocked,
     );
     let problems = status
         .sources

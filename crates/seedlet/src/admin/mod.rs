@@ -1,5 +1,6 @@
 //! The admin port: plain HTTP, read-only, and free of anything secret.
 
+mod audience;
 mod exposition;
 mod metrics;
 mod page;
@@ -7,8 +8,14 @@ pub mod summary;
 mod usage;
 pub mod words;
 
-use std::{convert::Infallible, sync::Arc, time::Duration};
+use std::{
+    convert::Infallible,
+    net::{IpAddr, Ipv4Addr},
+    sync::Arc,
+    time::Duration,
+};
 
+use self::audience::Audience;
 use crate::{
     client_map::{Link, accept_each},
     coordination::{LeaseSettings, Standing},
@@ -18,8 +25,10 @@ use crate::{
 };
 use axum::{
     Json, Router,
-    extract::State,
+    extract::{Request, State},
     http::{StatusCode, header},
+    middleware::{self, Next},
+    response::{IntoResponse, Response},
     routing::get,
 };
 use hyper::server::conn::http1;
@@ -28,7 +37,10 @@ use hyper_util::{
     service::TowerToHyperService,
 };
 use parking_lot::Mutex;
-use tokio::{net::TcpListener, sync::watch};
+use tokio::{
+    net::{TcpListener, TcpStream},
+    sync::watch,
+};
 
 /// The seed queue turns every second.
 const LONGEST_STALL: Duration = Duration::from_secs(30);
@@ -42,7 +54,10 @@ pub struct Daemon {
     pub election: Option<(LeaseSettings, watch::Receiver<Standing>)>,
     pub fleet: Option<FleetParts>,
     pub config_problem: Mutex<Option<String>>,
-    pub dropped_log_lines: Option<fn() -> u64>,
+    /// What is worth knowing, and is no fault.
+    pub notes: Vec<String>,
+    /// Whether other hosts get more than the probes and metrics.
+    pub remote_status: bool,
     /// The metrics of a library user.
     pub registry: prometheus::Registry,
 }
@@ -63,7 +78,8 @@ impl Daemon {
             election: None,
             fleet: None,
             config_problem: Mutex::default(),
-            dropped_log_lines: None,
+            notes: Vec::new(),
+            remote_status: false,
             registry: prometheus::Registry::new(),
         }
     }
@@ -107,12 +123,71 @@ pub async fn serve(listener: TcpListener, daemon: Arc<Daemon>, most_connections:
             "/metrics",
             get(async |daemon: Shared| ([(header::CONTENT_TYPE, exposition::TYPE)], metrics::render(&daemon))),
         )
-        .with_state(daemon);
-    let serve = |stream| {
-        let service = TowerToHyperService::new(router.clone());
+        .with_state(daemon.clone());
+    let serve = |stream: TcpStream| {
+        let dialled = stream
+            .local_addr()
+            .map_or(Ipv4Addr::UNSPECIFIED.into(), |address| address.ip());
+        let remote_status = daemon.remote_status;
+        let guard = middleware::from_fn(move |request, next| admit(dialled, remote_status, request, next));
+        let service = TowerToHyperService::new(router.clone().layer(guard));
         http1::Builder::new()
             .timer(TokioTimer::new())
             .serve_connection(TokioIo::new(stream), service)
     };
     accept_each(listener, most_connections, serve).await
+}
+
+/// The status has errors and differences, which are not for every Pod or web page.
+async fn admit(dialled: IpAddr, remote_status: bool, request: Request, next: Next) -> Response {
+    let refuse = |why: &'static str| (StatusCode::FORBIDDEN, why).into_response();
+    match (Audience::of(dialled, request.headers()), request.uri().path()) {
+        (Audience::Rebound, _) => refuse("on loopback, the Host must be localhost or a loopback address\n"),
+        (Audience::Local, _) | (Audience::Remote, "/healthz" | "/metrics") => next.run(request).await,
+        (Audience::Remote, _) if remote_status => next.run(request).await,
+        (Audience::Remote, "/readyz") => {
+            let is_ready = next.run(request).await.status().is_success();
+            probe((!is_ready).then(|| "not ready".into())).into_response()
+        }
+        (Audience::Remote, _) => {
+            refuse("this is served only on loopback; use a port-forward, or set admin.remote_status\n")
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use axum::body::{Body, to_bytes};
+    use tower::ServiceExt;
+
+    use super::*;
+
+    async fn from_another_pod(path: &str, remote_status: bool) -> (u16, bool) {
+        let dialled = Ipv4Addr::new(10, 0, 0, 7).into();
+        let guard = middleware::from_fn(move |request, next| admit(dialled, remote_status, request, next));
+        let router = Router::new()
+            .fallback(async || probe(Some("details".into())))
+            .layer(guard);
+        let answer = router
+            .oneshot(Request::get(path).body(Body::empty()).unwrap())
+            .await
+            .unwrap();
+        let code = answer.status().as_u16();
+        (code, to_bytes(answer.into_body(), 1000).await.unwrap() == "details\n")
+    }
+
+    #[tokio::test]
+    async fn other_hosts_get_the_probes_and_metrics_unless_the_config_opts_in() {
+        for (path, by_default) in [
+            ("/healthz", (503, true)),
+            ("/metrics", (503, true)),
+            ("/readyz", (503, false)),
+            ("/status", (403, false)),
+            ("/", (403, false)),
+            ("/seeds/a", (403, false)),
+        ] {
+            assert_eq!(from_another_pod(path, false).await, by_default, "{path}");
+            assert_eq!(from_another_pod(path, true).await, (503, true), "{path}");
+        }
+    }
 }

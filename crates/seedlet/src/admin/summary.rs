@@ -14,6 +14,8 @@ pub struct Summary {
     pub ready: bool,
     pub read_only: bool,
     pub config_problem: Option<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
     pub garden: Option<GardenStatus>,
     pub coordination: Option<CoordinationStatus>,
     pub sources: Vec<SourceStatus>,
@@ -35,7 +37,6 @@ pub struct CoordinationStatus {
     pub holder: Option<String>,
     pub holding: bool,
     pub problem: Option<String>,
-    pub warning: Option<String>,
 }
 
 impl Summary {
@@ -45,7 +46,6 @@ impl Summary {
                 holder,
                 holding,
                 problem,
-                warning,
                 ..
             } = standing.borrow().clone();
             CoordinationStatus {
@@ -55,7 +55,6 @@ impl Summary {
                 holder,
                 holding,
                 problem,
-                warning,
             }
         });
         Self {
@@ -63,6 +62,7 @@ impl Summary {
             ready: daemon.why_not_ready().is_none(),
             read_only: daemon.read_only,
             config_problem: daemon.config_problem.lock().clone(),
+            notes: daemon.notes.clone(),
             garden: daemon.garden.as_ref().map(|link| GardenStatus {
                 problem: link.problem(),
             }),

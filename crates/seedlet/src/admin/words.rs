@@ -29,9 +29,8 @@ impl Summary {
             .sources
             .iter()
             .flat_map(|source| source.notes.iter().map(|note| (&source.name, note)));
-        of_sources
-            .map(|(source, note)| format!("source {source}: {note}"))
-            .collect()
+        let of_sources = of_sources.map(|(source, note)| format!("source {source}: {note}"));
+        self.notes.iter().cloned().chain(of_sources).collect()
     }
 
     /// Those that belong to no seed.
@@ -45,10 +44,6 @@ impl Summary {
             (
                 "Lease",
                 self.coordination.as_ref().and_then(|lease| lease.problem.as_ref()),
-            ),
-            (
-                "Lease",
-                self.coordination.as_ref().and_then(|lease| lease.warning.as_ref()),
             ),
         ];
         let general = general

@@ -6,7 +6,7 @@ use seedlet_testbed::Binaries;
 
 use crate::{programs::is_gone, setup::*};
 
-/// The contexts `a` and `b` lead to one cluster, and `dead` to none.
+/// The contexts `a` and `b` lead to two namespaces of one cluster, and `dead` to none.
 async fn three_contexts() -> Result<(Cluster, Relay, TestDaemon)> {
     let cluster = Cluster::start().await?;
     let (dead, unreachable) = relayed(&cluster).await?;
@@ -17,9 +17,10 @@ async fn three_contexts() -> Result<(Cluster, Relay, TestDaemon)> {
     let seedlet = TestDaemon::new("")?
         .with_variable("KUBECONFIG", "all")
         .with_variable("PATH", &path);
+    let other = in_namespace(own.clone(), "kube-public");
     seedlet
         .folder
-        .write("all", contexts(&[("a", &own), ("b", &own), ("dead", &unreachable)]))?;
+        .write("all", contexts(&[("a", &own), ("b", &other), ("dead", &unreachable)]))?;
     Ok((cluster, dead, seedlet))
 }
 

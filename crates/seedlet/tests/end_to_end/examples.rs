@@ -72,3 +72,13 @@ async fn count_pods_reads_the_store() -> Result<()> {
     api.apply(pod("default/two", "a", "x")).await?;
     until(|| process.log().contains(r#"{"a": 2, "b": 2}"#)).await
 }
+
+#[tokio::test]
+async fn a_program_without_a_subscriber_logs_why_a_seed_fails() -> Result<()> {
+    let cluster = Cluster::start().await?;
+    let (link, unreachable) = relayed(&cluster).await?;
+    link.go_down();
+    let folder = Scratch::new()?;
+    let process = start("count_pods", &contexts(&[("dead", &unreachable)]), &folder)?;
+    until(|| process.log().contains("seed=dead phase=Unreachable")).await
+}

@@ -209,7 +209,7 @@ async fn a_thousand_seeds_come_and_go_and_leave_nothing() -> Result<()> {
     garden.apply(seed_secret("shared", &kubeconfig)).await?;
     let seedlet = TestDaemon::on(
         &garden,
-        "read_only = true\nseeds.wait_until_ready = false\nfleet.resources = ['namespaces']",
+        "read_only = true\nseeds.read_secrets = true\nseeds.wait_until_ready = false\nfleet.resources = ['namespaces']",
     )
     .await?;
     seedlet.await_settled("a").await?;

@@ -76,3 +76,38 @@ async fn only_what_a_gardenlet_has_left_undone_is_a_difference() -> Result<()> {
     assert!(garden.cluster.writes("seedlet")?.is_empty());
     Ok(())
 }
+
+#[tokio::test]
+async fn read_only_takes_the_least_rights_and_says_what_it_cannot_compare() -> Result<()> {
+    let garden = Landscape::garden(Era::Now, &["Worker", "Cluster"]).await?;
+    let front = Front::start(&garden.cluster, true).await?;
+    front.issue_kubeconfigs("host", &garden.cluster, std::time::Duration::from_secs(3600));
+    let spec = json!({"spec": {"shoot": {"name": "host"}}});
+    let managed = object(
+        "seedmanagement.gardener.cloud/v1alpha1",
+        "ManagedSeed",
+        "garden/a",
+        spec,
+    );
+    garden.apply_all([managed, seed("a", Era::Now)]).await?;
+    let through_the_front = garden.cluster.kubeconfig_through(front.address(), "seedlet")?;
+    let mut seedlet = TestDaemon::with_garden(&through_the_front, "read_only = true")?;
+
+    for side in ["garden", "seed"] {
+        let rules = seedlet.says(&["rbac", "--for", side], 0).await?;
+        for too_much in ["secrets", "adminkubeconfig", "shootstates"] {
+            assert!(!rules.contains(too_much), "{rules}");
+        }
+    }
+    seedlet.start().await?;
+    seedlet.await_settled("a").await?;
+    for command in ["check", "doctor", "plan", "status"] {
+        assert_has(&seedlet.says(&[command], 0).await?, &["ShootStates are not compared"]);
+    }
+    garden.add_seed("old", &garden.cluster.kubeconfig("seedlet")?).await?;
+    seedlet.await_phase("old", "Unreachable", "seeds.read_secrets").await?;
+    for too_much in ["/secrets", "/adminkubeconfig", "/shootstates"] {
+        assert_eq!(front.count(too_much), 0, "{too_much}");
+    }
+    Ok(())
+}

@@ -223,7 +223,12 @@ async fn nothing_is_written_when_read_only_or_to_the_wrong_cluster_or_after_a_re
         .apply_all([installation("aws", "a"), installation("gcp", "a")])
         .await?;
 
-    let mut seedlet = TestDaemon::on(&garden, "read_only = true\nworkers.network_policy.mode = 'write'").await?;
+    let mut seedlet = TestDaemon::on(
+        &garden,
+        "read_only = true\nseeds.read_secrets = true\n\
+         workers = { network_policy.mode = 'write', shoot_state.mode = 'observe' }",
+    )
+    .await?;
     let seed = seedlet.await_settled("a").await?;
     assert_eq!(
         Vec::from_iter(items(&seed["workers"]).map(|worker| items(&worker["differences"]).count())),

@@ -200,7 +200,8 @@ async fn a_mistyped_context_or_namespace_is_named() -> Result<()> {
         .seedlet
         .output(&["problems", "--context", "a", "--context", "typo"])
         .await?;
-    assert_has(&everything(&context), &["Note: no context matches typo"]);
+    assert_eq!(context.status.code(), Some(2));
+    assert_has(&everything(&context), &["no context matches typo"]);
     let namespace = fleet.says("problems --context ? -n defualt", 1).await?;
     assert_has(&namespace, &["no seed has the namespace defualt"]);
     Ok(())

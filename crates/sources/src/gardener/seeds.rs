@@ -17,7 +17,7 @@ use crate::{
     entries::{self, Entry},
 };
 
-const NO_SECRETS: &str = "no Secret may be read";
+const NO_SECRETS: &str = "no Secret may be read without seeds.read_secrets = true";
 
 /// The Seeds of a Gardener landscape. Each has a [`seedlet_gardener::Seed`] as its payload.
 ///

@@ -17,6 +17,7 @@ hasGardener: {{ $hasGardener }}
 {{- range list "installation_required" "shoot_state" "network_policy" }}
   {{- $mode := dig "workers" . "mode" "auto" $ }}
   {{- if not (kindIs "string" $mode) }}{{ fail (printf "config.workers.%s.mode: write \"off\" in quotes" .) }}{{ end }}
+  {{- if and $.read_only (eq . "shoot_state") (eq $mode "auto") }}{{ $mode = "off" }}{{ end }}
 {{ . }}: {{ if or (not $hasGardener) (eq $mode "off") }}""{{ else if or $.read_only (eq $mode "observe") }}observe{{ else }}write{{ end }}
 {{- end }}
 {{- end }}
@@ -81,7 +82,7 @@ hasGardener: {{ $hasGardener }}
     {{- range $seeds.names }}{{ $namespaces = append $namespaces (replace "{name}" . $pattern) }}
     {{- else }}{{ $namespaces = list "" }}{{ end }}
   {{- end }}
-  {{- if not (dig "read_secrets" true $seeds) }}{{ $namespaces = list }}{{ end }}
+  {{- if not (dig "read_secrets" (or (not .read_only) (hasKey $seeds "secret")) $seeds) }}{{ $namespaces = list }}{{ end }}
   {{- range uniq $namespaces }}
 - { verbs: [get, list, watch], resources: [secrets], namespace: {{ quote . }} }
   {{- end }}

@@ -5,16 +5,15 @@ mod cli;
 mod commands;
 mod config;
 mod events;
-mod logging;
 mod permissions;
 mod process;
-mod stderr;
 mod systemd;
 mod wiring;
 
 use std::{process::ExitCode, time::Duration};
 
 use clap::Parser;
+use seedlet::stderr;
 
 #[global_allocator]
 static ALLOCATOR: tikv_jemallocator::Jemalloc = tikv_jemallocator::Jemalloc;

@@ -101,12 +101,9 @@ impl<'a> Wiring<'a> {
         settings.recheck_interval = client.recheck_interval;
         settings.print_plugin_messages = audience == Audience::Person;
         settings.interactive = audience == Audience::Person && std::io::stdin().is_terminal();
-        let gate = if config.read_only {
-            WriteGate::new_closed()
-        } else {
-            WriteGate::new_open()
-        };
-        settings.write_gate = gate.strict();
+        if config.read_only {
+            settings.write_gate = WriteGate::new_closed();
+        }
 
         let garden = config.needs_garden().then(|| {
             let mut settings = settings.clone();
@@ -241,6 +238,7 @@ impl<'a> Wiring<'a> {
         if fleet.authentication == Authentication::Garden {
             settings.reviewer = self.garden.as_ref().map(|garden| garden.client().clone());
         }
+        settings.role_bindings = fleet.role_bindings;
         settings.strict = fleet.strict;
         settings.on_demand = fleet.on_demand;
         settings.logs = fleet.logs;

@@ -172,7 +172,7 @@ async fn inventory_labels_select_seeds_and_an_unready_one_leaves_only_on_request
             json!({"metadata": {"labels": {"env": "prod"}}}),
         )
         .await?;
-    let config = "read_only = true\nfleet.resources = ['pods']\n";
+    let config = "read_only = true\nseeds.read_secrets = true\nfleet.resources = ['pods']\n";
     let keeps = TestDaemon::on(&garden, config).await?;
     let drops = TestDaemon::on(&garden, &format!("{config}fleet.drop_unready = true")).await?;
     let lists = async |seedlet: &TestDaemon, query: &str, wanted: &[&str]| {

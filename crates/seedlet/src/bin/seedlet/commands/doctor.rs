@@ -111,6 +111,9 @@ pub async fn run(args: &SurveyArgs) -> anyhow::Result<()> {
             }?;
         }
     }
+    if let Some(note) = config.blind_spot() {
+        writeln!(out, "Note: {note}")?;
+    }
     ensure!(failures == 0, "{} failed", count(failures, "check"));
     Ok(writeln!(out, "No check failed.")?)
 }

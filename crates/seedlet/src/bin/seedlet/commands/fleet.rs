@@ -7,6 +7,7 @@ use futures::StreamExt;
 use seedlet::{
     Seedlet,
     fleet_api::FleetApi,
+    stderr::say,
     supervisor::{SeedHandle, Status, status::Phase},
 };
 
@@ -17,7 +18,6 @@ use super::{
 use crate::{
     cli::{FleetArgs, SourceArgs},
     config::{Authentication, Config, ConfigError},
-    stderr::say,
     wiring::{Audience, Wiring},
 };
 
@@ -31,7 +31,7 @@ pub async fn run(args: FleetArgs) -> anyhow::Result<()> {
         "Serving the fleet, read-only, at https://{}. In another terminal, run:",
         api.address()?
     ));
-    crate::stderr::flush();
+    seedlet::stderr::flush();
     writeln!(
         std::io::stdout(),
         "export KUBECONFIG={}",

@@ -15,6 +15,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use seedlet::{
     client_map::{are_plugins_running, leave_the_terminal_alone},
     programs::running::Inherit,
+    stderr,
     supervisor::{Status, status::Phase},
 };
 use tokio::{
@@ -28,7 +29,7 @@ use super::{
     sources::{TEMPORARY_PREFIX, await_inventory_with_notes},
     unless_interrupted,
 };
-use crate::{cli::FleetArgs, stderr};
+use crate::cli::FleetArgs;
 
 /// A seed that is silent for longer does not hold up the command, unless every seed is needed.
 const FOR_SLOW_SEEDS: Duration = Duration::from_secs(2);

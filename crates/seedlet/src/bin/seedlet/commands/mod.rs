@@ -49,10 +49,14 @@ pub async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
 
 /// Only here and in `doctor` is a missing executable an error, since other commands run on other machines too.
 fn check(file: &ConfigFile) -> anyhow::Result<()> {
-    for (index, program) in file.load()?.programs.iter().enumerate() {
+    let config = file.load()?;
+    for (index, program) in config.programs.iter().enumerate() {
         program
             .executable()
             .map_err(|error| ConfigError(format!("programs.{index}.command: {error}")))?;
+    }
+    if let Some(note) = config.blind_spot() {
+        writeln!(std::io::stdout(), "Note: {note}")?;
     }
     Ok(writeln!(std::io::stdout(), "The config is valid.")?)
 }

@@ -82,6 +82,9 @@ pub async fn run(args: &SurveyArgs) -> anyhow::Result<()> {
         count(changes, "difference"),
         count(survey.seeds.len(), "seed")
     )?;
+    if let Some(note) = config.blind_spot() {
+        writeln!(out, "Note: {note}")?;
+    }
     for gap in &unseen {
         writeln!(out, "{} {gap}", paint(BAD, "Could not see"))?;
     }

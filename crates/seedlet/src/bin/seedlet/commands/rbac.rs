@@ -55,16 +55,16 @@ pub fn run(args: &RbacArgs) -> anyhow::Result<()> {
     {
         if !permission.resource.ends_with('s') {
             let name = &permission.resource;
-            crate::stderr::say(format!(
+            seedlet::stderr::say(format!(
                 "Note: {name:?} is taken for the plural, since no seed is asked here."
             ));
         }
     }
     if needed.is_empty() {
-        crate::stderr::say("Note: this config needs no permissions there.");
+        seedlet::stderr::say("Note: this config needs no permissions there.");
     }
     if args.cluster == Side::Seed && !config.programs.is_empty() {
-        crate::stderr::say("Note: add the permissions that your programs need. They use seedlet's credentials.");
+        seedlet::stderr::say("Note: add the permissions that your programs need. They use seedlet's credentials.");
     }
     let (namespace, name) = &args.service_account;
     let subject = match &args.user {

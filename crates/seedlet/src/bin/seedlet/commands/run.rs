@@ -7,6 +7,7 @@ use seedlet::{
     Seedlet,
     admin::{self, Daemon, FleetParts},
     fleet_store::Store,
+    logging,
     programs::ProgramWorker,
 };
 use tokio::{
@@ -14,11 +15,13 @@ use tokio::{
     signal::unix::{Signal, SignalKind, signal},
     task::JoinSet,
 };
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
 
 use crate::{
     cli::ConfigFile,
     config::Config,
-    events, logging, systemd,
+    events, systemd,
     wiring::{Audience, Views, Wiring},
 };
 
@@ -26,7 +29,12 @@ pub async fn run(file: &ConfigFile) -> anyhow::Result<()> {
     let termination = seedlet::termination();
     let hangups = signal(SignalKind::hangup())?;
     let config = file.load()?;
-    logging::start(&config.log);
+    let only_ours = Targets::new().with_target("seedlet", Level::from(config.log.level));
+    logging::start(config.log.format, only_ours);
+    let notes = Vec::from_iter(config.blind_spot().map(String::from));
+    for note in &notes {
+        tracing::info!("{note}");
+    }
     let address = config.admin.listen;
     let listener = seedlet::listen(address).with_context(|| format!("admin.listen: cannot listen on {address}"))?;
     listener.set_nonblocking(true)?;
@@ -84,7 +92,8 @@ pub async fn run(file: &ConfigFile) -> anyhow::Result<()> {
         garden: wiring.garden.clone(),
         election: seedlet.standing().map(|standing| (lease, standing)),
         fleet,
-        dropped_log_lines: Some(crate::stderr::dropped_lines),
+        notes,
+        remote_status: config.admin.remote_status,
         ..Daemon::new(seedlet.status(), config.read_only)
     });
     services.spawn(admin::serve(listener, daemon.clone(), wiring.descriptors.admin));

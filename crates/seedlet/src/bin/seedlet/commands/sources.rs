@@ -8,6 +8,7 @@ use seedlet::{
     client_map::{Kubeconfig, provider::KubeconfigFile},
     fleet_api::{FleetApi, views_in},
     sources::{Contexts, Scan},
+    stderr::say,
     supervisor::Status,
     workers::ModeSetting,
 };
@@ -15,7 +16,6 @@ use seedlet::{
 use crate::{
     cli::SourceArgs,
     config::{Access, Config, ConfigError, ShootAccessSetting, Source, SourceKind},
-    stderr::say,
     wiring::{self, Views, Wiring},
 };
 

@@ -4,7 +4,7 @@ use std::{io::Write, net::Ipv4Addr, time::Duration};
 
 use anyhow::{Context, ensure};
 use http_body_util::{BodyExt, Empty, Limited};
-use hyper::{Request, body::Bytes, header};
+use hyper::{Request, StatusCode, body::Bytes, header};
 use hyper_util::rt::TokioIo;
 use seedlet::{
     admin::{summary::Summary, words},
@@ -75,6 +75,10 @@ async fn fetch(address: &str) -> anyhow::Result<Summary> {
                 .body(Empty::<Bytes>::new())?,
         )
         .await?;
+    ensure!(
+        response.status() != StatusCode::FORBIDDEN,
+        "it shows its status only at localhost; use a port-forward, or set admin.remote_status"
+    );
     ensure!(response.status().is_success(), "the answer is {}", response.status());
     let body = Limited::new(response.into_body(), LARGEST_ANSWER)
         .collect()

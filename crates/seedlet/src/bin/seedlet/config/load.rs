@@ -78,6 +78,9 @@ impl Config {
                 || offset(&document, &key).map_or(name.clone(), |at| format!("{name}:{}", position(text, at)));
             ConfigError(format!("{}: {key}: {problem}", variable.unwrap_or_else(in_file)))
         })?;
+        if config.read_only && config.seeds.secret.is_none() && !figment.contains("seeds.read_secrets") {
+            config.seeds.read_secrets = false;
+        }
         config.anchor_paths(file.and_then(Path::parent).unwrap_or(Path::new("")));
         config.anchor_commands(file.and_then(Path::parent).unwrap_or(Path::new("")));
         config.fall_back_on(&variables);

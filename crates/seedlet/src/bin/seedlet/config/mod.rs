@@ -19,6 +19,7 @@ pub use load::ConfigError;
 use seedlet::{
     client_map::{ClientSettings, Selector, Trust},
     fleet_store::{OnDemand, Rule},
+    logging,
     programs::Program,
     sources::ShootAccess,
     workers::{ModeSetting, PolicySettings, RequiredSettings, ShootStateSettings},
@@ -104,10 +105,11 @@ table! { Workers {
 
 table! { Admin {
     listen: SocketAddr = (Ipv4Addr::LOCALHOST, 2790).into(),
+    remote_status: bool = false,
 }}
 
 table! { Log {
-    format: LogFormat = LogFormat::Text,
+    format: logging::Format = logging::Format::Text,
     level: LogLevel = LogLevel::Info,
 }}
 
@@ -132,6 +134,7 @@ table! { Fleet {
     tls_ca: Option<PathBuf> = None,
     token_file: Option<PathBuf> = None,
     authentication: Authentication = Authentication::Token,
+    role_bindings: bool = false,
     strict: bool = false,
     drop_unready: bool = false,
     logs: bool = false,
@@ -204,13 +207,6 @@ pub enum ShootAccessSetting {
 pub enum Authentication {
     Token,
     Garden,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum LogFormat {
-    Text,
-    Json,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Deserialize, Serialize)]
@@ -295,7 +291,19 @@ impl Config {
                 *mode = ModeSetting::Observe;
             }
         }
+        if self.blind_spot().is_some() {
+            workers.shoot_state.mode = ModeSetting::Off;
+        }
         workers
+    }
+
+    /// What `read_only` leaves out, because it would take more rights than a viewer has.
+    pub fn blind_spot(&self) -> Option<&'static str> {
+        let is_left_out = self.read_only && self.has_gardener() && self.workers.shoot_state.mode == ModeSetting::Auto;
+        is_left_out.then_some(
+            "ShootStates are not compared, since that takes Secrets and admin kubeconfigs; \
+             to compare them with read_only, set workers.shoot_state.mode = \"observe\"",
+        )
     }
 
     /// Read-only, but with the credentials that this config would use.
@@ -304,6 +312,9 @@ impl Config {
             read_only: true,
             ..self.clone()
         };
+        if !self.read_only && self.workers.shoot_state.mode == ModeSetting::Auto {
+            config.workers.shoot_state.mode = ModeSetting::Observe;
+        }
         if self.shoot_access() == ShootAccess::Admin {
             config.seeds.shoot_access = ShootAccessSetting::Admin;
         }

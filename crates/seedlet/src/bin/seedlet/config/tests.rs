@@ -49,10 +49,9 @@ fn the_example_holds_exactly_the_defaults() {
         let is_set = written.pointer(&format!("/{}", key.replace('.', "/"))).is_some();
         let name = key.rsplit('.').next().unwrap();
         let is_suggested = text.contains(&format!("# {name} = ")) || text.contains(&format!("# [[{key}]]"));
-        assert!(
-            is_set || (is_suggested && (default.is_null() || default.is_array())),
-            "{key} is not in the example"
-        );
+        // The default of this one follows `read_only`, which it would not if it were copied from here.
+        let is_unset = default.is_null() || default.is_array() || key == "seeds.read_secrets";
+        assert!(is_set || (is_suggested && is_unset), "{key} is not in the example");
     }
 }
 
@@ -233,7 +232,11 @@ fn paths_start_at_the_file_and_gardeners_variables_fill_gaps() {
 #[test]
 fn the_viewer_is_chosen_only_where_it_is_enough() {
     let access = |text| load(text, &[]).unwrap().shoot_access();
-    assert_eq!(access("read_only = true"), ShootAccess::Admin);
+    assert_eq!(access("read_only = true"), ShootAccess::Viewer);
+    assert_eq!(
+        access("read_only = true\nworkers.shoot_state.mode = 'observe'"),
+        ShootAccess::Admin
+    );
     assert_eq!(
         access("read_only = true\nworkers.shoot_state.mode = \"off\""),
         ShootAccess::Viewer

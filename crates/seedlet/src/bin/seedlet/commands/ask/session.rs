@@ -90,7 +90,7 @@ async fn await_seeds(status: &Status) -> anyhow::Result<()> {
     progress.finish_and_clear();
     if seeds.iter().all(|seed| seed.connection().is_none()) {
         for seed in &seeds {
-            crate::stderr::say(format!("  {}: {}", seed.name(), seed.phase().1));
+            seedlet::stderr::say(format!("  {}: {}", seed.name(), seed.phase().1));
         }
         bail!("no seed can be reached");
     }

@@ -134,7 +134,7 @@ impl Run<'_> {
             .partition(|seed| seed.description().is_asleep());
         for seed in asleep {
             let reason = seed.description().unready_reason().unwrap_or_default().to_owned();
-            crate::stderr::say(format!("{} is passed over: {reason}", seed.name()));
+            seedlet::stderr::say(format!("{} is passed over: {reason}", seed.name()));
         }
         if seeds.len() > 1 {
             refuse_pipes(&self.args.command)?;
