@@ -145,7 +145,11 @@ pub async fn compare(fleet: &Fleet, target: &str, filter: &Filter) -> anyhow::Re
     answered.retain(|name| !gaps.iter().any(|gap| gap.seed.as_ref() == Some(name)));
 
     let sum_up = |((namespace, name), variants)| {
-        let variants = rank(variants);
+        let mut variants = rank(variants);
+        if is_a_secret(&resource.kind) {
+            let differences = variants.iter_mut().flat_map(|variant| &mut variant.differences);
+            differences.for_each(hide_free_text);
+        }
         let lacks_it = |seed: &&&String| !variants.iter().any(|variant| variant.seeds.contains(**seed));
         let absent = answered.iter().filter(lacks_it).map(ToString::to_string).collect();
         Compared {
@@ -164,9 +168,31 @@ pub async fn compare(fleet: &Fleet, target: &str, filter: &Filter) -> anyhow::Re
 }
 
 fn note_on_credentials(kind: &str) -> &'static str {
-    match kind {
-        "Secret" | "InternalSecret" => "Secrets are compared by their keys. Their values were not compared.",
-        _ => "Fields that can hold credentials, such as keys and Helm values, were not compared.",
+    if is_a_secret(kind) {
+        "Secrets are compared by their keys. Their values were not compared."
+    } else {
+        "Fields that can hold credentials, such as keys and Helm values, were not compared."
+    }
+}
+
+fn is_a_secret(kind: &str) -> bool {
+    matches!(kind, "Secret" | "InternalSecret")
+}
+
+/// No search finds every copy of a value, so a Secret's annotations and labels differ by name alone.
+fn hide_free_text(difference: &mut Difference) {
+    let places = ["metadata.annotations", "metadata.labels"];
+    if !places.iter().any(|place| difference.path.starts_with(place)) {
+        return;
+    }
+    let other = if difference.usual.is_null() {
+        Redaction::HIDDEN
+    } else {
+        difference.usual = Redaction::HIDDEN.into();
+        "(hidden, and different)"
+    };
+    if !difference.value.is_null() {
+        difference.value = other.into();
     }
 }
 

@@ -70,8 +70,9 @@ pub async fn publish(
                 let has_turned_bad = |(key, new): (&ObjectKey, &Entry)| {
                     new.is_left_out() && list.get(key).is_some_and(|old| old.seed.is_some())
                 };
-                if absence == Absence::Deleted && state.objects.iter().any(has_turned_bad) {
-                    absence = Absence::Inferred;
+                // Such an entry still exists, so its cluster has not left.
+                if state.objects.iter().any(has_turned_bad) {
+                    absence = Absence::Unknown;
                 }
                 // An entry that no longer decodes still exists, so it keeps its last description.
                 list.retain(|key, _| state.undecodable.contains_key(key));

@@ -12,7 +12,7 @@ use seedlet_client_map::{ClientSettings, ClusterId, Connection, Credentials, pro
 use tokio::{
     sync::{Notify, watch},
     task::JoinSet,
-    time::{Instant, sleep, sleep_until},
+    time::{Instant, sleep, sleep_until, timeout},
 };
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
@@ -160,7 +160,11 @@ impl Cleanups {
         let fleet = self.clusters_in_the_fleet().await;
         let mut due = Vec::from_iter(self.pending.lock().extract_if(.., |cleanup| cleanup.due <= now));
         due.retain(|cleanup| {
-            let alias = fleet.iter().find(|(_, cluster)| cluster.is_same(&cleanup.cluster));
+            // A seed that cannot be asked has only its name to go by, as after a move to another source.
+            let alias = fleet.iter().find(|(name, cluster)| match cluster {
+                Some(cluster) => cluster.is_same(&cleanup.cluster),
+                None => name == cleanup.seed.name(),
+            });
             if let Some((alias, _)) = alias {
                 tracing::info!(seed = cleanup.seed.name(), alias, "its cluster stays in the fleet");
             }
@@ -170,7 +174,10 @@ impl Cleanups {
     }
 
     /// Each with its seed's name. Waits for the sources that have yet to list, and the seeds that have yet to answer.
-    async fn clusters_in_the_fleet(&self) -> Vec<(String, ClusterId)> {
+    async fn clusters_in_the_fleet(&self) -> Vec<(String, Option<ClusterId>)> {
+        if !self.status.is_synced() {
+            tracing::warn!("a clean-up waits until every source has listed its seeds");
+        }
         self.status.synced().await;
         for leaving in self.status.seeds().iter().filter(|seed| seed.departure().is_some()) {
             let has_stopped = |status: &Status| (status.seed(leaving.name()).as_ref() != Some(leaving)).then_some(());
@@ -182,10 +189,7 @@ impl Cleanups {
             let mut new = self.status.board().listed.clone();
             new.retain(|seed| !known.contains_key(&key(seed)));
             if new.is_empty() {
-                let identified = known
-                    .into_iter()
-                    .filter_map(|((name, _), cluster)| Some((name, cluster?)));
-                return identified.collect();
+                return known.into_iter().map(|((name, _), cluster)| (name, cluster)).collect();
             }
             let lookups = Vec::from_iter(new.iter().map(|seed| async { (key(seed), self.identify(seed).await) }));
             known.extend(
@@ -209,7 +213,14 @@ impl Cleanups {
         if let Some(connection) = handle.as_ref().and_then(SeedHandle::connection) {
             return Some(connection.cluster_id().clone());
         }
-        let credentials = seed.credentials().at_hand()?;
+        let credentials = match seed.credentials().at_hand() {
+            Some(credentials) => credentials,
+            None if seed.is_paused() => return None,
+            None => timeout(self.settings.connect_timeout, seed.credentials().credentials())
+                .await
+                .ok()?
+                .ok()?,
+        };
         let is_of_another_shard = handle.is_none();
         if is_of_another_shard
             && !seed.is_paused()

@@ -119,6 +119,10 @@ impl Inventory {
         }
     }
 
+    pub(crate) fn clashes(&self) -> Vec<String> {
+        self.state.lock().clashes.clone()
+    }
+
     pub(crate) fn report_clashes(&self, clashes: &[String]) {
         self.replace(clashes, |state| &mut state.clashes);
     }

@@ -94,6 +94,16 @@ impl Status {
         self.board().inventories.iter().map(status).collect()
     }
 
+    /// Those of the sources' problems that say that an entry is left out, because another has its name.
+    pub fn name_clashes(&self) -> Vec<String> {
+        let board = self.board();
+        board
+            .inventories
+            .iter()
+            .flat_map(|(inventory, _)| inventory.clashes())
+            .collect()
+    }
+
     /// Whether every source has listed its seeds at least once.
     pub fn is_synced(&self) -> bool {
         self.board().inventories.iter().all(|(_, synced)| *synced)

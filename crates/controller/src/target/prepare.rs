@@ -28,6 +28,12 @@ const ANNOTATIONS_OF_THE_ORIGINAL: [&str; 4] = [
     "resources.gardener.cloud/origin",
 ];
 
+/// By these a tool collects or prunes the object.
+const LABELS_OF_THE_ORIGINAL: [&str; 2] = [
+    "applyset.kubernetes.io/part-of",
+    "resources.gardener.cloud/garbage-collectable-reference",
+];
+
 /// Leaves out what would tie the object to another cluster. `live` is the object of its name on the seed.
 ///
 /// The garbage collector deletes an object whose owners are absent, and nothing here would remove a foreign finalizer.
@@ -59,6 +65,9 @@ pub async fn local_metadata(
 
     if is_a_copy || has_foreign_owners {
         metadata.finalizers = None;
+        if let Some(labels) = &mut metadata.labels {
+            labels.retain(|name, _| !LABELS_OF_THE_ORIGINAL.contains(&name.as_str()));
+        }
         if let Some(annotations) = &mut metadata.annotations {
             annotations.retain(|name, _| !ANNOTATIONS_OF_THE_ORIGINAL.contains(&name.as_str()));
         }

@@ -54,19 +54,13 @@ impl Finder {
     }
 }
 
-/// Whether one of the values, however short, stands in a text as a word of its own: as it is, or decoded.
-pub fn mentions_any(text: &str, values: &[String]) -> bool {
-    let decoded = values
-        .iter()
-        .filter_map(|value| String::from_utf8(BASE64_STANDARD.decode(value).ok()?).ok());
-    values.iter().cloned().chain(decoded).any(|value| {
-        let value = value.trim();
-        let is_a_word = |(start, _): (usize, &str)| {
-            !text[..start].ends_with(char::is_alphanumeric)
-                && !text[start + value.len()..].starts_with(char::is_alphanumeric)
-        };
-        !value.is_empty() && text.match_indices(value).any(is_a_word)
-    })
+/// Whether a text is compressed, or has a Secret's values at any depth of JSON or YAML. They may be former ones.
+pub fn looks_like_a_copy(text: &str) -> bool {
+    const GZIP_IN_BASE64: &str = "H4sI";
+    let is_a_field = |name: &&str| {
+        text.contains(&format!("\"{name}\":")) || text.lines().any(|line| line.trim().starts_with(&format!("{name}:")))
+    };
+    text.starts_with(GZIP_IN_BASE64) || ["data", "stringData"].iter().any(is_a_field)
 }
 
 /// A value as it is, in base64, and as what it stands for if it is base64 itself.

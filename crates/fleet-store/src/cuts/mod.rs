@@ -10,7 +10,7 @@ use seedlet_client_map::discovery::Resource;
 use serde_json::Value;
 
 use self::{
-    copies::{ANNOTATIONS, COPY_ANNOTATIONS, Finder, mentions_any},
+    copies::{ANNOTATIONS, COPY_ANNOTATIONS, Finder, looks_like_a_copy},
     table::{SECRETS, TABLE},
     tree::{Cut, Tree},
 };
@@ -133,23 +133,8 @@ impl Redaction {
         let remainder = self.0.apply(&json)?;
         *object = serde_json::from_str(&remainder.json)?;
         self.0.key_material_of(&json)?.mark_hidden(object, Self::HIDDEN);
-        if self.0.is_a_secret {
-            mask_short_copies(object, &remainder.withheld);
-        }
         // Few ConfigMaps have any, and theirs are texts, of which a trace is left.
         Ok(!remainder.withheld.is_empty() || self.0.if_labelled.is_empty())
-    }
-}
-
-/// The store leaves a short value, since it may stand there by chance. Masked, the entry still counts as set.
-fn mask_short_copies(secret: &mut Value, values: &[String]) {
-    for place in ["/metadata/annotations", "/metadata/labels"] {
-        let entries = secret.pointer_mut(place).and_then(Value::as_object_mut);
-        for (name, value) in entries.into_iter().flatten() {
-            if !name.starts_with("seedlet.dev/") && value.as_str().is_some_and(|text| mentions_any(text, values)) {
-                *value = Redaction::HIDDEN.into();
-            }
-        }
     }
 }
 
@@ -170,7 +155,7 @@ impl Remainder<'_> {
         let mut copies = Tree::default();
         for (place, name, value) in &annotations {
             let text = crate::json::text(value);
-            let is_known_copy = drops_known_copies && COPY_ANNOTATIONS.contains(&&**name);
+            let is_known_copy = drops_known_copies && (COPY_ANNOTATIONS.contains(&&**name) || looks_like_a_copy(&text));
             let has_a_value = finder.as_ref().is_some_and(|finder| finder.is_in(&text));
             // Its values may be short, or former ones.
             let is_a_copy = || tree.cut(text.trim()).is_ok_and(|(_, taken)| !taken.is_empty());

@@ -10,9 +10,11 @@ const OF_AN_APPLICATION: &[&str] = &[
     "source.helm.parameters.value",
     "source.helm.values",
     "source.helm.valuesObject",
+    "source.plugin.env.value",
     "sources.helm.parameters.value",
     "sources.helm.values",
     "sources.helm.valuesObject",
+    "sources.plugin.env.value",
     "sourceHydrator.drySource.helm.parameters.value",
     "sourceHydrator.drySource.helm.values",
     "sourceHydrator.drySource.helm.valuesObject",
@@ -58,6 +60,7 @@ pub const TABLE: &[Row] = &[
             "rke-user-addon",
             "rke-user-includes-addons",
             r"terraform\.tfstate",
+            r"terraform\.tfstate\.backup",
             r"terraform\.tfvars",
             "tfstate",
         ],
@@ -169,8 +172,16 @@ pub const TABLE: &[Row] = &[
         "status.sourceHydrator.*",
         "status.sync.comparedTo",
     ]),
-    hide(&["applicationsets.argoproj.io"], OF_AN_APPLICATION)
-        .under(&["spec.template.spec", "spec.generators.*.template.spec"]),
+    hide(&["applications.argoproj.io"], &["operation.sync.manifests"]),
+    hide(
+        &["applications.argoproj.io"],
+        &["status.operationState.operation.sync.manifests"],
+    ),
+    hide(&["applicationsets.argoproj.io"], OF_AN_APPLICATION).under(&[
+        "spec.template.spec",
+        "spec.generators.*.template.spec",
+        "spec.generators.*.generators.*.template.spec",
+    ]),
     hide(&["applicationsets.argoproj.io"], &["spec.templatePatch"]),
     hide(
         &["argocds.argoproj.io"],

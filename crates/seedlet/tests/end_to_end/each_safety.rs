@@ -124,6 +124,9 @@ async fn a_pipe_that_only_one_seed_could_read_is_refused() -> Result<()> {
     }
     assert!(cluster.writes("person")?.is_empty());
 
+    let unseen = "F=<(cat x.json) $S each --write -- sh -c 'cat $F'";
+    assert_ends(&bash(&seedlet, unseen).await?, 1, &["2 failed"]);
+
     let on_one = bash(
         &seedlet,
         "$S each --write --context a -- kubectl create -f <(cat x.json)",
@@ -154,7 +157,11 @@ async fn a_write_runs_once_for_each_cluster_and_namespace() -> Result<()> {
     assert_ends(
         &output,
         0,
-        &[skipped, "2 succeeded, 2 skipped (prod-admin, prod-limited)"],
+        &[
+            skipped,
+            "prod-shop is the same cluster as prod",
+            "2 succeeded, 2 skipped (prod-admin, prod-limited)",
+        ],
     );
     assert_eq!(cluster.writes("person")?.len(), 2);
     assert!(cluster.writes("seedlet")?.is_empty());
@@ -260,5 +267,12 @@ async fn backups_in_a_folder_are_no_seeds() -> Result<()> {
         0,
         &["1 seed: 1 succeeded", "backups: prod.bak, prod.orig, prod~"],
     );
+
+    seedlet
+        .folder
+        .write("clusters/a copy of prod", contexts(&[("prod", &own)]))?;
+    let output = bash(&seedlet, "$S each --write --kubeconfig clusters -- touch ran").await?;
+    assert_ends(&output, 2, &["its name prod is taken"]);
+    assert!(!seedlet.folder.join("ran").exists());
     Ok(())
 }

@@ -174,7 +174,7 @@ async fn compare_never_prints_a_value_that_the_daemon_serves() -> Result<()> {
             format,
         ];
         let printed = everything(&fleet.seedlet.output(&line).await?);
-        assert_has(&printed, &["red", "blue"]);
+        assert_has(&printed, &["annotations.team", "(hidden, and different)"]);
         for value in ["hunter2", "aHVudGVyMg", "swordfish", "c3dvcmRmaXNo"] {
             assert!(!printed.contains(value), "{printed}");
         }

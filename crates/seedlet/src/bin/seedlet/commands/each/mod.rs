@@ -1,5 +1,6 @@
 //! One command on every seed, through the programs' proxy.
 
+mod aliases;
 mod input;
 mod output;
 
@@ -23,6 +24,7 @@ use tokio::time::{Instant, sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
 use self::{
+    aliases::{Destination, Written},
     input::{Input, refuse_pipes},
     output::{Outcome, Output, SeedResult},
 };
@@ -136,8 +138,16 @@ impl Run<'_> {
             let reason = seed.description().unready_reason().unwrap_or_default().to_owned();
             seedlet::stderr::say(format!("{} is passed over: {reason}", seed.name()));
         }
+        // The entry that has won the name may be an old copy.
+        if self.args.write
+            && let Some(clash) = self.status.name_clashes().pop()
+        {
+            return Err(ConfigError(clash).into());
+        }
         if seeds.len() > 1 {
             refuse_pipes(&self.args.command)?;
+            // What a script would read from another descriptor, only the first seed would get.
+            close_fds::set_fds_cloexec(3, &[]);
         }
         // Writes that are half done are worse than output that nobody reads.
         let unread = if self.args.write {
@@ -182,20 +192,26 @@ impl Run<'_> {
     /// `seeds` and the results are in the order of their names.
     async fn take_turns(&self, seeds: &[SeedHandle], output: &Output) -> Vec<SeedResult> {
         let parallel = self.args.parallel.get();
-        let connecting = stream::iter(seeds).map(async |seed| (seed, self.connect(seed).await));
+        let connecting = stream::iter(seeds).map(async |seed| {
+            let turn = self.connect(seed).await;
+            let destination = match &turn {
+                Turn::Run(connection) if self.args.write && seeds.len() > 1 => {
+                    Some(Destination::of(seed.name(), connection).await)
+                }
+                _ => None,
+            };
+            (seed, turn, destination)
+        });
         // Where the order can make no difference, a seed that is slow to connect holds up no other.
         let connected = if self.args.write || self.args.fail_fast || parallel == 1 {
             connecting.buffered(1).left_stream()
         } else {
             connecting.buffer_unordered(seeds.len().max(1)).right_stream()
         };
-        let mut earlier = Vec::new();
-        let runs = connected.map(|(seed, turn)| {
-            let turn = match turn {
-                Turn::Run(connection) if self.args.write => unless_an_alias(seed, connection, &mut earlier),
-                turn => turn,
-            };
-            self.on_seed(seed, turn, output)
+        let mut written = Written::default();
+        let runs = connected.map(|(seed, turn, destination)| {
+            let first = destination.and_then(|destination| written.add(destination));
+            self.on_seed(seed, first.map_or(turn, Turn::AliasOf), output)
         });
         let mut results: Vec<_> = runs.buffer_unordered(parallel).collect().await;
         results.sort_by(|a, b| a.seed.cmp(&b.seed));
@@ -289,17 +305,4 @@ impl Run<'_> {
         }
         Ok(())
     }
-}
-
-/// A write must not reach one cluster and namespace twice.
-fn unless_an_alias(seed: &SeedHandle, connection: Connection, earlier: &mut Vec<(String, Connection)>) -> Turn {
-    let is_the_same = |other: &Connection| {
-        let namespace = connection.client().default_namespace();
-        other.cluster_id().is_same(connection.cluster_id()) && other.client().default_namespace() == namespace
-    };
-    let twin = earlier.iter().find(|(_, other)| is_the_same(other));
-    let first = twin.map(|(first, _)| first.clone());
-    // An alias is kept too: one that may not read the uid is known only by an address, which can be this one's.
-    earlier.push((first.clone().unwrap_or(seed.name().into()), connection.clone()));
-    first.map_or(Turn::Run(connection), Turn::AliasOf)
 }
