@@ -15,10 +15,11 @@ use anyhow::Context;
 use futures::StreamExt;
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
+use seedlet_pacing::Throttle;
 use tempfile::TempDir;
 use tokio::{
     process::{Child, ChildStdin, Command},
-    time::{Instant, sleep, sleep_until, timeout},
+    time::{sleep, timeout},
 };
 
 use crate::{
@@ -29,7 +30,7 @@ use crate::{
     template::{Values, fill},
 };
 
-const BETWEEN_STARTS: Duration = Duration::from_millis(50);
+const STARTS_PER_SECOND: u32 = 20;
 const GUARDIAN_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 /// From SIGTERM to SIGKILL. It is within the time that the supervisor gives a worker by default.
 const TIME_TO_STOP: Duration = Duration::from_millis(2500);
@@ -44,7 +45,7 @@ struct Shared {
     guardian_checks: Once,
     /// Those that programs were given. A program may take a while to bind its own.
     ports: Mutex<BTreeSet<u16>>,
-    next_start: Mutex<Instant>,
+    starts: Throttle,
 }
 
 /// One run of a command on one seed.
@@ -84,22 +85,16 @@ impl Launcher {
             guardian: Mutex::new(Guardian::new(guardian)),
             guardian_checks: Once::new(),
             ports: Mutex::default(),
-            next_start: Mutex::new(Instant::now()),
+            starts: Throttle::new(STARTS_PER_SECOND, 1),
         })))
     }
 
     /// Waits until another start is due, so that a large fleet does not fork all at once.
     pub(crate) async fn wait_for_a_turn(&self) {
-        let turn = {
-            let mut next = self.0.next_start.lock();
-            let turn = Instant::now().max(*next);
-            *next = turn + BETWEEN_STARTS;
-            turn
-        };
-        sleep_until(turn).await;
+        self.0.starts.turn().await;
     }
 
-    #[doc(hidden)]
+    /// Starts a command behind a proxy of its own. Also returns what it prints.
     pub async fn start(&self, launch: Launch<'_>) -> anyhow::Result<(Process, Lines)> {
         let seed = launch.route.seed.clone();
         let proxy = Proxy::start(&self.0.certificate, launch.route).await?;

@@ -16,18 +16,10 @@ mod proxy;
 mod template;
 mod worker;
 
+pub use environment::Inherit;
 pub use guardian::guard;
-pub use launcher::Launcher;
+pub use launcher::{Launch, Launcher, Process};
+pub use lines::{Line, Lines, Stream};
 pub use program::{Program, Restart};
+pub use proxy::{Rights, Route};
 pub use worker::ProgramWorker;
-
-/// What `seedlet each` needs beyond the stable interface. It can change in any release.
-#[doc(hidden)]
-pub mod running {
-    pub use crate::{
-        environment::Inherit,
-        launcher::{Launch, Process},
-        lines::{Line, Lines, Stream},
-        proxy::{Rights, Route},
-    };
-}

@@ -33,7 +33,6 @@ pub struct Program {
 /// When a program that has ended is started again.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
 pub enum Restart {
     /// However it has ended.
     #[default]
@@ -53,7 +52,6 @@ impl Program {
     }
 
     /// The first placeholder that means nothing, with the key that holds it, such as `command.2`.
-    #[doc(hidden)]
     pub fn unknown_placeholder(&self) -> Option<(String, &str)> {
         let arguments = self
             .command
@@ -67,7 +65,6 @@ impl Program {
     }
 
     /// Where its executable is. None if that depends on the seed.
-    #[doc(hidden)]
     pub fn executable(&self) -> anyhow::Result<Option<PathBuf>> {
         let name = self.command.first().context("the command is empty")?;
         if name.contains("{seed}") {

@@ -4,12 +4,13 @@ use std::{collections::VecDeque, process::ExitStatus, time::Duration};
 
 use anyhow::bail;
 use futures::StreamExt;
-use seedlet_client_map::{Backoff, printable};
+use seedlet_pacing::Throttle;
 use seedlet_supervisor::{
-    Context, Seed, Worker,
-    status::{Mode, ProgramStatus, Report, WorkerState},
+    Context, RunAgain, Seed, Worker,
+    status::{Mode, Report},
 };
-use tokio::time::{Instant, sleep, timeout};
+use seedlet_text::printable;
+use tokio::time::timeout;
 use wildmatch::WildMatch;
 
 use crate::{
@@ -22,7 +23,7 @@ use crate::{
 
 /// What is beyond this in a line is not logged.
 const LONGEST_LINE: u64 = 4 << 10;
-const LINES_A_SECOND: usize = 1000;
+const LINES_A_SECOND: u32 = 1000;
 const KEPT_LINES: usize = 10;
 /// How long we read on after its end, if something that it started has left its group and holds the pipes.
 const LINGER: Duration = Duration::from_millis(200);
@@ -47,10 +48,6 @@ impl Worker for ProgramWorker {
         false
     }
 
-    fn survives_rotation(&self) -> bool {
-        true
-    }
-
     fn applies_to(&self, seed: &Seed) -> bool {
         let patterns = &self.program.seeds;
         patterns.is_empty()
@@ -60,27 +57,12 @@ impl Worker for ProgramWorker {
     }
 
     async fn run(&self, context: Context) -> anyhow::Result<()> {
-        let mut backoff = Backoff::default();
-        while context
-            .token()
-            .run_until_cancelled(self.launcher.wait_for_a_turn())
-            .await
-            .is_some()
-        {
-            backoff.working();
+        let turn = context.token().run_until_cancelled(self.launcher.wait_for_a_turn());
+        if turn.await.is_some() {
             self.run_once(&context).await?;
-            if self.program.restart != Restart::Always || context.token().is_cancelled() {
-                break;
-            }
-            context.update(|status| status.state = WorkerState::Restarting);
-            if context
-                .token()
-                .run_until_cancelled(sleep(backoff.next_delay()))
-                .await
-                .is_some()
-            {
-                context.update(|status| status.restarts += 1);
-            }
+        }
+        if self.program.restart == Restart::Always {
+            return Err(RunAgain.into());
         }
         Ok(())
     }
@@ -114,7 +96,7 @@ impl ProgramWorker {
             stdin: std::process::Stdio::null(),
             longest_line: LONGEST_LINE,
         };
-        update(context, |_| {});
+        context.report_program(|_| {});
         let (mut process, mut lines) = self.launcher.start(launch).await?;
         let _shows_its_process = Running::announce(context, process.id(), self.program.writes);
 
@@ -136,16 +118,12 @@ impl ProgramWorker {
         match status {
             Some(status) if !status.success() => {
                 let last = log.last.back().map(|line| format!(": {line}")).unwrap_or_default();
-                update(context, |program| program.last_lines = log.last.into());
+                context.report_program(|program| program.last_lines = log.last.into());
                 bail!("it ended with {status}{last}")
             }
             _ => Ok(()),
         }
     }
-}
-
-fn update(context: &Context, change: impl FnOnce(&mut ProgramStatus)) {
-    context.update(|status| change(status.program.get_or_insert_default()));
 }
 
 /// Keeps a process id in the status until it is dropped.
@@ -154,8 +132,7 @@ struct Running<'a>(&'a Context);
 impl<'a> Running<'a> {
     fn announce(context: &'a Context, id: u32, writes: bool) -> Self {
         tracing::info!(pid = id, "program started");
-        update(context, |program| program.pid = Some(id));
-        context.update(|status| status.state = WorkerState::Running);
+        context.report_program(|program| program.pid = Some(id));
         let mut report = Report::default();
         report.settled = true;
         report.mode = writes.then(|| {
@@ -172,7 +149,7 @@ impl<'a> Running<'a> {
 
 impl Drop for Running<'_> {
     fn drop(&mut self) {
-        update(self.0, |program| program.pid = None);
+        self.0.report_program(|program| program.pid = None);
     }
 }
 
@@ -188,7 +165,7 @@ impl Rights for ProgramRights {
             (true, false) => "seedlet runs with read_only, or does not hold its Lease",
             (false, _) => "this program is read-only; set writes = true to let it write",
         };
-        update(&self.context, |program| program.refused_writes += 1);
+        self.context.report_program(|program| program.refused_writes += 1);
         Some(why)
     }
 }
@@ -200,8 +177,8 @@ struct Log {
     last: VecDeque<String>,
     /// Whether the last piece of each stream lacked its line's end.
     is_within_a_line: [bool; 2],
-    second_began: Instant,
-    lines_this_second: usize,
+    lines: Throttle,
+    complaints: Throttle,
 }
 
 impl Log {
@@ -211,8 +188,8 @@ impl Log {
             token: token.into(),
             last: VecDeque::new(),
             is_within_a_line: [false; 2],
-            second_began: Instant::now(),
-            lines_this_second: 0,
+            lines: Throttle::new(LINES_A_SECOND, LINES_A_SECOND),
+            complaints: Throttle::new(1, 1),
         }
     }
 
@@ -234,15 +211,10 @@ impl Log {
         if text.is_empty() {
             return;
         }
-        if self.second_began.elapsed() >= Duration::from_secs(1) {
-            self.second_began = Instant::now();
-            self.lines_this_second = 0;
-        }
-        self.lines_this_second += 1;
         let program = self.program;
-        if self.lines_this_second <= LINES_A_SECOND {
+        if self.lines.try_turn() {
             tracing::info!(program, "{text}");
-        } else if self.lines_this_second == LINES_A_SECOND + 1 {
+        } else if self.complaints.try_turn() {
             tracing::warn!(
                 program,
                 "it prints over {LINES_A_SECOND} lines a second, and the rest are not logged"

@@ -19,7 +19,7 @@ use tracing::Instrument;
 
 use crate::{
     Absence, Context, Seed, SeedHandle, Status,
-    group::catch_panic,
+    restart::catch_panic,
     status::Phase,
     worker::{Connections, DynWorker, Tokens},
 };
@@ -292,7 +292,11 @@ impl Cleanup {
         let leave = async |(index, worker): &(usize, Arc<dyn DynWorker>)| {
             let context = Context::new(self.seed.clone(), connections.clone(), tokens.clone(), *index);
             if let Err(error) = catch_panic(async { worker.leave(context).await }).await {
-                tracing::warn!(worker = worker.name(), error, "could not clean up");
+                tracing::warn!(
+                    worker = worker.name(),
+                    error = seedlet_text::describe(error.as_ref()),
+                    "could not clean up"
+                );
             }
         };
         let mut leaving = Vec::new();

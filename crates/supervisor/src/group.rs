@@ -1,20 +1,18 @@
 //! The running workers of one seed.
 
-use std::{panic::AssertUnwindSafe, sync::Arc, time::Duration};
+use std::sync::Arc;
 
-use futures::FutureExt;
-use seedlet_client_map::{Backoff, describe, printable};
+use futures::StreamExt;
 use tokio::{task::JoinSet, time::Instant};
+use tokio_stream::wrappers::WatchStream;
 use tracing::Instrument;
 
 use crate::{
     Context, SeedHandle,
+    restart::{Event, keep_running},
     status::{Report, WorkerState},
     worker::{Connections, DynWorker, Tokens},
 };
-
-/// A restarted worker is believed to have recovered once it has run this long.
-const RECOVERY: Duration = Duration::from_secs(5);
 
 /// Workers that start and stop together.
 #[derive(Default)]
@@ -38,7 +36,7 @@ impl WorkerGroup {
             let tokens = tokens.clone();
             let context = move || Context::new(seed.clone(), connections.clone(), tokens.clone(), index);
             context().update(|status| status.state = WorkerState::Running);
-            tasks.spawn(keep_running(worker.clone(), context).instrument(span));
+            tasks.spawn(run_worker(worker.clone(), context).instrument(span));
         }
         Self {
             tasks,
@@ -79,64 +77,29 @@ impl Drop for OnStandbyAfter {
     }
 }
 
-async fn keep_running(worker: Arc<dyn DynWorker>, context: impl Fn() -> Context) {
+async fn run_worker(worker: Arc<dyn DynWorker>, context: impl Fn() -> Context) {
     let whole = OnStandbyAfter(context());
     let whole = &whole.0;
-    let mut backoff = Backoff::default();
-    while whole.ended().is_none() {
+    let rotations = WatchStream::from_changes(whole.rotations()).map(drop);
+    let run = || {
         let context = context();
-        let ends_what_it_spawned = context.token().clone().drop_guard();
-        backoff.working();
-        let recovered = async {
-            tokio::time::sleep(RECOVERY).await;
-            whole.update(|status| status.failure = None);
-            std::future::pending().await
-        };
-        let outcome = tokio::select! {
-            outcome = catch_panic(async { worker.run(context).await }) => outcome,
-            never = recovered => never,
-        };
-        drop(ends_what_it_spawned);
-        match outcome {
-            _ if whole.ended().is_some() => {}
-            Ok(()) => {
-                whole.update(|status| {
-                    status.state = WorkerState::Finished;
-                    status.failure = None;
-                });
-                whole.cancelled().await;
-            }
-            Err(error) => {
-                let delay = backoff.next_delay();
-                tracing::warn!(error, ?delay, "worker failed and will restart");
-                whole.update(|status| {
-                    status.state = WorkerState::Restarting;
-                    status.failure = Some(error);
-                    status.report = Report::default();
-                    status.restarts += 1;
-                });
-                let mut rotations = whole.rotations();
-                tokio::select! {
-                    () = whole.cancelled() => {}
-                    () = tokio::time::sleep(delay) => {}
-                    Ok(()) = rotations.changed() => backoff = Backoff::default(),
-                }
-                whole.update(|status| status.state = WorkerState::Running);
-            }
+        let worker = &worker;
+        async move {
+            let _ends_what_it_spawned = context.token().clone().drop_guard();
+            worker.run(context).await
         }
-    }
-}
-
-/// Turns an error or a panic into one printable line.
-pub async fn catch_panic(work: impl Future<Output = anyhow::Result<()>>) -> Result<(), String> {
-    match AssertUnwindSafe(work).catch_unwind().await {
-        Ok(outcome) => outcome.map_err(|error| describe(error.as_ref())),
-        Err(panic) => {
-            let text = panic
-                .downcast_ref::<String>()
-                .map(String::as_str)
-                .or_else(|| panic.downcast_ref().copied());
-            Err(printable(&format!("panicked: {}", text.unwrap_or("no message"))))
+    };
+    let tell = |event| {
+        if let Event::Ended { failure: Some(error) } = &event {
+            tracing::warn!(error, "worker failed and will restart");
         }
-    }
+        whole.update(|status| {
+            if matches!(event, Event::Ended { .. }) {
+                status.report = Report::default();
+            }
+            event.record(&mut status.state, &mut status.failure, &mut status.restarts);
+        });
+    };
+    keep_running(whole.token(), rotations, run, tell).await;
+    whole.cancelled().await;
 }

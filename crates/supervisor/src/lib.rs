@@ -11,6 +11,7 @@ mod group;
 mod model_tests;
 mod name;
 mod queue;
+mod restart;
 mod seed;
 mod seed_task;
 mod source;
@@ -19,6 +20,7 @@ mod task;
 mod worker;
 
 pub use queue::Supervisor;
+pub use restart::RunAgain;
 pub use seed::{Departure, Seed, SeedHandle};
 pub use source::{Absence, Inventory, Source};
 pub use status::Status;

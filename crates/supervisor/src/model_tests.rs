@@ -25,7 +25,7 @@ enum Server {
 }
 
 #[derive(Clone, Copy, Debug, Default, Hash, PartialEq)]
-struct Entry {
+struct Spec {
     uid: u32,
     cluster: u32,
     credential: u32,
@@ -81,10 +81,6 @@ impl Worker for Probe {
         self.0 != "reader"
     }
 
-    fn survives_rotation(&self) -> bool {
-        self.0 == "survivor"
-    }
-
     async fn run(&self, context: Context) -> anyhow::Result<()> {
         let name = context.seed().name().to_owned();
         let version = context.connection().version();
@@ -94,7 +90,11 @@ impl Worker for Probe {
         );
         let temper = {
             let mut world = self.1.lock();
-            if world.running.insert((name.clone(), self.0), version).is_some() {
+            if world
+                .running
+                .insert((name.clone(), self.0), identity.1.clone())
+                .is_some()
+            {
                 world
                     .violations
                     .push(format!("two generations of {} on {name}", self.0));
@@ -102,9 +102,7 @@ impl Worker for Probe {
             if *world.remembered.entry(name.clone()).or_insert(identity.clone()) != identity {
                 world.violations.push(format!("state of an earlier {name} survived"));
             }
-            if self.survives_rotation() {
-                world.lasting_client = Some(context.client());
-            }
+            world.lasting_client = Some(context.client());
             world.temper
         };
         let _running = WhileRunning(self.clone(), context.clone());
@@ -132,7 +130,7 @@ impl Worker for Probe {
     }
 }
 
-fn credentials(entry: Entry) -> Credentials {
+fn credentials(entry: Spec) -> Credentials {
     let service = tower::service_fn(move |request: Request<Body>| async move {
         sleep(Duration::from_millis(if entry.server == Server::Silent {
             30_000
@@ -163,7 +161,7 @@ fn credentials(entry: Entry) -> Credentials {
     )
 }
 
-struct Listing(watch::Receiver<BTreeMap<String, Entry>>);
+struct Listing(watch::Receiver<BTreeMap<String, Spec>>);
 
 impl Source for Listing {
     fn name(&self) -> String {
@@ -183,7 +181,7 @@ impl Source for Listing {
 }
 
 struct Rig {
-    entries: watch::Sender<BTreeMap<String, Entry>>,
+    entries: watch::Sender<BTreeMap<String, Spec>>,
     owned: watch::Sender<bool>,
     world: Arc<Mutex<World>>,
     status: Status,
@@ -220,7 +218,7 @@ impl Rig {
         }
     }
 
-    fn edit(&self, name: &str, change: impl FnOnce(&mut Entry)) {
+    fn edit(&self, name: &str, change: impl FnOnce(&mut Spec)) {
         self.entries
             .send_modify(|entries| change(entries.entry(name.into()).or_default()));
     }
@@ -255,7 +253,7 @@ async fn pass(milliseconds: u64) {
 async fn random_histories_keep_the_invariants() {
     for seed in 0..12 {
         let mut random = fastrand::Rng::with_seed(seed);
-        let rig = Rig::with_workers(&["reader", "writer", "survivor"]);
+        let rig = Rig::start();
         pass(100).await;
         let tasks_at_rest = Handle::current().metrics().num_alive_tasks();
         for step in 1..=150 {
@@ -318,17 +316,10 @@ fn check_at_rest(rig: &Rig, when: &str) {
             if owned { reader.clone() } else { None },
             "{when}"
         );
-        let cluster_of = |worker| {
-            rig.running(name, worker)
-                .map(|version| version.split('/').next().map(String::from))
-        };
-        assert_eq!(cluster_of("survivor"), cluster_of("writer"), "{when}");
         if entry.server == Server::Healthy && (!entry.unready || reader.is_some()) {
-            assert_eq!(
-                reader,
-                Some(format!("{}/{}", entry.cluster, entry.credential)),
-                "{when}"
-            );
+            assert_eq!(reader, Some(entry.cluster.to_string()), "{when}");
+            let version = rig.status.seed(name).unwrap().connection().unwrap().version();
+            assert_eq!(version, format!("{}/{}", entry.cluster, entry.credential), "{when}");
         }
     }
 }
@@ -345,7 +336,7 @@ async fn workers_are_told_which_lifetime_ended() {
     rig.edit("a", |entry| entry.unready = false);
     assert_eq!(
         rig.endings_after(|| rig.edit("a", |entry| entry.credential = 1)).await,
-        both(Lifetime::Connection)
+        []
     );
     assert_eq!(
         rig.endings_after(|| rig.edit("a", |entry| entry.cluster = 1)).await,
@@ -366,8 +357,8 @@ async fn workers_are_told_which_lifetime_ended() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_worker_that_survives_rotation_gets_the_new_credentials_but_never_another_cluster() {
-    let rig = Rig::with_workers(&["survivor"]);
+async fn a_worker_gets_the_new_credentials_but_never_another_cluster() {
+    let rig = Rig::with_workers(&["writer"]);
     assert_eq!(rig.endings_after(|| rig.edit("a", |_| {})).await, []);
     let client = rig.world.lock().lasting_client.clone().unwrap();
     assert_eq!(
@@ -376,12 +367,12 @@ async fn a_worker_that_survives_rotation_gets_the_new_credentials_but_never_anot
     );
     assert_eq!(client.apiserver_version().await.unwrap().git_version, "0/1");
     let moved = rig.endings_after(|| rig.edit("a", |entry| entry.cluster = 1)).await;
-    assert_eq!(moved, [("survivor", Some(Lifetime::Seed))]);
+    assert_eq!(moved, [("writer", Some(Lifetime::Seed))]);
     assert_eq!(client.apiserver_version().await.unwrap().git_version, "0/1");
     let lost = rig
         .endings_after(|| rig.owned.send_modify(|owned| *owned = false))
         .await;
-    assert_eq!(lost, [("survivor", Some(Lifetime::Ownership))]);
+    assert_eq!(lost, [("writer", Some(Lifetime::Ownership))]);
 }
 
 #[tokio::test(start_paused = true)]
@@ -452,7 +443,7 @@ async fn a_clash_is_reported_and_the_running_seed_keeps_its_name() {
         entry.cluster = 2;
     });
     pass(1000).await;
-    assert_eq!(rig.running("a-b", "reader").as_deref(), Some("0/0"));
+    assert_eq!(rig.running("a-b", "reader").as_deref(), Some("0"));
     assert!(rig.status.sources()[0].problems[0].contains("its name a-b is taken"));
 }
 

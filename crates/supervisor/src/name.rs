@@ -1,6 +1,6 @@
 //! Seed names, which appear in URLs, labels and object names.
 
-use seedlet_client_map::stable_hash;
+use seedlet_text::stable_hash;
 
 const LONGEST: usize = 63;
 

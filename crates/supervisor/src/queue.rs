@@ -10,7 +10,8 @@ use futures::{
     FutureExt,
     future::{BoxFuture, join_all},
 };
-use seedlet_client_map::{Backoff, ClientMap, ClientSettings, provider::Provider};
+use seedlet_client_map::{ClientMap, ClientSettings, provider::Provider};
+use seedlet_pacing::Backoff;
 use tokio::{
     sync::{Notify, watch},
     task::JoinSet,
@@ -70,7 +71,7 @@ impl Supervisor {
         let name = names.find(|name| !taken.contains(name)).unwrap_or_default();
         let inventory = Arc::new(Inventory::new(name, self.changed.clone(), self.status.changed.clone()));
         self.status.board().inventories.push((inventory.clone(), false));
-        self.sources.push(crate::source::keep_running(source, inventory));
+        self.sources.push(crate::source::run(source, inventory).boxed());
         self
     }
 
@@ -99,7 +100,6 @@ impl Supervisor {
     }
 
     /// Whether this replica runs the [tasks](Self::task) at all. Of several shards, only one should.
-    #[doc(hidden)]
     pub fn runs_tasks(self, runs_tasks: bool) -> Self {
         Self { runs_tasks, ..self }
     }
@@ -322,7 +322,7 @@ impl Queue {
                         "{ours} is left out: its name {} is taken by {theirs}; rename one",
                         held.key()
                     );
-                    clashes.push((entry.source, seedlet_client_map::printable(&clash)));
+                    clashes.push((entry.source, seedlet_text::printable(&clash)));
                 }
             }
         }

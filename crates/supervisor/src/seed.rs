@@ -6,12 +6,14 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+use futures::Stream;
 use parking_lot::Mutex;
 use seedlet_client_map::{
     Connection,
     provider::{DynProvider, Provider},
 };
 use tokio::sync::watch;
+use tokio_stream::wrappers::WatchStream;
 use tokio_util::sync::CancellationToken;
 
 use crate::status::{Phase, SeedStatus};
@@ -258,6 +260,16 @@ impl SeedHandle {
     pub fn phase(&self) -> (Phase, String) {
         let state = self.0.state.lock();
         (state.status.phase, state.status.reason.clone())
+    }
+
+    /// Whether it is past its first attempt to connect, however that went, or is not to be dialled.
+    pub fn has_answered(&self) -> bool {
+        self.0.state.lock().status.phase != Phase::Connecting
+    }
+
+    /// Yields after the status of this seed, or of any other, has changed.
+    pub fn fleet_changes(&self) -> impl Stream<Item = ()> + Send + Unpin + use<> {
+        WatchStream::from_changes(self.0.changed.subscribe())
     }
 
     /// All that is known about the seed now.

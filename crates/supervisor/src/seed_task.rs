@@ -3,7 +3,7 @@
 use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anyhow::Context as _;
-use futures::{StreamExt, future::join_all, stream};
+use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use seedlet_client_map::{
     ClientMap, Connection, Credentials, Factory, WriteGate,
@@ -62,15 +62,11 @@ pub struct SeedTask {
     token: CancellationToken,
     /// The connection with the current credentials.
     newest: Option<watch::Sender<Connection>>,
-    /// The workers that stop at each rotation.
-    per_connection: Option<Generation>,
-    /// The workers that survive one.
-    lasting: Option<Generation>,
+    generation: Option<Generation>,
 }
 
 /// The workers that share a connection lifetime.
 struct Generation {
-    survives_rotation: bool,
     connections: Connections,
     token: CancellationToken,
     readers: WorkerGroup,
@@ -91,8 +87,7 @@ impl SeedTask {
             workers,
             token,
             newest: None,
-            per_connection: None,
-            lasting: None,
+            generation: None,
         }
     }
 
@@ -101,11 +96,7 @@ impl SeedTask {
         let reason = self.supervise().await;
         self.set_stage(Phase::Stopping, reason);
         self.token.cancel();
-        stop(
-            [self.per_connection.take(), self.lasting.take()],
-            self.shared.stop_timeout,
-        )
-        .await;
+        self.stop_workers().await;
     }
 
     async fn supervise(&mut self) -> &'static str {
@@ -169,19 +160,20 @@ impl SeedTask {
 
     fn set_stage(&self, phase: Phase, reason: &str) {
         self.seed
-            .update(|state| state.stage = (phase, seedlet_client_map::printable(reason)));
+            .update(|state| state.stage = (phase, seedlet_text::printable(reason)));
     }
 
     fn connection(&self) -> Option<Connection> {
         self.newest.as_ref().map(|newest| newest.borrow().clone())
     }
 
-    /// Stops the workers that are bound to the previous connection, and starts those that only read on the next.
+    /// The workers run on if the next connection continues the previous. Else those that only read start afresh.
     async fn switch_to(&mut self, next: Connection) {
         let previous = self.connection();
         let is_continued = previous.as_ref().is_some_and(|previous| next.continues(previous));
-        let lasting = if is_continued { None } else { self.lasting.take() };
-        stop([self.per_connection.take(), lasting], self.shared.stop_timeout).await;
+        if !is_continued {
+            self.stop_workers().await;
+        }
 
         self.seed.update(|state| {
             state.connection = Some(next.clone());
@@ -199,87 +191,59 @@ impl SeedTask {
                 previous.close();
             });
         }
-        let connections = Connections {
-            own: next,
-            newest,
-            gate: self.shared.gate.clone(),
-        };
-        if self.lasting.is_none() {
-            let lasting = Connections {
-                own: connections.own.lasting(),
-                ..connections.clone()
-            };
-            self.lasting = Some(self.start_readers(true, lasting));
+        if self.generation.is_none() {
+            self.start_readers(Connections {
+                own: next.lasting(),
+                newest,
+                gate: self.shared.gate.clone(),
+            });
         }
-        self.per_connection = Some(self.start_readers(false, connections));
     }
 
-    fn start_readers(&self, survives_rotation: bool, connections: Connections) -> Generation {
+    fn start_readers(&mut self, connections: Connections) {
         let token = self.token.child_token();
-        let mut generation = Generation {
-            survives_rotation,
+        let tokens = Tokens {
+            seed: self.token.clone(),
+            connection: token.clone(),
+            ownership: token.clone(),
+        };
+        let readers = self.workers.iter().enumerate().filter(|(_, worker)| !worker.writes());
+        self.generation = Some(Generation {
+            readers: WorkerGroup::start(readers, &self.seed, &connections, tokens),
+            writers: WorkerGroup::default(),
             connections,
             token,
-            readers: WorkerGroup::default(),
-            writers: WorkerGroup::default(),
-        };
-        generation.readers = generation.start_group(&self.workers, &self.seed, &self.token, false);
-        generation
+        });
     }
 
-    /// Starts those that are not running.
+    /// Starts them unless they are running.
     fn start_writers(&mut self, is_owned: bool) {
-        for generation in [&mut self.per_connection, &mut self.lasting].into_iter().flatten() {
-            if is_owned && !generation.writers.is_running() {
-                generation.writers = generation.start_group(&self.workers, &self.seed, &self.token, true);
-            }
+        let Some(generation) = &mut self.generation else { return };
+        if !is_owned || generation.writers.is_running() {
+            return;
         }
+        let tokens = Tokens {
+            seed: self.token.clone(),
+            connection: generation.token.clone(),
+            ownership: generation.token.child_token(),
+        };
+        let writers = self.workers.iter().enumerate().filter(|(_, worker)| worker.writes());
+        generation.writers = WorkerGroup::start(writers, &self.seed, &generation.connections, tokens);
     }
 
     async fn stop_writers(&mut self) {
-        let deadline = Instant::now() + self.shared.stop_timeout;
-        let generations = [&mut self.per_connection, &mut self.lasting].into_iter().flatten();
-        join_all(generations.map(|generation| generation.writers.stop(deadline))).await;
+        if let Some(generation) = &mut self.generation {
+            generation.writers.stop(Instant::now() + self.shared.stop_timeout).await;
+        }
     }
-}
 
-impl Generation {
-    fn start_group(
-        &self,
-        all: &[Arc<dyn DynWorker>],
-        seed: &SeedHandle,
-        seed_token: &CancellationToken,
-        writes: bool,
-    ) -> WorkerGroup {
-        let ownership = if writes {
-            self.token.child_token()
-        } else {
-            self.token.clone()
-        };
-        let tokens = Tokens {
-            seed: seed_token.clone(),
-            connection: self.token.clone(),
-            ownership,
-        };
-        let belongs = |worker: &Arc<dyn DynWorker>| {
-            worker.writes() == writes && worker.survives_rotation() == self.survives_rotation
-        };
-        WorkerGroup::start(
-            all.iter().enumerate().filter(|(_, worker)| belongs(worker)),
-            seed,
-            &self.connections,
-            tokens,
-        )
+    async fn stop_workers(&mut self) {
+        if let Some(mut generation) = self.generation.take() {
+            let deadline = Instant::now() + self.shared.stop_timeout;
+            generation.token.cancel();
+            tokio::join!(generation.readers.stop(deadline), generation.writers.stop(deadline));
+        }
     }
-}
-
-async fn stop(generations: [Option<Generation>; 2], stop_timeout: Duration) {
-    let deadline = Instant::now() + stop_timeout;
-    let stop_one = async |mut generation: Generation| {
-        generation.token.cancel();
-        tokio::join!(generation.readers.stop(deadline), generation.writers.stop(deadline));
-    };
-    join_all(generations.into_iter().flatten().map(stop_one)).await;
 }
 
 /// Here rather than in `run`, so that it happens even if a provider or a worker's hook panics.

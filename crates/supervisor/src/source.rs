@@ -5,12 +5,17 @@ use std::{
     sync::Arc,
 };
 
-use futures::{FutureExt, future::BoxFuture};
+use futures::stream;
 use parking_lot::Mutex;
-use seedlet_client_map::{Backoff, printable};
+use seedlet_text::printable;
 use tokio::sync::{Notify, watch};
+use tokio_util::sync::CancellationToken;
 
-use crate::{Seed, group::catch_panic, status::SourceStatus};
+use crate::{
+    Seed,
+    restart::{Event, keep_running},
+    status::SourceStatus,
+};
 
 /// An inventory of clusters.
 pub trait Source: Send + Sync + 'static {
@@ -157,17 +162,18 @@ impl Inventory {
     }
 }
 
-pub(crate) fn keep_running(source: impl Source, inventory: Arc<Inventory>) -> BoxFuture<'static, ()> {
-    async move {
-        let mut backoff = Backoff::default();
-        loop {
-            backoff.working();
-            let Err(problem) = catch_panic(async { source.run(&inventory).await }).await else {
-                return;
-            };
-            inventory.report([problem]);
-            tokio::time::sleep(backoff.next_delay()).await;
+/// Runs until it is dropped, or the source has said all.
+pub(crate) async fn run(source: impl Source, inventory: Arc<Inventory>) {
+    let tell = |event| {
+        if let Event::Ended { failure } = event {
+            inventory.report(failure);
         }
-    }
-    .boxed()
+    };
+    keep_running(
+        &CancellationToken::new(),
+        stream::empty(),
+        || source.run(&inventory),
+        tell,
+    )
+    .await;
 }

@@ -5,9 +5,11 @@ use std::{collections::BTreeMap, fmt, sync::Arc, time::Duration};
 use futures::Stream;
 use jiff::Timestamp;
 use parking_lot::{Mutex, MutexGuard};
-use seedlet_client_map::{Connection, printable, provider::Provider};
+use seedlet_client_map::{Connection, provider::Provider};
+use seedlet_text::printable;
 use serde::{Deserialize, Serialize};
 use tokio::{sync::watch, time::Instant};
+use tokio_stream::wrappers::WatchStream;
 
 use crate::{Inventory, Seed, SeedHandle};
 
@@ -64,8 +66,7 @@ impl Status {
 
     /// Yields after anything here has changed. Changes that come while you are busy count as one.
     pub fn changes(&self) -> impl Stream<Item = ()> + Send + Unpin + use<> {
-        let next = async |mut changed: watch::Receiver<()>| Some((changed.changed().await.ok()?, changed));
-        Box::pin(futures::stream::unfold(self.changed.subscribe(), next))
+        WatchStream::from_changes(self.changed.subscribe())
     }
 
     /// Waits until `look` finds something. It is called now, and after each change.
@@ -82,7 +83,7 @@ impl Status {
 
     /// Waits until every source has listed its seeds.
     pub async fn synced(&self) {
-        self.wait_for(|status| status.is_synced().then_some(())).await;
+        self.until(Self::is_synced).await;
     }
 
     /// Every source, in the order they were added.
@@ -92,6 +93,22 @@ impl Status {
             ..inventory.status()
         };
         self.board().inventories.iter().map(status).collect()
+    }
+
+    /// Whether each source has listed its seeds, or has said why it cannot.
+    pub fn have_sources_answered(&self) -> bool {
+        let has_answered = |source: &SourceStatus| source.synced || !source.problems.is_empty();
+        self.sources().iter().all(has_answered)
+    }
+
+    /// Whether the sources have answered, and [so has each seed](SeedHandle::has_answered).
+    pub fn has_answered(&self) -> bool {
+        self.have_sources_answered() && self.seeds().iter().all(SeedHandle::has_answered)
+    }
+
+    /// Waits until a condition such as [`has_answered`](Self::has_answered) holds.
+    pub async fn until(&self, holds: impl Fn(&Self) -> bool) {
+        self.wait_for(|status| holds(status).then_some(())).await;
     }
 
     /// Those of the sources' problems that say that an entry is left out, because another has its name.
@@ -148,7 +165,6 @@ pub struct TaskStatus {
 
 /// Where a seed is in its life, with the worst first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[non_exhaustive]
 pub enum Phase {
     /// There are no credentials, or the server does not answer to them.
     Unreachable,
@@ -303,7 +319,6 @@ impl WorkerStatus {
 
 /// How a worker that is a process of its own is doing.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct ProgramStatus {
     /// Its process id, while it runs.
     pub pid: Option<u32>,
@@ -315,7 +330,6 @@ pub struct ProgramStatus {
 
 /// Whether a worker runs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub enum WorkerState {
     /// It waits for a connection or for the Lease.
     #[default]
@@ -347,7 +361,6 @@ pub struct Report {
 /// What a worker does on a seed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum Mode {
     /// It makes changes.
     Write,
@@ -357,7 +370,6 @@ pub enum Mode {
 
 /// A change that a worker would make. It holds nothing secret.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[non_exhaustive]
 pub struct Difference {
     /// Such as `NetworkPolicy garden/allow-to-runtime-apiserver`.
     pub object: String,

@@ -1,13 +1,12 @@
 //! Work that is done once for the whole fleet.
 
-use futures::future::BoxFuture;
-use seedlet_client_map::Backoff;
-use tokio::{sync::watch, time::timeout};
+use futures::{future::BoxFuture, stream};
+use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     Status,
-    group::catch_panic,
+    restart::{Event, keep_running},
     status::{TaskStatus, WorkerState},
 };
 
@@ -66,7 +65,7 @@ impl Task {
                 tokio::time::sleep(*stop_timeout).await;
             };
             tokio::select! {
-                () = self.keep_running(status, &token) => {}
+                () = self.run_until(status, &token) => {}
                 () = out_of_time => {}
             }
             self.update(status, |task| {
@@ -76,36 +75,21 @@ impl Task {
         }
     }
 
-    async fn keep_running(&self, status: &Status, token: &CancellationToken) {
-        let mut backoff = Backoff::default();
-        while !token.is_cancelled() {
+    async fn run_until(&self, status: &Status, token: &CancellationToken) {
+        let context = FleetContext {
+            status: status.clone(),
+            token: token.clone(),
+        };
+        let tell = |event| {
             self.update(status, |task| {
-                task.state = WorkerState::Running;
-                task.failure = None;
+                if let Event::Ended { failure: Some(error) } = &event {
+                    tracing::warn!(task = task.name, error, "task failed and will restart");
+                }
+                event.record(&mut task.state, &mut task.failure, &mut task.restarts);
             });
-            backoff.working();
-            let context = FleetContext {
-                status: status.clone(),
-                token: token.clone(),
-            };
-            match catch_panic(async { (self.run)(context).await }).await {
-                _ if token.is_cancelled() => {}
-                Ok(()) => {
-                    self.update(status, |task| task.state = WorkerState::Finished);
-                    token.cancelled().await;
-                }
-                Err(error) => {
-                    self.update(status, |task| {
-                        tracing::warn!(task = task.name, error, "task failed and will restart");
-                        task.state = WorkerState::Restarting;
-                        task.failure = Some(error);
-                        task.restarts += 1;
-                    });
-                    // Either way the loop looks at the token next.
-                    let _ = timeout(backoff.next_delay(), token.cancelled()).await;
-                }
-            }
-        }
+        };
+        keep_running(token, stream::empty(), || (self.run)(context.clone()), tell).await;
+        token.cancelled().await;
     }
 
     fn update(&self, status: &Status, change: impl FnOnce(&mut TaskStatus)) {

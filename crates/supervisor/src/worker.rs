@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use futures::{FutureExt, future::BoxFuture};
-use seedlet_client_map::{Connection, WriteGate, printable};
+use seedlet_client_map::{Connection, WriteGate};
+use seedlet_text::printable;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 
 use crate::{
     Seed, SeedHandle,
-    status::{Report, WorkerStatus},
+    status::{ProgramStatus, Report, WorkerStatus},
 };
 
 /// Work that is done for each seed. One value serves the whole fleet.
@@ -19,9 +20,10 @@ pub trait Worker: Send + Sync + 'static {
 
     /// Works on one seed until [`Context::cancelled`]. Never runs twice at once for a seed.
     ///
-    /// After an error or a panic it is called again, with backoff. After `Ok` it is called again only on the next
-    /// connection. If it outlasts its cancellation by the stop timeout, its future is dropped; tasks that it spawns
-    /// should end with [`Context::token`].
+    /// After an error or a panic it is called again, with backoff. After `Ok` it is called again only in the next
+    /// [`Lifetime`]. A rotation of the credentials does not end it: its client and its watches move to the new ones.
+    /// If it outlasts its cancellation by the stop timeout, its future is dropped; tasks that it spawns should end
+    /// with [`Context::token`].
     fn run(&self, context: Context) -> impl Future<Output = anyhow::Result<()>> + Send;
 
     /// Cleans up on a cluster that has left the fleet, over a new connection with its last credentials.
@@ -44,12 +46,6 @@ pub trait Worker: Send + Sync + 'static {
         true
     }
 
-    /// Whether it runs on when the credentials are replaced by others for the same cluster. Its client and its watches
-    /// then move to the new ones by themselves. By default it is stopped, and run again on the new connection.
-    fn survives_rotation(&self) -> bool {
-        false
-    }
-
     /// Whether to run on this seed. Asked once, when the seed appears. Must not block or panic.
     fn applies_to(&self, _seed: &Seed) -> bool {
         true
@@ -68,7 +64,6 @@ pub(crate) trait DynWorker: Send + Sync {
     fn leave(&self, context: Context) -> BoxFuture<'_, anyhow::Result<()>>;
     fn cleans_up(&self, seed: &Seed) -> bool;
     fn writes(&self) -> bool;
-    fn survives_rotation(&self) -> bool;
     fn applies_to(&self, seed: &Seed) -> bool;
     fn seed_changed(&self, seed: &SeedHandle);
     fn seed_ended(&self, seed: &SeedHandle);
@@ -90,9 +85,6 @@ impl<W: Worker> DynWorker for W {
     fn writes(&self) -> bool {
         Worker::writes(self)
     }
-    fn survives_rotation(&self) -> bool {
-        Worker::survives_rotation(self)
-    }
     fn applies_to(&self, seed: &Seed) -> bool {
         Worker::applies_to(self, seed)
     }
@@ -111,8 +103,7 @@ pub enum Lifetime {
     /// Ends when the seed is deleted or deselected, gets another uid or leads to another cluster, or at shutdown.
     /// [`SeedHandle::departure`] tells those apart.
     Seed,
-    /// Also ends when the credentials are replaced. For a worker that [survives](Worker::survives_rotation) that, it
-    /// ends only if the new ones cannot be shown to lead to the same cluster.
+    /// Also ends when the credentials are replaced by others that cannot be shown to lead to the same cluster.
     Connection,
     /// Also ends when this replica loses its Lease. Only workers that write are bound to it.
     Ownership,
@@ -174,8 +165,7 @@ impl Context {
         &self.0.connections.own
     }
 
-    /// Follows the connection that has the seed's current credentials and address, for a worker that
-    /// [survives rotation](Worker::survives_rotation).
+    /// Follows the connection that has the seed's current credentials and address.
     pub fn rotations(&self) -> watch::Receiver<Connection> {
         let mut newest = self.0.connections.newest.clone();
         newest.mark_unchanged();
@@ -233,8 +223,12 @@ impl Context {
         });
     }
 
-    #[doc(hidden)]
-    pub fn update(&self, change: impl FnOnce(&mut WorkerStatus)) {
+    /// Changes what the status shows of a worker that is a process of its own.
+    pub fn report_program(&self, change: impl FnOnce(&mut ProgramStatus)) {
+        self.update(|status| change(status.program.get_or_insert_default()));
+    }
+
+    pub(crate) fn update(&self, change: impl FnOnce(&mut WorkerStatus)) {
         self.0
             .seed
             .update(|state| change(&mut state.status.workers[self.0.index]));

@@ -8,7 +8,8 @@ use http_body_util::{BodyExt, BodyStream, Full, Limited, StreamBody, combinators
 use hyper::{body::Incoming, upgrade::OnUpgrade};
 use hyper_util::rt::TokioIo;
 use kube::client::Body;
-use seedlet_client_map::{Pass, Relayed, describe, printable};
+use seedlet_client_map::{Pass, Relayed};
+use seedlet_text::{describe, printable};
 use serde_json::json;
 use tokio_util::sync::CancellationToken;
 
