@@ -3,11 +3,11 @@ use std::pin::pin;
 use anyhow::bail;
 use futures::StreamExt;
 use seedlet_client_map::{
-    ObjectKey, Query,
     discovery::{Catalog, Served},
     provider::Secrets,
 };
 use seedlet_supervisor::{Inventory, Seed, Source};
+use seedlet_watch::{ObjectKey, Query};
 use serde_json::Value;
 
 use crate::{Scope, scope::Described};

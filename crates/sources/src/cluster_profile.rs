@@ -2,10 +2,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
 use kube::core::{ApiResource, GroupVersionKind};
-use seedlet_client_map::{
-    Credentials, DecodeError, Kubeconfig, Query, RawObject, Trust, parse_tree, provider::Provider,
-};
+use seedlet_client_map::{Credentials, Kubeconfig, Trust, parse_tree, provider::Provider};
 use seedlet_supervisor::{Inventory, Seed, Source};
+use seedlet_watch::{DecodeError, Query, RawObject};
 use serde_json::{Value, json};
 
 use crate::{Scope, one_context, scope::Described};

@@ -3,8 +3,9 @@
 use std::collections::BTreeMap;
 
 use anyhow::ensure;
-use seedlet_client_map::{DecodeError, Link, Mirror, ObjectKey, Query, RawObject, Signal};
+use seedlet_client_map::Link;
 use seedlet_supervisor::{Absence, Inventory, Seed};
+use seedlet_watch::{DecodeError, Mirror, ObjectKey, Query, RawObject, Signal};
 
 const MOST_NOTES: usize = 10;
 

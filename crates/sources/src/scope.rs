@@ -1,7 +1,8 @@
 //! What the sources that live in a cluster have in common.
 
-use seedlet_client_map::{DecodeError, Link, Mirror, Query, RawObject, Selector, Signal, Trust};
+use seedlet_client_map::{Link, Trust};
 use seedlet_supervisor::{Inventory, Seed};
+use seedlet_watch::{DecodeError, Mirror, Query, RawObject, Selector, Signal};
 
 use crate::entries::{self, Entry};
 

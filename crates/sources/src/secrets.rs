@@ -1,9 +1,7 @@
 use k8s_openapi::api::core::v1::Secret;
-use seedlet_client_map::{
-    DecodeError, Query, RawObject, Selector,
-    provider::{Known, SecretData},
-};
+use seedlet_client_map::provider::{Known, SecretData};
 use seedlet_supervisor::{Inventory, Seed, Source};
+use seedlet_watch::{DecodeError, Query, RawObject, Selector};
 
 use crate::{
     Scope,

@@ -5,6 +5,7 @@ use std::{sync::Arc, time::Duration};
 use futures::StreamExt;
 use http::{Request, Response};
 use kube::{Client, client::Body};
+use seedlet_watch::Exchange;
 use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tracing::Instrument;
@@ -12,7 +13,6 @@ use tracing::Instrument;
 use crate::{
     ClientMap, ClientSettings, ConnectError, Connection, Credentials, Factory,
     provider::{DynProvider, Provider},
-    transport::Exchange,
 };
 
 type Outcome = Option<Result<Connection, ConnectError>>;

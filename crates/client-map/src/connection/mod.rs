@@ -13,16 +13,16 @@ use http::Uri;
 use jiff::Timestamp;
 use k8s_openapi::{api::core::v1::Namespace, apimachinery::pkg::version::Info};
 use kube::{Api, Client, Resource, core::ApiResource};
+use seedlet_text::{describe, status_code};
+use seedlet_watch::RawObject;
 use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use self::succession::Succession;
 use crate::{
-    ClientSettings, ClusterId, Credentials, RawObject,
+    ClientSettings, ClusterId, Credentials,
     credentials::Route,
-    describe,
     discovery::Discovery,
-    status_code,
     transport::{self, Handle, Identity},
 };
 
@@ -54,7 +54,6 @@ pub(crate) struct Home {
 
 /// What the last recheck of a [`Connection`] found wrong.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Trouble {
     /// The credentials could not be read, or their replacement does not work. The old ones stay in use.
     pub credentials: Option<String>,
@@ -64,7 +63,6 @@ pub struct Trouble {
 
 /// Why there is no connection. Each text is one printable line.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum ConnectError {
     /// The credentials could not be read, or cannot be used.
     #[error("{0}")]
@@ -147,7 +145,6 @@ impl Connection {
     ///
     /// Its client always uses the newest ones, and it is [retired](Self::retired) only when none take over. Its
     /// [`credentials`](Self::credentials) and [`server`](Self::server) stay those of `self`.
-    #[doc(hidden)]
     pub fn lasting(&self) -> Self {
         let succession = self.0.succession.clone();
         Self(Arc::new(Shared {
@@ -161,7 +158,6 @@ impl Connection {
     }
 
     /// Whether the [lasting](Self::lasting) connection of `earlier` now goes through this one.
-    #[doc(hidden)]
     pub fn continues(&self, earlier: &Self) -> bool {
         self.succession_id() == earlier.succession_id()
     }
@@ -182,7 +178,7 @@ impl Connection {
 
     /// The server's `gitVersion`, as last seen.
     pub fn version(&self) -> String {
-        crate::printable(&self.version_info().git_version)
+        seedlet_text::printable(&self.version_info().git_version)
     }
 
     /// The server's whole answer to `/version`, as last seen.
@@ -234,7 +230,6 @@ impl Connection {
     }
 
     /// Resolves once the requests in flight have ended, but for watches and logs, or else after 3 seconds.
-    #[doc(hidden)]
     pub async fn idle(&self) {
         let Handle { closed, in_flight, .. } = &self.0.transport;
         in_flight.close();

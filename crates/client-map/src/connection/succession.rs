@@ -10,11 +10,12 @@ use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::version::Info;
 use kube::{Client, client::Body};
 use parking_lot::Mutex;
+use seedlet_watch::Exchange;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use crate::{Trouble, discovery::Discovery, transport::Exchange};
+use crate::{Trouble, discovery::Discovery};
 
 pub struct Succession {
     /// Unique in this process. Resource versions are good only within one succession.

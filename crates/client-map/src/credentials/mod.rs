@@ -134,7 +134,6 @@ impl Credentials {
     }
 
     /// The same server, but with nothing of our identity: the user is that of `other`.
-    #[doc(hidden)]
     pub fn with_user_of(&self, other: &Self) -> Option<Self> {
         let user = other.access()?.clone();
         Some(Self::new(Access {
@@ -156,7 +155,6 @@ impl Credentials {
     }
 
     /// Whether they log in with this bearer token.
-    #[doc(hidden)]
     pub fn has_token(&self, token: &str) -> bool {
         let Some(Access {
             login: Login::Header(header),

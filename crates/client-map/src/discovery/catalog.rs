@@ -21,7 +21,6 @@ pub struct Catalog {
 
 /// One version of one API group.
 #[derive(Debug, Eq, PartialEq, Hash)]
-#[non_exhaustive]
 pub struct GroupVersion {
     /// Empty for the core group.
     pub group: String,
@@ -35,7 +34,6 @@ pub struct GroupVersion {
 
 /// One resource at one version.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub struct Resource {
     /// Empty for the core group.
     pub group: String,
@@ -63,7 +61,6 @@ pub struct Resource {
 
 /// What is served under the path of an object.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-#[non_exhaustive]
 pub struct Subresource {
     /// Such as `scale`.
     pub name: String,
@@ -198,7 +195,7 @@ impl Catalog {
         let is_missing = |group: &&String| !self.versions.iter().any(|gv| gv.group == **group);
         if let Some(group) = groups.iter().find(is_missing) {
             self.failure
-                .get_or_insert_with(|| crate::printable(&format!("it does not show {group} yet")).into());
+                .get_or_insert_with(|| seedlet_text::printable(&format!("it does not show {group} yet")).into());
         }
     }
 
@@ -220,7 +217,7 @@ impl Catalog {
             },
             Err(error) => Self {
                 versions: previous,
-                failure: Some(crate::describe(&error).into()),
+                failure: Some(seedlet_text::describe(&error).into()),
             },
         }
     }

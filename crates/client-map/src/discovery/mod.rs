@@ -6,19 +6,20 @@ mod name;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-pub use catalog::{Catalog, GroupVersion, Resource, Served, Subresource};
 use futures::{StreamExt, stream};
 use k8s_openapi::{
     apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition,
     kube_aggregator::pkg::apis::apiregistration::v1::APIService,
 };
 use kube::Client;
+use seedlet_pacing::Backoff;
+use seedlet_watch::{ListWatch, Query, Step};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until},
 };
 
-use crate::{Backoff, ListWatch, Query, Step};
+pub use catalog::{Catalog, GroupVersion, Resource, Served, Subresource};
 
 const FIRST_REFRESH: Duration = Duration::from_secs(60);
 const LATER_REFRESHES: Duration = Duration::from_secs(300);
@@ -75,7 +76,6 @@ impl Discovery {
     }
 
     /// Marks the cache if it could be out of date, as it can where CRDs may not be watched. Returns whether it did.
-    #[doc(hidden)]
     pub fn invalidate_unless_followed(&self) -> bool {
         let mut unfollowed = self.0.unfollowed.lock();
         let is_due = unfollowed.is_some_and(|due| Instant::now() >= due);

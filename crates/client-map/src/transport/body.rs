@@ -13,6 +13,7 @@ use futures::{Stream, StreamExt, TryStreamExt, stream::BoxStream};
 use http_body::{Body, Frame};
 use http_body_util::StreamBody;
 use hyper::body::Incoming;
+use seedlet_watch::SHORTEST_WATCH;
 use tokio::time::{Instant, Sleep};
 use tokio_util::{
     io::{ReaderStream, StreamReader},
@@ -24,8 +25,6 @@ use super::pool::Channel;
 const LARGEST_DOCUMENT: usize = 256 << 20;
 /// Ten times what etcd stores by default.
 const LARGEST_EVENT: usize = 16 << 20;
-/// A watch that ends sooner with nothing in it would be reopened in a tight loop.
-pub const SHORTEST_WATCH: Duration = Duration::from_millis(500);
 /// Less than this does not count as progress, or a trickle could hold a request for ever.
 const PROGRESS: usize = 1 << 10;
 const UNPACKED_CHUNK: usize = 64 << 10;
@@ -171,7 +170,7 @@ impl Stream for Arriving {
             }
             // kube takes an error that mentions an early EOF for a clean end, and would resume as if nothing happened.
             Some(Err(error)) => {
-                let cause = crate::describe(&error).replace("EOF", "end");
+                let cause = seedlet_text::describe(&error).replace("EOF", "end");
                 Some(Err(io::Error::other(format!("the connection was lost: {cause}"))))
             }
             None => self.finish().err().map(Err),

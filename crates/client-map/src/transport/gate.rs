@@ -17,7 +17,6 @@ pub struct WriteGate(Arc<Mutex<State>>);
 
 /// Lets one kind of request through a closed gate.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Pass {
     /// Any request about a Lease. It is not held up by the rate limit either.
     Leases,

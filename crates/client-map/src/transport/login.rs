@@ -15,6 +15,7 @@ use futures::{
 use http::HeaderValue;
 use parking_lot::Mutex;
 use rustls::sign::CertifiedKey;
+use seedlet_pacing::Backoff;
 use tokio::time::Instant;
 
 use super::{
@@ -22,10 +23,7 @@ use super::{
     plugin::{self, Issued},
     tls::{self, CurrentCertificate},
 };
-use crate::{
-    Backoff,
-    credentials::{Access, Login, Plugin, authorization},
-};
+use crate::credentials::{Access, Login, Plugin, authorization};
 
 const TOKEN_FILE_LIFETIME: Duration = Duration::from_secs(60);
 /// However a server or plugin misbehaves, it is not asked more often than this.
@@ -81,7 +79,7 @@ impl Authenticator {
         Self {
             access: access.clone(),
             settings: settings.clone(),
-            name: crate::printable(name),
+            name: seedlet_text::printable(name),
             renewer,
             certificate,
         }
@@ -198,7 +196,7 @@ impl Renewal {
     fn finish(&mut self, issued: anyhow::Result<Issued>) -> Result<Session, String> {
         self.running = None;
         issued.and_then(|issued| self.adopt(&issued)).map_err(|error| {
-            let failure = crate::describe(error.as_ref());
+            let failure = seedlet_text::describe(error.as_ref());
             self.failed = Some((failure.clone(), Instant::now() + self.backoff.next_delay()));
             failure
         })

@@ -4,10 +4,8 @@
 //! retries for minutes out of sight, and bounds neither time nor size.
 
 pub(crate) mod accept;
-pub(crate) mod backoff;
 mod body;
 mod dial;
-mod exchange;
 mod gate;
 mod home;
 mod login;
@@ -18,7 +16,6 @@ mod relay;
 mod retry;
 mod settings;
 mod sockets;
-mod throttle;
 mod tls;
 
 use std::{
@@ -31,23 +28,19 @@ use bytes::Bytes;
 use futures::FutureExt;
 use http::{HeaderValue, Request, Response, StatusCode, Uri, header, request::Parts};
 use http_body_util::Full;
+use seedlet_pacing::Throttle;
+use seedlet_watch::Exchange;
 use tokio::time::{Instant, sleep, timeout};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-pub(crate) use self::{
-    body::SHORTEST_WATCH,
-    exchange::Exchange,
-    login::Identity,
-    proxy::is_loopback,
-    retry::{LONGEST_RETRY_AFTER, MOST_REPEATS, SHORTEST_RETRY_AFTER, retry_after},
-    tls::certificates,
-};
 use self::{
     body::{Answer, AnswerBody, Shape},
     login::Authenticator,
     pool::{Pool, SendError},
     retry::Repeats,
 };
+use crate::credentials::Access;
+
 pub use self::{
     gate::{Pass, WriteGate, read_only},
     home::sending_from,
@@ -55,9 +48,8 @@ pub use self::{
     relay::Relayed,
     settings::ClientSettings,
     sockets::SocketLimit,
-    throttle::Throttle,
 };
-use crate::credentials::Access;
+pub(crate) use self::{login::Identity, proxy::is_loopback, tls::certificates};
 
 const USER_AGENT: &str = concat!("seedlet/", env!("CARGO_PKG_VERSION"));
 
@@ -161,7 +153,7 @@ impl Transport {
         let is_our_lease = Pass::shown_for(head) == Some(Pass::Leases);
         let is_exempt = is_our_lease || (shape == Shape::Watch && exchange.is_some());
         if !is_exempt {
-            self.throttle.admit().await?;
+            self.throttle.admit().await.map_err(anyhow::Error::from)?;
         }
         let session = self.authenticator.session().await?;
         let mut channel = self.pool.checkout(session.certificate_generation).await?;

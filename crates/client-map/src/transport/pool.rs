@@ -149,7 +149,7 @@ impl Pool {
         *last_failure = opened
             .as_ref()
             .err()
-            .map(|error| (Instant::now(), crate::describe(error.as_ref())));
+            .map(|error| (Instant::now(), seedlet_text::describe(error.as_ref())));
         opened.map(channel)
     }
 

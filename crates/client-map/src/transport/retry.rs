@@ -2,22 +2,8 @@
 
 use std::time::Duration;
 
-use http::{HeaderMap, Method, StatusCode, header};
-
-pub const MOST_REPEATS: u32 = 10;
-pub const SHORTEST_RETRY_AFTER: Duration = Duration::from_millis(250);
-pub const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(30);
-
-pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    headers
-        .get(header::RETRY_AFTER)?
-        .to_str()
-        .ok()?
-        .trim()
-        .parse()
-        .ok()
-        .map(Duration::from_secs)
-}
+use http::{HeaderMap, Method, StatusCode};
+use seedlet_pacing::{MOST_REPEATS, SHORTEST_RETRY_AFTER, retry_after};
 
 /// What is left of one request's repeats.
 pub struct Repeats {
@@ -54,6 +40,8 @@ impl Repeats {
 
 #[cfg(test)]
 mod tests {
+    use http::header;
+
     use super::*;
 
     fn pauses(method: &Method, status: u16, retry_after: &str) -> Vec<u128> {

@@ -26,7 +26,6 @@ pub struct ClientSettings {
     pub interactive: bool,
     /// Whether what exec plugins say goes to our standard error rather than to the log, as it does if `interactive`.
     /// Off by default.
-    #[doc(hidden)]
     pub print_plugin_messages: bool,
     /// Decides whether writes are sent. Open by default.
     pub write_gate: WriteGate,

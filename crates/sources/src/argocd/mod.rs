@@ -4,10 +4,11 @@ use anyhow::Context;
 use k8s_openapi::api::core::v1::Secret;
 use kube::ResourceExt;
 use seedlet_client_map::{
-    Credentials, DecodeError, Link, Query, RawObject,
+    Credentials, Link,
     provider::{DynProvider, Known, Provider, SecretData},
 };
 use seedlet_supervisor::{Inventory, Seed, Source};
+use seedlet_watch::{DecodeError, Query, RawObject};
 use serde_json::Value;
 
 use self::config::Config;

@@ -12,10 +12,11 @@ use std::{
 use anyhow::Context;
 use parking_lot::Mutex;
 use seedlet_client_map::{
-    Credentials, Kubeconfig, KubeconfigReader, Trust, describe,
+    Credentials, Kubeconfig, KubeconfigReader, Trust,
     provider::{Known, KubeconfigFile},
 };
 use seedlet_supervisor::{Inventory, Seed, Source};
+use seedlet_text::describe;
 use tokio::time::Instant;
 use wildmatch::WildMatch;
 

@@ -5,21 +5,19 @@ use std::{num::NonZeroU32, sync::Arc, time::Duration};
 use anyhow::Context;
 use base64::{Engine, prelude::BASE64_STANDARD};
 use kube::{Api, api::PostParams};
-use seedlet_client_map::{Credentials, Kubeconfig, ObjectKey, Pass, RawObject};
+use seedlet_client_map::{Credentials, Kubeconfig, Pass};
 use seedlet_gardener::Shoot;
+use seedlet_pacing::Throttle;
+use seedlet_watch::{ObjectKey, RawObject};
 use serde_json::{Value, json};
-use tokio::{sync::Mutex, time::Instant};
 
 use crate::Scope;
 
 pub const HOUR: Duration = Duration::from_secs(3600);
-const USUAL_RATE: NonZeroU32 = NonZeroU32::new(2).expect("it is not zero");
-/// After a pause, the requests of this much time may be sent at once.
-const BURST: Duration = Duration::from_secs(2);
+pub const USUAL_RATE: NonZeroU32 = NonZeroU32::new(2).expect("it is not zero");
 
 /// The rights to request on a Shoot.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum ShootAccess {
     /// All rights.
     Admin,
@@ -44,36 +42,10 @@ impl ShootAccess {
     }
 }
 
-/// Gives out turns, in the order of asking. Clones share them.
-#[derive(Clone)]
-pub struct Pace {
-    interval: Duration,
-    next_turn: Arc<Mutex<Option<Instant>>>,
-}
-
-impl Default for Pace {
-    fn default() -> Self {
-        Self::per_second(USUAL_RATE)
-    }
-}
-
-impl Pace {
-    pub fn per_second(rate: NonZeroU32) -> Self {
-        Self {
-            interval: Duration::from_secs(1) / rate.get(),
-            next_turn: Arc::default(),
-        }
-    }
-
-    /// A wait that is dropped uses up no turn.
-    pub async fn turn(&self) {
-        let mut next_turn = self.next_turn.lock().await;
-        let now = Instant::now();
-        let earliest = now.checked_sub(BURST).unwrap_or(now);
-        let turn = next_turn.map_or(earliest, |next| next.max(earliest));
-        tokio::time::sleep_until(turn).await;
-        *next_turn = Some(turn + self.interval);
-    }
+/// The limit on the requests of one source. After a pause, those of two seconds may be sent at once.
+pub fn throttle(per_second: NonZeroU32) -> Arc<Throttle> {
+    let burst = per_second.get().saturating_mul(2).saturating_add(1);
+    Arc::new(Throttle::new(per_second.get(), burst))
 }
 
 /// Asks the garden for a kubeconfig. The garden may cut `lifetime` short.
@@ -120,28 +92,4 @@ fn credentials_in(status: &Value, scope: &Scope) -> anyhow::Result<Credentials> 
         }
     }
     Ok(credentials)
-}
-
-#[cfg(test)]
-mod tests {
-    use futures::future::join_all;
-
-    use super::*;
-
-    #[tokio::test(start_paused = true)]
-    async fn five_go_at_once_and_then_two_a_second() {
-        let pace = Pace::default();
-        let started = Instant::now();
-        let take_turn = async |_| {
-            pace.turn().await;
-            started.elapsed().as_millis()
-        };
-        assert_eq!(join_all((0..8).map(take_turn)).await, [0, 0, 0, 0, 0, 500, 1000, 1500]);
-        assert!(
-            tokio::time::timeout(Duration::from_millis(100), pace.turn())
-                .await
-                .is_err()
-        );
-        assert_eq!(take_turn(0).await, 2000);
-    }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use seedlet_client_map::{DecodeError, RawObject};
+use seedlet_watch::{DecodeError, RawObject};
 use serde_json::Value;
 
 /// Before the keys of the labels that we give a Shoot.

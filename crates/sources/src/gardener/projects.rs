@@ -13,8 +13,9 @@ use kube::{
     api::{ListParams, PostParams},
     core::{ApiResource, GroupVersionKind},
 };
-use seedlet_client_map::{Link, Pass, RawObject};
+use seedlet_client_map::{Link, Pass};
 use seedlet_gardener::{CORE_GROUP, Shoot};
+use seedlet_watch::RawObject;
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
 

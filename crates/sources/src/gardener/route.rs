@@ -11,15 +11,18 @@ use futures::{
 };
 use kube::Api;
 use seedlet_client_map::{
-    Credentials, Link, Mirror, ObjectKey, Query, RawObject, Signal,
+    Credentials, Link,
     provider::{Provider, SecretKubeconfig},
 };
 use seedlet_gardener::{ManagedSeed, Shoot};
+use seedlet_pacing::Throttle;
+use seedlet_watch::{Mirror, ObjectKey, Query, RawObject, Signal};
 use tokio::sync::watch;
+use tokio_stream::wrappers::WatchStream;
 
 use super::{
     ShootAccess,
-    issuer::{HOUR, Pace, issue},
+    issuer::{HOUR, issue},
     outline::Outline,
 };
 use crate::Scope;
@@ -29,7 +32,7 @@ pub const NAMESPACE: &str = "garden";
 /// The operator's Secret, a short-lived kubeconfig from the Seed's Shoot, or gardenctl's Secret.
 pub struct Routes {
     pub scope: Scope,
-    pub pace: Pace,
+    pub throttle: Arc<Throttle>,
     pub addresses: Addresses,
     pub seed: String,
     pub self_hosted: bool,
@@ -139,7 +142,7 @@ impl Provider for Routes {
         }
         if let Some(shoot) = self.shoot().await? {
             self.taken.send_replace(Some(Route::Shoot(shoot.clone())));
-            self.pace.turn().await;
+            self.throttle.turn().await;
             return issue(&self.scope, &shoot, self.access, HOUR).await;
         }
         let credentials = self.login().await?;
@@ -188,9 +191,7 @@ impl Addresses {
     fn changes_of(self, shoot: ObjectKey) -> BoxStream<'static, ()> {
         let changed = self.changed.subscribe();
         let mut last = self.of(&shoot);
-        let signals = stream::unfold(changed, async |mut changed| {
-            Some((changed.changed().await.ok()?, changed))
-        });
+        let signals = WatchStream::from_changes(changed);
         let has_moved = move |(): &()| {
             let now = self.of(&shoot);
             let has_moved = last.is_some() && now.is_some() && last != now;

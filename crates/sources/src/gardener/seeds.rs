@@ -1,15 +1,14 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::anyhow;
-use seedlet_client_map::{
-    ObjectKey, Query,
-    provider::{DynProvider, Known, Provider, SecretKubeconfig, Secrets},
-};
+use seedlet_client_map::provider::{DynProvider, Known, Provider, SecretKubeconfig, Secrets};
+use seedlet_pacing::Throttle;
 use seedlet_supervisor::{Inventory, Seed, Source};
+use seedlet_watch::{ObjectKey, Query};
 
 use super::{
     ShootAccess,
-    issuer::Pace,
+    issuer::{USUAL_RATE, throttle},
     route::{Addresses, NAMESPACE, Routes},
 };
 use crate::{
@@ -36,7 +35,7 @@ pub struct Gardener {
     /// Whether more rights than a viewer's would come as a surprise.
     is_viewer_asked_for: bool,
     read_secrets: bool,
-    pace: Pace,
+    throttle: Arc<Throttle>,
     addresses: Addresses,
 }
 
@@ -54,7 +53,7 @@ impl Gardener {
             shoot_access: ShootAccess::Admin,
             is_viewer_asked_for: false,
             read_secrets: true,
-            pace: Pace::default(),
+            throttle: throttle(USUAL_RATE),
         }
     }
 
@@ -99,7 +98,6 @@ impl Gardener {
     }
 
     /// Like [`shoot_access`](Self::shoot_access), where nobody has asked for it and it merely suffices.
-    #[doc(hidden)]
     pub fn sufficient_shoot_access(self, shoot_access: ShootAccess) -> Self {
         Self {
             shoot_access,
@@ -152,7 +150,7 @@ impl Gardener {
         };
         Routes {
             scope: self.scope.clone(),
-            pace: self.pace.clone(),
+            throttle: self.throttle.clone(),
             addresses: self.addresses.clone(),
             seed: name.clone(),
             self_hosted: seed.is_self_hosted_shoot(),

@@ -1,12 +1,14 @@
-use std::num::NonZeroU32;
+use std::{num::NonZeroU32, sync::Arc};
 
-use seedlet_client_map::{Credentials, DecodeError, ObjectKey, Query, RawObject, provider::Provider};
+use seedlet_client_map::{Credentials, provider::Provider};
 use seedlet_gardener::Shoot;
+use seedlet_pacing::Throttle;
 use seedlet_supervisor::{Inventory, Seed, Source};
+use seedlet_watch::{DecodeError, ObjectKey, Query, RawObject};
 
 use super::{
     ShootAccess,
-    issuer::{HOUR, Pace, issue},
+    issuer::{HOUR, USUAL_RATE, issue, throttle},
     outline::{LABEL_PREFIX, Outline},
     projects::{Reach, next_reach, reach},
 };
@@ -25,7 +27,7 @@ pub struct Shoots {
     scope: Scope,
     access: ShootAccess,
     accepted_restrictions: Vec<String>,
-    pace: Pace,
+    throttle: Arc<Throttle>,
 }
 
 impl Shoots {
@@ -35,7 +37,7 @@ impl Shoots {
             scope,
             access: ShootAccess::Viewer,
             accepted_restrictions: Vec::new(),
-            pace: Pace::default(),
+            throttle: throttle(USUAL_RATE),
         }
     }
 
@@ -55,7 +57,7 @@ impl Shoots {
     /// How many kubeconfigs to request each second, at most. Default 2.
     pub fn kubeconfig_qps(self, rate: NonZeroU32) -> Self {
         Self {
-            pace: Pace::per_second(rate),
+            throttle: throttle(rate),
             ..self
         }
     }
@@ -80,7 +82,7 @@ impl Shoots {
         let has_an_address = !addresses.is_empty();
         let provider = ShootKubeconfig {
             scope: self.scope.clone(),
-            pace: self.pace.clone(),
+            throttle: self.throttle.clone(),
             access: self.access,
             shoot: shoot.key(),
             addresses,
@@ -136,7 +138,7 @@ impl Source for Shoots {
 
 struct ShootKubeconfig {
     scope: Scope,
-    pace: Pace,
+    throttle: Arc<Throttle>,
     access: ShootAccess,
     shoot: ObjectKey,
     /// With others it is another provider, and so is asked at once.
@@ -155,7 +157,7 @@ impl Provider for ShootKubeconfig {
     }
 
     async fn turn(&self) {
-        self.pace.turn().await;
+        self.throttle.turn().await;
     }
 
     async fn credentials(&self) -> anyhow::Result<Credentials> {

@@ -12,11 +12,11 @@ use std::{
 use dashmap::DashMap;
 use futures::{Stream, StreamExt};
 use jiff::Timestamp;
+use seedlet_pacing::Backoff;
+use seedlet_text::describe;
 use tokio::time::{Instant, timeout};
 
-use crate::{
-    Backoff, ClientSettings, ConnectError, Connection, Credentials, connection::Home, describe, transport::Identity,
-};
+use crate::{ClientSettings, ConnectError, Connection, Credentials, connection::Home, transport::Identity};
 
 /// Rejected credentials that were minted are minted again, but no sooner than this after the last time.
 const REMINT_PAUSE: Duration = Duration::from_secs(30);

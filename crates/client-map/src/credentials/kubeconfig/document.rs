@@ -144,7 +144,7 @@ pub fn parse(bytes: &[u8]) -> Result<Document, KubeconfigError> {
         Value::Object(_) => serde_path_to_error::deserialize(tree).map_err(|error| {
             malformed(&format!(
                 "{} has the wrong type",
-                crate::printable(&error.path().to_string())
+                seedlet_text::printable(&error.path().to_string())
             ))
         }),
         _ => Err(malformed(

@@ -44,7 +44,6 @@ pub struct ContextEntry<'a> {
 
 /// Why a kubeconfig gives no credentials. No variant quotes a credential.
 #[derive(Debug, thiserror::Error)]
-#[non_exhaustive]
 pub enum KubeconfigError {
     /// A file could not be read.
     #[error("cannot read {}", .0.display())]

@@ -6,10 +6,10 @@ use std::{
     time::{Duration, SystemTime},
 };
 
+use seedlet_text::describe;
 use tokio::time::Instant;
 
 use super::{Kubeconfig, document::Document};
-use crate::describe;
 
 /// Two writes can share a timestamp, so a file this young is read again.
 const YOUNG: Duration = Duration::from_secs(3);

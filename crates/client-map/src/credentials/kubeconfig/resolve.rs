@@ -2,8 +2,12 @@
 
 use std::{fmt::Write, path::PathBuf, sync::Arc};
 
-use base64::{Engine, prelude::BASE64_STANDARD, prelude::BASE64_STANDARD_NO_PAD};
+use base64::{
+    Engine,
+    prelude::{BASE64_STANDARD, BASE64_STANDARD_NO_PAD},
+};
 use http::{HeaderName, HeaderValue, Uri};
+use seedlet_text::printable;
 use serde_json::json;
 
 use super::{
@@ -11,10 +15,7 @@ use super::{
     document::{Cluster, Document, Exec, User},
     read_file,
 };
-use crate::{
-    credentials::{Access, ClientCertificate, Login, Plugin, authorization},
-    printable,
-};
+use crate::credentials::{Access, ClientCertificate, Login, Plugin, authorization};
 
 type Result<T> = std::result::Result<T, KubeconfigError>;
 

@@ -1,7 +1,7 @@
 use proptest::{prelude::*, test_runner::RngSeed};
+use seedlet_text::describe;
 
 use super::*;
-use crate::describe;
 
 const SECRET: &str = "s3cr3t";
 

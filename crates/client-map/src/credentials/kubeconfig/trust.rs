@@ -3,18 +3,17 @@
 
 use std::collections::BTreeMap;
 
+use seedlet_text::printable;
 use wildmatch::WildMatch;
 
 use super::{
     KubeconfigError,
     document::{Document, Exec},
 };
-use crate::printable;
 
 /// What a kubeconfig may use beyond inline credentials. The default allows nothing, and suits Secrets.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
 #[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
 #[expect(clippy::struct_excessive_bools, reason = "independent permissions")]
 pub struct Trust {
     /// References to local files.
@@ -33,7 +32,6 @@ pub struct Trust {
 /// that starts with `-` matches only a pattern that does too, so a wildcard never admits a flag.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Deserialize, serde::Serialize)]
 #[serde(deny_unknown_fields)]
-#[non_exhaustive]
 pub struct AllowedPlugin {
     /// The command, exactly as the kubeconfig spells it.
     pub command: String,

@@ -143,7 +143,7 @@ impl Known {
     pub fn new(origin: impl Into<String>, outcome: anyhow::Result<Credentials>) -> Self {
         Self {
             origin: origin.into(),
-            outcome: outcome.map_err(|error| crate::describe(error.as_ref())),
+            outcome: outcome.map_err(|error| seedlet_text::describe(error.as_ref())),
         }
     }
 }

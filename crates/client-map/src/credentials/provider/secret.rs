@@ -16,11 +16,11 @@ use futures::{
 use k8s_openapi::{ByteString, api::core::v1::Secret};
 use kube::{Api, Resource, core::ApiResource};
 use parking_lot::Mutex;
+use seedlet_text::status_code;
+use seedlet_watch::{Freshness, Mirror, ObjectKey, Query, RawObject, Signal};
 
 use super::Provider;
-use crate::{
-    Credentials, Freshness, Kubeconfig, Link, Mirror, ObjectKey, Query, RawObject, Signal, Trust, status_code,
-};
+use crate::{Credentials, Kubeconfig, Link, Trust};
 
 /// The values of a Secret.
 #[derive(Default, PartialEq, Eq, serde::Deserialize)]
@@ -167,7 +167,7 @@ impl SecretKubeconfig {
         let outcome = tokio::task::spawn_blocking(vet)
             .await?
             .map(Some)
-            .map_err(|error| crate::describe(error.as_ref()));
+            .map_err(|error| seedlet_text::describe(error.as_ref()));
         Ok(Reading { version, outcome })
     }
 

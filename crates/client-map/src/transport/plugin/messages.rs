@@ -2,9 +2,8 @@
 
 use std::{io::Write, time::Duration};
 
+use seedlet_text::without_controls;
 use tokio::time::Instant;
-
-use crate::text::without_controls;
 
 /// A login address with its parameters is far longer than other text that we show.
 const LONGEST_LINE: usize = 4096;

@@ -14,26 +14,29 @@
 mod following;
 mod listing;
 
-use std::{collections::VecDeque, sync::Arc, time::Duration};
+use std::{
+    collections::VecDeque,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    sync::Arc,
+    time::Duration,
+};
 
 use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
 use kube::Client;
+use seedlet_pacing::{Backoff, LONGEST_RETRY_AFTER, MOST_REPEATS, SHORTEST_RETRY_AFTER};
+use seedlet_text::printable;
 use tokio::time::{sleep, timeout};
 
 use self::{
     following::Watch,
     listing::{Listing, Paging},
 };
-use super::{
-    Query, Step, TableColumn, WatchFailure, delivery::Delivery, list::Page, opening::Opening, paging::PageSize,
-    position::Position, request::Error,
-};
 use crate::{
-    Backoff, printable,
-    transport::{Exchange, LONGEST_RETRY_AFTER, MOST_REPEATS, SHORTEST_RETRY_AFTER},
+    Exchange, Query, Step, TableColumn, WatchFailure, delivery::Delivery, list::Page, opening::Opening,
+    paging::PageSize, position::Position, request::Error,
 };
 
 /// For a kind that cannot be watched, since its lists have no version or it lacks the verb.
@@ -194,7 +197,7 @@ impl Machine {
 
     /// Every page and watch repeats the columns, so only a change is passed on.
     fn emit_columns(&mut self, columns: Vec<TableColumn>) {
-        let hash = Some(crate::credentials::hash(&columns));
+        let hash = Some(BuildHasherDefault::<DefaultHasher>::new().hash_one(&columns));
         if self.columns != hash {
             self.columns = hash;
             self.emit(Step::Columns(columns));

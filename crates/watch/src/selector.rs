@@ -100,7 +100,7 @@ impl FromStr for Selector {
         });
         let parse = |term: &str| {
             requirement(term.trim()).map_err(|problem| SelectorError {
-                term: crate::printable(term),
+                term: seedlet_text::printable(term),
                 problem,
             })
         };
@@ -206,7 +206,7 @@ impl TryFrom<&LabelSelector> for Selector {
         let mut add = |name: &str, operator: &str, given: &[String]| {
             let requirement = structured(name, operator, given);
             requirements.push(requirement.map_err(|problem| SelectorError {
-                term: crate::printable(name),
+                term: seedlet_text::printable(name),
                 problem,
             })?);
             Ok(())

@@ -10,7 +10,7 @@ use futures::{Stream, StreamExt, stream::BoxStream};
 use kube::Client;
 use tokio::time::{Instant, Sleep, sleep};
 
-use super::{
+use crate::{
     Query, Step, WatchFailure,
     machine::{Machine, Progress},
 };
@@ -47,11 +47,10 @@ impl ListWatch {
     }
 
     /// For a reader who serves an older copy until the first list ends. That copy is behind from now on.
-    #[doc(hidden)]
     pub fn replacing_a_copy(mut self, why: &str) -> Self {
         self.standing = Standing::behind(WatchFailure {
             code: None,
-            message: crate::printable(why),
+            message: seedlet_text::printable(why),
             refusal: None,
         });
         self

@@ -23,7 +23,6 @@ pub struct RawObject {
 
 /// An object's namespace and name.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-#[non_exhaustive]
 pub struct ObjectKey {
     /// Empty for a cluster-scoped object.
     pub namespace: String,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{MOST_ATTEMPTS, Machine, State};
-use crate::watch::{
+use crate::{
     Step,
     list::{Metadata, Page, Part},
     position::Position,

@@ -8,7 +8,6 @@ use crate::RawObject;
 /// A column of the table that kubectl prints, as the server defines it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct TableColumn {
     /// The heading.
     pub name: String,

@@ -1,6 +1,10 @@
 //! Errors and outside text, made fit for logs, terminals and status pages.
 
+mod quantity;
+
 use std::error::Error;
+
+pub use quantity::parse_quantity;
 
 const LONGEST: usize = 600;
 
@@ -14,7 +18,8 @@ pub fn printable(text: &str) -> String {
     line
 }
 
-pub(crate) fn without_controls(text: &str) -> impl Iterator<Item = char> {
+/// The same without a limit.
+pub fn without_controls(text: &str) -> impl Iterator<Item = char> {
     let hazardous = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.chars().map(move |c| if hazardous(c) { ' ' } else { c })
 }

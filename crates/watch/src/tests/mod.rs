@@ -4,14 +4,14 @@ mod server;
 
 use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
+use futures::StreamExt;
 use http::Response;
 use k8s_openapi::api::core::v1::Pod;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
 use self::server::{Asked, Open, Server, more, pod};
-use super::{grace::GRACE, machine::POLL_INTERVAL, *};
-use crate::transport::Exchange;
+use crate::{Exchange, grace::GRACE, machine::POLL_INTERVAL, *};
 
 #[tokio::test(start_paused = true)]
 async fn pages_are_sized_by_bytes_and_read_an_object_at_a_time() {

@@ -7,12 +7,11 @@ use kube::{Resource, client::Body};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
-use super::{
-    TableColumn,
+use crate::{
+    RawObject, TableColumn,
     request::{Error, LARGEST_OBJECT, next_chunk},
     table::Row,
 };
-use crate::RawObject;
 
 pub struct Events {
     body: Body,

@@ -6,13 +6,12 @@ use std::{collections::VecDeque, sync::Arc};
 
 use kube::{Client, Resource};
 
-use super::{
-    Query,
+use crate::{
+    Exchange, ObjectKey, Query, RawObject,
     list::{Page, Part},
     query::Ask,
     request::{self, Error},
 };
-use crate::{ObjectKey, RawObject, transport::Exchange};
 
 /// Enough that the newest object is still known after a few were created and deleted again.
 const MOST_WITNESSES: usize = 8;

@@ -1,9 +1,14 @@
 //! What a list or watch of ours learns about the way that its request took.
 
+use std::time::Duration;
+
 use futures::{FutureExt, future::BoxFuture};
 use http::Extensions;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
+
+/// A watch that ends sooner with nothing in it would be reopened in a tight loop.
+pub const SHORTEST_WATCH: Duration = Duration::from_millis(500);
 
 /// A request extension. It also tells the transport that the sender repeats the request and bounds the answer itself.
 #[derive(Default)]
@@ -14,16 +19,18 @@ pub struct Exchange {
 }
 
 impl Exchange {
+    /// That of a request, if it is from a [`ListWatch`](crate::ListWatch).
     pub fn of(extensions: &Extensions) -> Option<&Self> {
         extensions.get::<std::sync::Arc<Self>>().map(AsRef::as_ref)
     }
 
+    /// Called by the transport once the request has passed the login and has a socket.
     pub fn note_sent(&self) {
         self.sent.notify_one();
     }
 
     /// Resolves once the request has passed the login and has a socket. Never, with a client that is not ours.
-    pub async fn sent(&self) {
+    pub(crate) async fn sent(&self) {
         self.sent.notified().await;
     }
 
@@ -32,7 +39,7 @@ impl Exchange {
         *self.cluster.lock() = Some(cluster);
     }
 
-    pub fn cluster(&self) -> Option<u64> {
+    pub(crate) fn cluster(&self) -> Option<u64> {
         *self.cluster.lock()
     }
 
@@ -42,7 +49,7 @@ impl Exchange {
     }
 
     /// Resolves once the same request would go over a newer connection.
-    pub async fn rerouted(&self) {
+    pub(crate) async fn rerouted(&self) {
         let replaced = self.rerouted.lock().take();
         match replaced {
             Some(replaced) => replaced.await,

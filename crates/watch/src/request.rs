@@ -6,12 +6,10 @@ use bytes::Bytes;
 use http::{Request, Response, header};
 use http_body_util::{BodyExt, Limited};
 use kube::{Client, client::Body, core::Status};
+use seedlet_pacing::retry_after;
+use seedlet_text::{describe, printable};
 
-use super::query::Ask;
-use crate::{
-    describe, printable,
-    transport::{Exchange, retry_after},
-};
+use crate::{Exchange, query::Ask};
 
 /// Ten times what etcd stores by default.
 pub const LARGEST_OBJECT: usize = 16 << 20;

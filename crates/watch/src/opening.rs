@@ -6,12 +6,12 @@ use futures::{FutureExt, future::BoxFuture};
 use kube::{Client, client::Body};
 use tokio::time::{Instant, sleep_until};
 
-use super::{
+use crate::{
+    Exchange,
     delivery::Delivery,
     query::Ask,
     request::{self, Error},
 };
-use crate::transport::Exchange;
 
 /// How long a login, a new socket or a buffered watch may overrun before the copy counts as behind.
 const SLACK: Duration = Duration::from_millis(500);

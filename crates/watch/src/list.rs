@@ -9,11 +9,10 @@ use serde::{
 };
 use serde_json::value::RawValue;
 
-use super::{
-    TableColumn,
+use crate::{
+    RawObject, TableColumn,
     request::{Error, LARGEST_OBJECT, next_chunk},
 };
-use crate::RawObject;
 
 /// An object that is cut off by the end of the buffer is scanned twice, so the buffer holds many.
 const SMALLEST_READ: usize = 64 << 10;

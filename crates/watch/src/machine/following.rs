@@ -7,14 +7,11 @@ use tokio::time::{Instant, timeout};
 
 use super::{MOST_ATTEMPTS, Machine, Paging, Standing, State};
 use crate::{
-    transport::SHORTEST_WATCH,
-    watch::{
-        Step,
-        events::{Event, EventKind, Events, Reading},
-        opening::{News, Opening},
-        position::Verdict,
-        request::Error,
-    },
+    SHORTEST_WATCH, Step,
+    events::{Event, EventKind, Events, Reading},
+    opening::{News, Opening},
+    position::Verdict,
+    request::Error,
 };
 
 /// A watch that goes silent for this long in the middle of an event is taken to be buffered.

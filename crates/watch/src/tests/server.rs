@@ -1,6 +1,7 @@
 //! A server whose answers the test writes.
 
 use std::{
+    collections::BTreeSet,
     convert::Infallible,
     sync::{
         Arc,
@@ -11,18 +12,19 @@ use std::{
 
 use bytes::Bytes;
 use futures::{
-    FutureExt,
+    FutureExt, Stream, StreamExt,
     channel::{mpsc, oneshot},
+    future::ready,
 };
 use http::{Request, Response};
 use http_body::Frame;
 use http_body_util::StreamBody;
 use k8s_openapi::api::core::v1::Pod;
-use kube::client::Body;
+use kube::{Client, client::Body};
 use serde_json::{Value, json};
 use tokio::time::{sleep, timeout};
 
-use crate::{transport::Exchange, watch::*};
+use crate::{Exchange, *};
 
 type Chunk = Result<Frame<Bytes>, std::io::Error>;
 type Answer = Response<StreamBody<mpsc::UnboundedReceiver<Chunk>>>;
@@ -48,7 +50,9 @@ impl Server {
     }
 
     pub fn start_with(query: Query) -> Self {
-        Self::start_reader(|client| watch(client, query).map(|change| describe(&change)))
+        let mut present = BTreeSet::new();
+        let describe = move |step| ready(describe(step, &mut present));
+        Self::start_reader(|client| ListWatch::new(client, query).filter_map(describe))
     }
 
     pub fn start_reader<S: Stream<Item = String> + Send + 'static>(reader: impl FnOnce(Client) -> S) -> Self {
@@ -175,15 +179,23 @@ pub fn more(token: &str) -> Value {
     json!({"resourceVersion": "10", "continue": token})
 }
 
-fn describe(change: &Change) -> String {
-    match change {
-        Change::Applied(object) => format!("{}{}", object.key().name, object.cells().unwrap_or_default()),
-        Change::Deleted(key) => format!("deleted {}", key.name),
-        Change::Listed(keys) => {
-            let names = std::collections::BTreeSet::from_iter(keys.iter().map(|key| key.name.as_str()));
-            format!("listed {}", Vec::from_iter(names).join(","))
+/// `present` has the names of the objects that a reader would hold.
+fn describe(step: Step, present: &mut BTreeSet<String>) -> Option<String> {
+    Some(match step {
+        Step::ListBegan => {
+            present.clear();
+            return None;
         }
-        Change::Failed(failure) => failure.to_string(),
-        Change::Columns(columns) => format!("columns {}", columns.first().map_or("none", |column| &column.name)),
-    }
+        Step::Item(object) | Step::Applied(object) => {
+            present.insert(object.key().name);
+            format!("{}{}", object.key().name, object.cells().unwrap_or_default())
+        }
+        Step::Deleted(key) => {
+            present.remove(&key.name);
+            format!("deleted {}", key.name)
+        }
+        Step::ListEnded | Step::Resumed => format!("listed {}", Vec::from_iter(present.clone()).join(",")),
+        Step::Stale(failure) => failure.to_string(),
+        Step::Columns(columns) => format!("columns {}", columns.first().map_or("none", |column| &column.name)),
+    })
 }
