@@ -4,13 +4,13 @@ use std::{any::TypeId, sync::Arc, time::Duration};
 
 use futures::{FutureExt, future::BoxFuture};
 use kube::{Resource, core::ClusterResourceScope};
-use seedlet_client_map::ObjectKey;
-use seedlet_supervisor::{Seed, SeedHandle, Worker, status::Mode};
+use seedlet_supervisor::{Seed, SeedHandle, status::Mode};
+use seedlet_watch::ObjectKey;
 use serde::de::DeserializeOwned;
 
 use crate::{
     GardenObjects, SeedObjects, Target,
-    runner::{Inbox, Place, Runner, Subscription},
+    subscription::{Cluster, Inbox, Subscription, subscribe},
     target::Writer,
 };
 
@@ -34,7 +34,8 @@ pub enum Next {
     After(Duration),
 }
 
-type Trigger = Box<dyn Fn(&Arc<Writer>, &Arc<Inbox>, Option<&Parent>) -> Subscription + Send + Sync>;
+type Trigger = Box<dyn Fn(&Arc<Writer>, &Inbox, Option<&Parent>) -> Box<dyn Subscription> + Send + Sync>;
+type UidOf = dyn Fn(&str, &ObjectKey) -> Option<String> + Send + Sync;
 type Leave = Box<dyn Fn(Target) -> BoxFuture<'static, anyhow::Result<()>> + Send + Sync>;
 
 /// The kind that a controller is for.
@@ -43,9 +44,11 @@ pub(crate) struct Parent {
     group: String,
     kind: String,
     is_namespaced: bool,
+    /// The uid that a seed's cache has for a key.
+    pub uid_of: Arc<UidOf>,
 }
 
-/// Builds a [`Worker`] that reconciles keys on each seed.
+/// Builds a [`Worker`](seedlet_supervisor::Worker) that reconciles keys on each seed.
 ///
 /// A seed that cannot be reached keeps its keys waiting, and takes no slot from the others. A seed that leaves drops
 /// them, and a rotation of its credentials keeps them.
@@ -82,10 +85,12 @@ impl Controller {
         K: Resource<DynamicType = (), Scope: 'static> + DeserializeOwned + Send + Sync + 'static,
     {
         let is_namespaced = TypeId::of::<K::Scope>() != TypeId::of::<ClusterResourceScope>();
+        let parents = objects.clone();
         self.parent = Some(Parent {
             group: K::group(&()).into(),
             kind: K::kind(&()).into(),
             is_namespaced,
+            uid_of: Arc::new(move |seed, key| parents.get(seed, key).known().ok()??.meta().uid.clone()),
         });
         self.on_seed(objects, |key, _, _, _| vec![key.clone()])
     }
@@ -125,12 +130,12 @@ impl Controller {
     where
         K: DeserializeOwned + Send + Sync + 'static,
     {
-        let watched = objects.0.clone();
+        let cache = objects.0.clone();
         let map = Arc::new(map);
         self.triggers.push(Box::new(move |writer, inbox, _| {
             let map = map.clone();
             let seed = writer.context.seed().clone();
-            Subscription::new(watched.clone(), Place::Garden, inbox, move |_, object| {
+            subscribe(cache.clone(), Cluster::Garden, inbox, move |_, object| {
                 map(object, &seed)
             })
         }));
@@ -159,7 +164,7 @@ impl Controller {
         Self { mode, ..self }
     }
 
-    /// Cleans up on a cluster that has left the fleet. See [`Worker::leave`] for when that is called.
+    /// Cleans up on a cluster that has left the fleet. See [`leave`](seedlet_supervisor::Worker::leave) for when.
     ///
     /// The seed's watches have ended by then, so use [`Target::delete_all`] and not [`SeedObjects`].
     /// A seed that merely stops matching [`seeds`](Self::seeds) keeps what was written to it.
@@ -173,17 +178,6 @@ impl Controller {
         }
     }
 
-    /// Finishes it. After an error or a panic, that key is tried again with backoff.
-    pub fn reconcile<F>(self, reconcile: impl Fn(Request, Target) -> F + Send + Sync + 'static) -> impl Worker
-    where
-        F: Future<Output = anyhow::Result<Next>> + Send + 'static,
-    {
-        Runner::new(
-            self,
-            Box::new(move |request, target| reconcile(request, target).boxed()),
-        )
-    }
-
     fn on_seed<K: DeserializeOwned + Send + Sync + 'static>(
         mut self,
         objects: &SeedObjects<K>,
@@ -192,12 +186,12 @@ impl Controller {
         let objects = objects.clone();
         let map = Arc::new(map);
         self.triggers.push(Box::new(move |writer, inbox, parent| {
-            let watched = objects.join(&writer.context);
+            let cache = objects.join(&writer.context);
             let writer = writer.clone();
             let map = map.clone();
             let parent = parent.cloned();
             let keys = move |key: &ObjectKey, object: &K| map(key, object, &writer, parent.as_ref());
-            Subscription::new(watched, Place::Seed, inbox, keys)
+            subscribe(cache, Cluster::Seed, inbox, keys)
         }));
         self
     }

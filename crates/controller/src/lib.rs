@@ -10,12 +10,11 @@
 //! observe mode, differences in the status, and a limit on repairs.
 
 mod controller;
-#[doc(hidden)]
 pub mod engine;
 mod objects;
 mod runner;
+mod subscription;
 mod target;
-mod watched;
 
 pub use controller::{Controller, Next, Request};
 pub use objects::{GardenObjects, Lookup, SeedObjects};

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use jiff::Timestamp;
 use k8s_openapi::{api::coordination::v1::Lease, apimachinery::pkg::apis::meta::v1::MicroTime};
 use kube::ResourceExt;
-use seedlet_client_map::printable;
+use seedlet_text::printable;
 use tokio::time::Instant;
 
 use crate::LeaseSettings;

@@ -19,7 +19,8 @@ use kube::{
     api::{ListParams, PostParams},
 };
 use leases::Observed;
-use seedlet_client_map::{Pass, WriteGate, describe, stable_hash};
+use seedlet_client_map::{Pass, WriteGate};
+use seedlet_text::{describe, stable_hash};
 use tokio::{
     sync::watch,
     time::{Instant, sleep, sleep_until, timeout},
@@ -82,7 +83,6 @@ impl LeaseSettings {
 
 /// How this replica stands in the election.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Standing {
     /// Who holds this shard's Lease, as last seen.
     pub holder: Option<String>,

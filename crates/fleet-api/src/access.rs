@@ -13,7 +13,8 @@ use k8s_openapi::api::{
 };
 use kube::{Api, Client, api::PostParams};
 use parking_lot::Mutex;
-use seedlet_client_map::{Pass, describe, printable};
+use seedlet_client_map::Pass;
+use seedlet_text::{describe, printable};
 use tokio::{sync::Semaphore, time::Instant};
 
 use crate::{failure::Failure, identity::Identity};

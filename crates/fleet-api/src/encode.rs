@@ -62,10 +62,12 @@ impl Shape {
 impl Encoder {
     /// `columns` are those of the seeds that the answer is from.
     pub fn new(shape: Shape, options: &Options, view: &View, resource: &Resource, columns: &[Columns]) -> Self {
-        let mut form = Form::default();
-        form.qualified = *view == View::Qualified;
-        form.unique = *view == View::Unique;
-        form.metadata_only = shape == Shape::Metadata || (shape == Shape::Table && options.include_object != "Object");
+        let form = Form {
+            qualified: *view == View::Qualified,
+            unique: *view == View::Unique,
+            metadata_only: shape == Shape::Metadata || (shape == Shape::Table && options.include_object != "Object"),
+            version: None,
+        };
         let rows = (shape == Shape::Table).then(|| Rows {
             table: Table::new(resource, columns),
             with_object: options.include_object != "None",

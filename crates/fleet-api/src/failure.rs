@@ -1,8 +1,9 @@
 //! Errors, as the Status objects that clients branch on.
 
 use http::{HeaderValue, StatusCode, header};
-use seedlet_client_map::{discovery::Resource, printable};
+use seedlet_client_map::discovery::Resource;
 use seedlet_fleet_store::{Gap, VersionError, serving::ExcerptError};
+use seedlet_text::printable;
 use serde_json::{Value, json};
 
 use crate::response::{self, Response};

@@ -3,8 +3,8 @@
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
-use seedlet_client_map::describe;
 use seedlet_fleet_store::Store;
+use seedlet_text::describe;
 use tokio::time::{sleep, timeout};
 
 use crate::{ApiSettings, handler::Handler, identity::Identity, kubeconfig::Kubeconfig};

@@ -5,8 +5,9 @@ use std::time::Duration;
 use http::{StatusCode, Uri};
 use http_body_util::{BodyExt, Limited};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use seedlet_client_map::{Relayed, describe};
+use seedlet_client_map::Relayed;
 use seedlet_fleet_store::{Object, Store};
+use seedlet_text::describe;
 use tokio::sync::OwnedSemaphorePermit;
 
 use crate::{

@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Request, StatusCode, header};
-use seedlet_client_map::describe;
 use seedlet_fleet_store::{Store, serving::Offer};
 use seedlet_supervisor::status::Phase;
+use seedlet_text::describe;
 use serde_json::{Map, Value, json};
 
 use crate::{

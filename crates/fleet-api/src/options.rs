@@ -7,8 +7,8 @@ use std::{
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use http::{StatusCode, Uri};
-use seedlet_client_map::Selector;
 use seedlet_fleet_store::{Cursor, Read, Version};
+use seedlet_watch::Selector;
 
 use crate::failure::Failure;
 

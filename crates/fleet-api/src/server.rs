@@ -147,7 +147,6 @@ impl FleetApi {
     }
 
     /// Tells whether credentials lead to this very API, by its token or its address. Such a seed would echo for ever.
-    #[doc(hidden)]
     pub fn recognizer(&self) -> impl Fn(&Credentials) -> bool + Send + Sync + use<> {
         let identity = self.files.identity.clone();
         let own_server = self.files.url.parse::<http::Uri>().ok();

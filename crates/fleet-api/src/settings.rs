@@ -6,7 +6,6 @@ use std::{
 
 /// How to serve the fleet.
 #[derive(Clone)]
-#[non_exhaustive]
 #[expect(clippy::struct_excessive_bools, reason = "each is a switch of the config")]
 pub struct ApiSettings {
     /// Where to listen.
@@ -41,7 +40,6 @@ pub struct ApiSettings {
 
 /// PEM files, which are read again when they change.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub struct CertificateFiles {
     /// The certificate, followed by any intermediates.
     pub chain: PathBuf,

@@ -3,11 +3,12 @@
 use std::{io::Write, sync::Arc};
 
 use jiff::Timestamp;
-use seedlet_client_map::{TableColumn, discovery::Resource};
+use seedlet_client_map::discovery::Resource;
 use seedlet_fleet_store::{
     Form, Object,
     serving::{Age, Cell, Columns, plain_columns, push_string, roster_resource, text},
 };
+use seedlet_watch::TableColumn;
 
 pub struct Table {
     columns: Vec<Column>,
@@ -151,10 +152,11 @@ impl Table {
 }
 
 fn seed_column() -> TableColumn {
-    let mut column = TableColumn::default();
-    column.name = "Seed".into();
-    column.r#type = "string".into();
-    column
+    TableColumn {
+        name: "Seed".into(),
+        r#type: "string".into(),
+        ..TableColumn::default()
+    }
 }
 
 /// kubectl prints headings in capitals.

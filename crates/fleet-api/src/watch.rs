@@ -178,7 +178,6 @@ impl Stream {
                 Event::Added(object) => ("ADDED", object, None),
                 Event::Modified(object) => ("MODIFIED", object, None),
                 Event::Deleted(object, version) => ("DELETED", object, Some(*version)),
-                _ => continue,
             };
             // Writing to a vector cannot fail.
             let _ = write!(self.buffer, r#"{{"type":"{kind}","object":"#);

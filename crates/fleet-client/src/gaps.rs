@@ -2,7 +2,8 @@
 
 use anyhow::{bail, ensure};
 use http::{HeaderMap, header};
-use seedlet_client_map::{Selector, printable, status_code};
+use seedlet_text::{printable, status_code};
+use seedlet_watch::Selector;
 use serde::Serialize;
 use serde_json::Value;
 

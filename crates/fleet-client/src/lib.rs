@@ -12,10 +12,12 @@ use std::{
 };
 
 use anyhow::Context;
+use seedlet_client_map::{ClientSettings, Connection, Kubeconfig, Trust, discovery::Catalog};
+use seedlet_watch::Selector;
+use serde_json::Value;
+
 pub use gaps::{Gap, Seed};
 pub use list::{Detail, List, Page, Row};
-use seedlet_client_map::{ClientSettings, Connection, Kubeconfig, Selector, Trust, discovery::Catalog};
-use serde_json::Value;
 
 /// The label that names an object's seed.
 pub const SEED_LABEL: &str = "seedlet.dev/seed";

@@ -5,10 +5,9 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::Context;
 use http::{HeaderMap, header, request::Builder};
 use kube::core::Status;
-use seedlet_client_map::{
-    TableColumn, describe,
-    discovery::{Resource, Served},
-};
+use seedlet_client_map::discovery::{Resource, Served};
+use seedlet_text::describe;
+use seedlet_watch::TableColumn;
 use serde::Deserialize;
 use serde_json::{Value, value::RawValue};
 

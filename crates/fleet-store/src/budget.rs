@@ -8,7 +8,8 @@ use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
-use seedlet_client_map::{Step, discovery::Resource};
+use seedlet_client_map::discovery::Resource;
+use seedlet_watch::Step;
 use tokio::{
     sync::{OwnedSemaphorePermit, Semaphore},
     time::timeout,

@@ -160,14 +160,12 @@ impl Cache {
     }
 
     /// Whether some seed takes a rule's name for this kind. `services` could mean Knative's too, but never does.
-    #[doc(hidden)]
     pub fn has_rule_for(&self, resource: &Resource) -> bool {
         let rules = self.0.0.desired.borrow().rules.clone();
         self.is_meant_by(&rules, resource)
     }
 
     /// Whether some rule for a resource takes anything out at, above or below a dotted path.
-    #[doc(hidden)]
     pub fn cuts(&self, resource: &Resource, path: &str) -> bool {
         let desired = self.0.0.desired.borrow();
         let mut rules = desired.rules.iter().filter(|rule| resource.answers_to(&rule.name));

@@ -29,7 +29,6 @@ pub struct Offer {
 
 impl Store {
     /// The distinct offers of one seed or of all.
-    #[doc(hidden)]
     pub fn offers(&self, seed: Option<&str>) -> Vec<Offer> {
         let rules = self.0.desired.borrow().rules.clone();
         let mut offers = Vec::<Offer>::new();
@@ -62,7 +61,6 @@ impl Store {
     }
 
     /// The first resource, on one seed or on any, that has this path and passes `fits`.
-    #[doc(hidden)]
     pub fn find_resource(
         &self,
         seed: Option<&str>,
@@ -78,7 +76,6 @@ impl Store {
     }
 
     /// The collection of exactly this resource.
-    #[doc(hidden)]
     pub fn collection_of(&self, resource: &Resource) -> Option<crate::Collection> {
         self.0
             .collections
@@ -89,7 +86,6 @@ impl Store {
     }
 
     /// Brings the catalogs up to date where nothing tells us of new kinds.
-    #[doc(hidden)]
     pub async fn refresh_catalogs(&self, seed: Option<&str>) {
         let refresh = async |member: Arc<Member>| {
             let Some(connection) = member.handle.connection() else {
@@ -113,7 +109,6 @@ impl Store {
     }
 
     /// A client for a seed that can be used from any runtime, and that follows its rotations.
-    #[doc(hidden)]
     pub fn client_for_readers(&self, seed: &str) -> Option<kube::Client> {
         let connection = self.seed(seed)?.connection()?;
         Some(sending_from(&self.0.home, connection.lasting().client()))

@@ -9,7 +9,8 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use seedlet_client_map::{TableColumn, discovery::Resource};
+use seedlet_client_map::discovery::Resource;
+use seedlet_watch::TableColumn;
 use tokio::sync::watch;
 
 use crate::{
@@ -83,7 +84,6 @@ pub(crate) struct PendingList {
 
 /// What a resource's CustomResourceDefinition says about printing and selecting. Empty for any other resource.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Definition {
     /// Its `additionalPrinterColumns`.
     pub columns: Vec<Column>,
@@ -94,7 +94,6 @@ pub struct Definition {
 /// One of a CustomResourceDefinition's `additionalPrinterColumns`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, serde::Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Column {
     /// The heading.
     pub name: String,

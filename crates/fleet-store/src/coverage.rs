@@ -16,7 +16,6 @@ const CONNECTING_GRACE: Duration = Duration::from_secs(2);
 
 /// A seed whose part of an answer is missing or out of date.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Gap {
     /// The seed's name.
     pub seed: String,
@@ -48,7 +47,6 @@ impl Gap {
     }
 
     /// A seed that has answered, but not with all that the reader wants.
-    #[doc(hidden)]
     pub fn partial(seed: &str, reason: &str) -> Self {
         Self {
             is_partial: true,
@@ -115,7 +113,7 @@ impl Store {
         self.coverage(collection.resource(), selection).gaps
     }
 
-    #[doc(hidden)]
+    /// What the seeds have contributed to a selection.
     pub fn coverage(&self, resource: &Resource, selection: &Selection) -> Coverage {
         let desired = self.0.desired.borrow();
         let rules = desired
@@ -157,7 +155,6 @@ impl Store {
     }
 
     /// Whether every seed of a selection has a CRD that makes this field selectable.
-    #[doc(hidden)]
     pub fn is_selectable(&self, resource: &Resource, selection: &Selection, field: &str) -> bool {
         let definition = |member: &Arc<Member>| Some(member.state.lock().holding_of(resource)?.definition.clone());
         let definitions: Vec<_> = self.members_for(selection).iter().filter_map(definition).collect();
@@ -170,7 +167,6 @@ impl Store {
     }
 
     /// Why a seed has not said what it serves.
-    #[doc(hidden)]
     pub fn absences(&self, seed: Option<&str>) -> Vec<Gap> {
         let selection = Selection {
             seed: seed.map(String::from),

@@ -46,7 +46,6 @@ impl Encoded {
 
 impl Collection {
     /// Like [`Object::write_json`], for one of its objects that other watchers are about to write too.
-    #[doc(hidden)]
     pub fn write_for_watchers(&self, object: &Object, form: Form, out: &mut Vec<u8>) {
         let version = object.version();
         if let Some(json) = self.0.encoded.find(version, form) {

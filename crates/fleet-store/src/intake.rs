@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use seedlet_client_map::{ObjectKey, RawObject, Step, TableColumn};
+use seedlet_watch::{ObjectKey, RawObject, Step, TableColumn};
 
 use crate::{
     Collection, Rule,

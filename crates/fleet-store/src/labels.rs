@@ -8,7 +8,7 @@ use std::{
     sync::Arc,
 };
 
-use seedlet_client_map::Selector;
+use seedlet_watch::Selector;
 
 use crate::{Object, SEED_LABEL, contents::ByKey};
 

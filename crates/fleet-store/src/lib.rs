@@ -51,7 +51,6 @@ pub use version::{Version, VersionError};
 pub use worker::CacheWorker;
 
 /// What the fleet API needs beyond the stable interface. It can change in any release.
-#[doc(hidden)]
 pub mod serving {
     pub use crate::{
         catalogs::Offer,

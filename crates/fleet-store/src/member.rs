@@ -15,7 +15,6 @@ use crate::{Collection, Definition, Object, cells::Columns, intake::Intake};
 
 /// A change in the fleet.
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub enum SeedEvent {
     /// The seed is connected, and its caches are starting.
     #[non_exhaustive]

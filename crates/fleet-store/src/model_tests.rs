@@ -3,7 +3,8 @@
 use std::{collections::BTreeMap, sync::Arc};
 
 use fastrand::Rng;
-use seedlet_client_map::{Selector, discovery::Resource};
+use seedlet_client_map::discovery::Resource;
+use seedlet_watch::Selector;
 use serde_json::{Value, json};
 
 use crate::{Collection, Event, Object, Read, Selection, Version, VersionError, object::Origin, shape::Shaper};

@@ -76,7 +76,6 @@ impl Origin {
 
 /// How to [write](Object::write_json) an object. The default is the whole object under its own name.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
 pub struct Form {
     /// Names it `NAME.SEED`, with its own name in the annotation `seedlet.dev/name`.
     pub qualified: bool,
@@ -174,7 +173,6 @@ impl Object {
     }
 
     /// Whether it is a Pod, and one of its containers has restarted.
-    #[doc(hidden)]
     pub fn has_restarted(&self) -> bool {
         self.0.labels.contains(RESTARTED_LINE)
     }
@@ -185,19 +183,16 @@ impl Object {
     }
 
     /// The same, and also fills `row` with its stored cells.
-    #[doc(hidden)]
     pub fn write_json_and_row(&self, form: Form, out: &mut Vec<u8>, row: &mut Vec<u8>) {
         self.write(form, out, Some(row));
     }
 
     /// The columns of its row.
-    #[doc(hidden)]
     pub fn columns(&self) -> &Columns {
         &self.0.origin.columns
     }
 
     /// Whether a form gives it the name `NAME.SEED`.
-    #[doc(hidden)]
     pub fn is_renamed_by(&self, form: Form) -> bool {
         form.qualified || (form.unique && self.namespace().is_empty())
     }

@@ -9,7 +9,6 @@ const BATCH: usize = 64;
 
 /// Which state a page shows.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
 pub enum Read {
     /// The latest.
     Latest,
@@ -31,7 +30,6 @@ pub struct Cursor {
 
 impl Cursor {
     /// Whether the next object has the same namespace and name as this one.
-    #[doc(hidden)]
     pub fn is_at_a_twin_of(&self, object: &Object) -> bool {
         self.key == object.key()
     }
@@ -39,7 +37,6 @@ impl Cursor {
 
 /// A part of a list, ordered by namespace, name and seed.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Page {
     /// The objects.
     pub objects: Vec<Object>,
@@ -51,7 +48,6 @@ pub struct Page {
 
 /// A change, as seen through a [`Selection`].
 #[derive(Clone, Debug)]
-#[non_exhaustive]
 pub enum Event {
     /// It is new, or has begun to match.
     Added(Object),
@@ -185,7 +181,6 @@ impl Watch {
     }
 
     /// Whether the latest events were as many as are read at once, so that more may be waiting.
-    #[doc(hidden)]
     pub fn is_behind(&self) -> bool {
         self.is_behind
     }

@@ -3,8 +3,9 @@
 use std::sync::Arc;
 
 use kube::core::{ApiResource, GroupVersionKind};
-use seedlet_client_map::{ObjectKey, discovery::Resource};
+use seedlet_client_map::discovery::Resource;
 use seedlet_supervisor::status::Phase;
+use seedlet_watch::ObjectKey;
 use serde_json::{Value, json};
 
 use crate::{
@@ -22,7 +23,7 @@ pub fn roster_resource() -> Resource {
     )
 }
 
-fn columns() -> Vec<seedlet_client_map::TableColumn> {
+fn columns() -> Vec<seedlet_watch::TableColumn> {
     let by_path = "Custom resource definition column (in JSONPath format): .status.staleSince";
     let columns = json!([
         {"name": "Name", "type": "string", "format": "name"},
@@ -38,7 +39,6 @@ fn columns() -> Vec<seedlet_client_map::TableColumn> {
 
 impl Store {
     /// The seeds as they are now, and their columns. Its watchers hear of a change at the next call.
-    #[doc(hidden)]
     pub fn roster(&self) -> (Collection, Columns) {
         let mut roster = self.0.roster.lock();
         let new = || Collection::new(roster_resource(), self.0.clock.clone(), self.settings().log_capacity);
@@ -65,7 +65,6 @@ impl Store {
     }
 
     /// Whether anyone watches the roster.
-    #[doc(hidden)]
     pub fn is_roster_watched(&self) -> bool {
         self.0.roster.lock().as_ref().is_some_and(Collection::is_watched)
     }
@@ -119,7 +118,7 @@ fn describe(member: &Arc<Member>) -> (Value, Value) {
     }
     let metadata = json!({
         "name": status.name,
-        "uid": format!("{:016x}", seedlet_client_map::stable_hash(&format!("{}/{}", status.name, status.uid))),
+        "uid": format!("{:016x}", seedlet_text::stable_hash(&format!("{}/{}", status.name, status.uid))),
         "creationTimestamp": in_seconds(member.joined.time),
         "labels": *member.labels.read(),
     });

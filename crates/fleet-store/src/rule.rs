@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use seedlet_client_map::{Query, Selector, discovery::Resource};
+use seedlet_client_map::discovery::Resource;
 use seedlet_supervisor::Seed;
+use seedlet_watch::{Query, Selector};
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use seedlet_client_map::Selector;
+use seedlet_watch::Selector;
 
 use crate::{Object, SEED_LABEL};
 
@@ -57,7 +57,6 @@ impl Selection {
     }
 
     /// Matches nothing once `is_abandoned` says so, and so ends a slow scan that nobody waits for.
-    #[doc(hidden)]
     pub fn until(self, is_abandoned: impl Fn() -> bool + Send + Sync + 'static) -> Self {
         let filter = self.filter.clone();
         self.filter(move |object| !is_abandoned() && filter.as_ref().is_none_or(|filter| filter(object)))

@@ -10,7 +10,6 @@ pub type Version = u64;
 
 /// Why a store cannot answer at a [`Version`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[non_exhaustive]
 pub enum VersionError {
     /// The changes since then are no longer kept.
     #[error("too old resource version")]

@@ -8,7 +8,6 @@ use crate::{EXTENSIONS_GROUP, Shoot, or_default, resource};
 
 /// A kind of extension object.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[non_exhaustive]
 pub struct ExtensionKind {
     /// Such as `Worker`.
     pub kind: &'static str,
@@ -101,7 +100,6 @@ struct Annotations {
 /// The spec of an [`Extension`].
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct ExtensionSpec {
     /// Such as `aws`.
     pub r#type: String,
@@ -114,7 +112,6 @@ pub struct ExtensionSpec {
 /// The status of an [`Extension`].
 #[derive(Clone, Default, Deserialize)]
 #[serde(default)]
-#[non_exhaustive]
 pub struct ExtensionStatus {
     /// Whatever the extension needs to restore the object.
     pub state: Option<Value>,

@@ -95,7 +95,6 @@ struct RegistrationSpec {
 
 /// An extension kind and type, such as `Worker/aws`.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
-#[non_exhaustive]
 pub struct KindType {
     /// Such as `Worker`.
     pub kind: String,

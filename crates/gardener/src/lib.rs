@@ -11,9 +11,7 @@ mod seed;
 use std::collections::BTreeMap;
 
 pub use extension::ExtensionKind;
-#[doc(hidden)]
 pub use extension::{Cluster, Extension, ExtensionSpec, ExtensionStatus};
-#[doc(hidden)]
 pub use garden::{Installation, KindType, ManagedSeed, Registration, Shoot, ShootState};
 use kube::core::{ApiResource, GroupVersionKind};
 pub use seed::{Release, Seed};
@@ -35,7 +33,6 @@ fn or_default<'de, D: Deserializer<'de>, T: Default + Deserialize<'de>>(deserial
 /// The metadata that we act on. It leaves out the resource version, so that a heartbeat changes nothing.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
-#[non_exhaustive]
 pub struct Metadata {
     /// The name.
     pub name: String,

@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 
-use seedlet_client_map::{discovery::Served, printable};
+use seedlet_client_map::discovery::Served;
 use seedlet_fleet_client::{Fleet, List, seed_of, text};
+use seedlet_text::printable;
 use serde_json::Value;
 
 use crate::{Cause, grouping::Finding, rules::time};

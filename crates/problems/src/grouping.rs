@@ -3,8 +3,9 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
-use seedlet_client_map::{discovery::Resource, printable};
+use seedlet_client_map::discovery::Resource;
 use seedlet_fleet_client::{Seed, seed_of, text};
+use seedlet_text::printable;
 use serde::Serialize;
 use serde_json::Value;
 

@@ -9,18 +9,16 @@ mod grouping;
 mod rules;
 
 use anyhow::bail;
-pub use cause::Cause;
 use futures::future::join_all;
-pub use grouping::{Example, Problem};
 use jiff::Timestamp;
-use seedlet_client_map::{
-    describe,
-    discovery::{Resource, Served},
-};
+use seedlet_client_map::discovery::{Resource, Served};
 use seedlet_fleet_client::{Fleet, Gap, List};
 use seedlet_gardener::{CORE_GROUP, ExtensionKind};
+use seedlet_text::describe;
 
 use crate::{grouping::Finding, rules::Rule};
+pub use cause::Cause;
+pub use grouping::{Example, Problem};
 
 /// The fleet answers these from what the seeds print, and so unpacks no healthy Pod.
 const SUSPECT_PODS: [&str; 3] = [

@@ -1,7 +1,8 @@
 //! The table of a kind: our columns, then those that its seeds print, then the whole object.
 
-use seedlet_client_map::{TableColumn, discovery::Resource};
+use seedlet_client_map::discovery::Resource;
 use seedlet_fleet_client::{Detail, Fleet, List, Page, Row};
+use seedlet_watch::TableColumn;
 use serde::Deserialize;
 use serde_json::Value;
 

@@ -94,7 +94,7 @@ pub async fn schema(fleet: &Fleet, only: Option<&str>) -> anyhow::Result<Answer>
         let columns = match columns {
             Ok(columns) => columns.join(", "),
             Err(error) if only.is_some() => return Err(error),
-            Err(error) => format!("not known: {}", seedlet_client_map::describe(error.as_ref())),
+            Err(error) => format!("not known: {}", seedlet_text::describe(error.as_ref())),
         };
         rows.push(vec![Cell::Text(name), Cell::Text(columns)]);
     }

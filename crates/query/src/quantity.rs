@@ -1,4 +1,4 @@
-use seedlet_client_map::parse_quantity;
+use seedlet_text::parse_quantity;
 
 use crate::Cell;
 

@@ -29,7 +29,6 @@
 //!
 //! The default feature `cli` builds the daemon. Turn it off when you use only the library.
 
-#[doc(hidden)]
 pub mod admin;
 mod builder;
 mod listen;
@@ -38,10 +37,8 @@ pub mod stderr;
 
 pub use builder::{Seedlet, termination};
 pub use kube;
-#[doc(hidden)]
 pub use listen::listen;
 pub use prometheus;
-pub use seedlet_client_map as client_map;
 pub use seedlet_controller as controller;
 pub use seedlet_coordination as coordination;
 pub use seedlet_fleet_api as fleet_api;
@@ -53,3 +50,11 @@ pub use seedlet_supervisor as supervisor;
 #[doc(no_inline)]
 pub use seedlet_supervisor::{Context, Seed, Source, Worker};
 pub use seedlet_workers as workers;
+
+/// Clients for clusters, and the watches that run on them.
+pub mod client_map {
+    pub use seedlet_client_map::*;
+    pub use seedlet_pacing::Backoff;
+    pub use seedlet_text::{describe, parse_quantity, printable, status_code};
+    pub use seedlet_watch::*;
+}

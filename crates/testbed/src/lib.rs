@@ -24,7 +24,6 @@ pub use gardener::landscape::Landscape;
 pub use gardener::{crds, fixtures};
 pub use load::generator::Generator;
 pub use load::pods;
-#[doc(hidden)]
 pub use local::cache::ToolCache;
 pub use local::port::Port;
 pub use local::process::{Process, Scratch, Usage};

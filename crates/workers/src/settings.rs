@@ -2,8 +2,8 @@
 
 use std::{num::NonZeroUsize, time::Duration};
 
-use seedlet_client_map::Selector;
 use seedlet_gardener::Seed;
+use seedlet_watch::Selector;
 use serde::{Deserialize, Serialize};
 
 const DEFAULT_CONCURRENCY: NonZeroUsize = NonZeroUsize::new(5).expect("five is not zero");
@@ -11,7 +11,6 @@ const DEFAULT_CONCURRENCY: NonZeroUsize = NonZeroUsize::new(5).expect("five is n
 /// Whether a worker writes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(rename_all = "lowercase")]
-#[non_exhaustive]
 pub enum ModeSetting {
     /// Writes on a Seed that is `Bootstrapped` and has no `GardenletReady` condition, and observes on any other.
     #[default]
@@ -23,7 +22,6 @@ pub enum ModeSetting {
     /// Does not run.
     Off,
     /// Reports exactly what `Write` would do, even where an observer lets a gardenlet's choice stand.
-    #[doc(hidden)]
     #[serde(skip_deserializing)]
     DryRun,
 }
@@ -47,7 +45,6 @@ impl ModeSetting {
 /// Settings of [`InstallationRequired`](crate::InstallationRequired).
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
 pub struct RequiredSettings {
     /// Whether it writes.
     pub mode: ModeSetting,
@@ -58,7 +55,6 @@ pub struct RequiredSettings {
 /// Settings of [`ShootStateSync`](crate::ShootStateSync).
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
 pub struct ShootStateSettings {
     /// Whether it writes. From Gardener v1.74 on, `Auto` never does.
     pub mode: ModeSetting,
@@ -75,7 +71,6 @@ pub struct ShootStateSettings {
 /// Settings of [`ApiServerPolicy`](crate::ApiServerPolicy).
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(default, deny_unknown_fields)]
-#[non_exhaustive]
 pub struct PolicySettings {
     /// Whether it writes.
     pub mode: ModeSetting,

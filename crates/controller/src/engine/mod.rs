@@ -1,8 +1,11 @@
-//! What every worker that reconciles shares, seedlet's own included: a keyed queue, and guarded writes.
+//! What is under a [`Controller`](crate::Controller), for a worker that plans its keys itself: the reconcile loop, its
+//! queue, and guarded writes.
 
 mod queue;
 mod repairs;
+mod run;
 mod writes;
 
-pub use queue::{Completed, MOST_PROBLEMS, Queue};
+pub use queue::{Completed, MOST_PROBLEMS, Queue, Run};
+pub use run::{Reconciler, run};
 pub use writes::{Immutable, StaleView, Writes};

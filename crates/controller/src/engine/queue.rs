@@ -15,8 +15,10 @@ use futures::{
     stream::FuturesUnordered,
 };
 use kube::runtime::scheduler::{ScheduleRequest, Scheduler, scheduler};
-use seedlet_client_map::{Backoff, ObjectKey, describe, status_code};
+use seedlet_pacing::Backoff;
 use seedlet_supervisor::status::{Difference, Report};
+use seedlet_text::{describe, status_code};
+use seedlet_watch::ObjectKey;
 use tokio::time::Instant;
 
 use super::{Immutable, StaleView, repairs::Contested};
@@ -37,11 +39,12 @@ pub struct Completed {
     pub again_after: Option<Duration>,
 }
 
-type Run<'a> = BoxFuture<'a, anyhow::Result<Completed>>;
+/// The work for one key.
+pub type Run<'a> = BoxFuture<'a, anyhow::Result<Completed>>;
 
 /// The keys of one seed.
 pub struct Queue<'a> {
-    entries: BTreeMap<ObjectKey, Entry>,
+    keys: BTreeMap<ObjectKey, KeyState>,
     /// None while there is no key, since it takes several kilobytes.
     timers: Option<Timers>,
     running: FuturesUnordered<BoxFuture<'a, (ObjectKey, anyhow::Result<Completed>)>>,
@@ -49,14 +52,14 @@ pub struct Queue<'a> {
     concurrency: usize,
 }
 
-/// The scheduler cannot take a request back, so each key that it yields is checked against its entry.
+/// The scheduler cannot take a request back, so each key that it yields is checked against its state.
 struct Timers {
     requests: UnboundedSender<ScheduleRequest<ObjectKey>>,
     scheduler: Pin<Box<Scheduler<ObjectKey, UnboundedReceiver<ScheduleRequest<ObjectKey>>>>>,
 }
 
 #[derive(Default)]
-struct Entry {
+struct KeyState {
     due: Option<Instant>,
     /// Whether something has changed since its last run began.
     is_new: bool,
@@ -68,10 +71,10 @@ struct Entry {
 
 impl<'a> Queue<'a> {
     /// An empty queue that runs this many keys at once.
-    pub fn new(concurrency: usize) -> Self {
+    pub(super) fn new(concurrency: usize) -> Self {
         let running = FuturesUnordered::new();
         Self {
-            entries: BTreeMap::new(),
+            keys: BTreeMap::new(),
             timers: None,
             running,
             running_keys: BTreeSet::new(),
@@ -81,29 +84,29 @@ impl<'a> Queue<'a> {
 
     /// Makes a key due now. If it is running, it runs again afterwards.
     pub fn add(&mut self, key: &ObjectKey) {
-        self.entries.entry(key.clone()).or_default().is_new = true;
-        self.schedule(key, Instant::now());
+        self.keys.entry(key.clone()).or_default().is_new = true;
+        self.make_due(key);
     }
 
     /// Drops a key with its problem and its differences. A run that has begun goes on.
     pub fn forget(&mut self, key: &ObjectKey) {
-        self.entries.remove(key);
+        self.keys.remove(key);
     }
 
     /// For when the cause may be gone, as with new credentials.
     pub fn retry_failures_now(&mut self) {
         let mut failed = Vec::new();
-        for (key, entry) in self.entries.iter_mut().filter(|(_, entry)| entry.failures > 0) {
-            entry.backoff = Backoff::default();
+        for (key, state) in self.keys.iter_mut().filter(|(_, state)| state.failures > 0) {
+            state.backoff = Backoff::default();
             failed.push(key.clone());
         }
         for key in failed {
-            self.schedule(&key, Instant::now());
+            self.make_due(&key);
         }
     }
 
     /// Drops the runs that have begun, and makes their keys due again.
-    pub fn interrupt(&mut self) {
+    pub(super) fn interrupt(&mut self) {
         self.running.clear();
         for key in std::mem::take(&mut self.running_keys) {
             self.add(&key);
@@ -113,7 +116,7 @@ impl<'a> Queue<'a> {
     /// Starts the keys that are due, and waits until one has run. Returns the reason if it failed.
     ///
     /// Dropping the future loses nothing.
-    pub async fn work(&mut self, mut start: impl FnMut(&ObjectKey) -> Run<'a>) -> Option<&'static str> {
+    pub(super) async fn work(&mut self, mut start: impl FnMut(&ObjectKey) -> Run<'a>) -> Option<&'static str> {
         std::future::poll_fn(|cx| {
             while let Some(key) = self.next_due(cx) {
                 let run = start(&key);
@@ -129,27 +132,36 @@ impl<'a> Queue<'a> {
     }
 
     /// What the status should say of it.
-    pub fn report(&self) -> Report {
+    pub(super) fn report(&self) -> Report {
         let mut report = Report::default();
         // A key that is new or has failed is counted below.
-        let is_only_running = |entry: &&Entry| !entry.is_new && entry.failures == 0;
-        let running = self.running_keys.iter().filter_map(|key| self.entries.get(key));
+        let is_only_running = |state: &&KeyState| !state.is_new && state.failures == 0;
+        let running = self.running_keys.iter().filter_map(|key| self.keys.get(key));
         report.settled = running.clone().next().is_none();
         report.queue_depth = running.filter(is_only_running).count();
-        for entry in self.entries.values() {
-            report.settled &= !entry.is_new;
-            report.queue_depth += usize::from(entry.is_new || entry.failures > 0);
-            report.differences.extend_from_slice(&entry.differences);
+        for state in self.keys.values() {
+            report.settled &= !state.is_new;
+            report.queue_depth += usize::from(state.is_new || state.failures > 0);
+            report.differences.extend_from_slice(&state.differences);
             if report.problems.len() < MOST_PROBLEMS {
-                report.problems.extend(entry.problem.clone());
+                report.problems.extend(state.problem.clone());
             }
         }
         report
     }
 
+    /// One request for each key bounds the scheduler's channel, which nothing reads while the keys are held back.
+    fn make_due(&mut self, key: &ObjectKey) {
+        let now = Instant::now();
+        let due = self.keys.get(key).and_then(|state| state.due);
+        if due.is_none_or(|due| due > now) {
+            self.schedule(key, now);
+        }
+    }
+
     fn schedule(&mut self, key: &ObjectKey, due: Instant) {
-        let Some(entry) = self.entries.get_mut(key) else { return };
-        entry.due = Some(due);
+        let Some(state) = self.keys.get_mut(key) else { return };
+        state.due = Some(due);
         let timers = self.timers.get_or_insert_with(|| {
             let (requests, received) = unbounded();
             Timers {
@@ -165,7 +177,7 @@ impl<'a> Queue<'a> {
     }
 
     fn next_due(&mut self, cx: &mut Context) -> Option<ObjectKey> {
-        if self.entries.is_empty() {
+        if self.keys.is_empty() {
             self.timers = None;
         }
         loop {
@@ -179,14 +191,14 @@ impl<'a> Queue<'a> {
             let Poll::Ready(Some(key)) = scheduler.hold_unless(is_free).poll_next_unpin(cx) else {
                 return None;
             };
-            let Some(entry) = self.entries.get_mut(&key) else {
+            let Some(state) = self.keys.get_mut(&key) else {
                 continue;
             };
-            match entry.due {
+            match state.due {
                 Some(due) if due > Instant::now() => self.schedule(&key, due),
                 Some(_) => {
-                    entry.due = None;
-                    entry.is_new = false;
+                    state.due = None;
+                    state.is_new = false;
                     return Some(key);
                 }
                 None => {}
@@ -198,7 +210,7 @@ impl<'a> Queue<'a> {
         self.running_keys.remove(key);
         let reason = outcome.as_ref().err().map(reason_of);
         // The outcome is about a state that has passed.
-        let Some(entry) = self.entries.get_mut(key).filter(|entry| !entry.is_new) else {
+        let Some(state) = self.keys.get_mut(key).filter(|state| !state.is_new) else {
             return reason;
         };
         let pause = match outcome {
@@ -206,31 +218,31 @@ impl<'a> Queue<'a> {
                 differences,
                 again_after,
             }) => {
-                *entry = Entry {
+                *state = KeyState {
                     differences: differences.into_iter().map(Arc::new).collect(),
-                    ..Entry::default()
+                    ..KeyState::default()
                 };
                 again_after
             }
             Err(error) => {
-                entry.failures += 1;
+                state.failures += 1;
                 let problem = format!("{key}: {}", describe(error.as_ref()));
-                let is_routine = reason == Some("conflict") && entry.failures <= ROUTINE_FAILURES;
+                let is_routine = reason == Some("conflict") && state.failures <= ROUTINE_FAILURES;
                 let (pause, outlook) = if error.is::<Immutable>() {
                     (AFTER_A_REFUSAL, "needs a person")
                 } else {
-                    (entry.backoff.next_delay(), "will try again")
+                    (state.backoff.next_delay(), "will try again")
                 };
-                if !is_routine && entry.problem.as_ref() != Some(&problem) {
+                if !is_routine && state.problem.as_ref() != Some(&problem) {
                     tracing::warn!(problem, "{outlook}");
-                    entry.problem = Some(problem);
+                    state.problem = Some(problem);
                 }
                 Some(pause)
             }
         };
         match pause.and_then(|pause| Instant::now().checked_add(pause)) {
             Some(due) => self.schedule(key, due),
-            None if entry.differences.is_empty() => self.forget(key),
+            None if state.differences.is_empty() => self.forget(key),
             None => {}
         }
         reason

@@ -1,6 +1,6 @@
 //! Whether a live object is as a controller wants it, as far as that can be told without asking the server.
 
-use seedlet_client_map::parse_quantity;
+use seedlet_text::parse_quantity;
 use serde_json::Value;
 
 /// The fields of Kubernetes' own kinds that are quantities, or maps of them. The server stores `0.5` as `500m`.

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use kube::api::ObjectMeta;
-use seedlet_client_map::{ObjectKey, stable_hash};
+use seedlet_text::stable_hash;
+use seedlet_watch::ObjectKey;
 use serde_json::{Value, json};
 
 pub const CONTROLLER_LABEL: &str = "seedlet.dev/controller";

@@ -16,15 +16,16 @@ use kube::{
     core::ApiResource,
 };
 use parking_lot::Mutex;
-use seedlet_client_map::{ObjectKey, read_only, stable_hash};
+use seedlet_client_map::read_only;
 use seedlet_supervisor::{
     SeedHandle,
     status::{Difference, Mode},
 };
+use seedlet_text::stable_hash;
+use seedlet_watch::ObjectKey;
 use serde::Serialize;
 use serde_json::Value;
 
-pub(crate) use self::writer::Writer;
 use self::{
     compare::{Comparison, changed_paths},
     marks::{CONTROLLER_LABEL, KEY_ANNOTATION},
@@ -32,6 +33,8 @@ use self::{
     writer::{Answer, Question},
 };
 use crate::engine::Immutable;
+
+pub(crate) use self::writer::Writer;
 
 const MOST_PATHS: usize = 20;
 const CONCURRENT_DELETES: usize = 8;
@@ -42,17 +45,20 @@ const PAGE: u32 = 500;
 pub struct Target {
     writer: Arc<Writer>,
     key: Option<ObjectKey>,
+    /// That of the seed's object of this key, as the reconciliation began.
+    parent_uid: Option<String>,
     differences: Arc<Mutex<Vec<Difference>>>,
 }
 
 impl Target {
-    pub(crate) fn new(writer: Arc<Writer>, key: Option<ObjectKey>) -> Self {
+    pub(crate) fn new(writer: Arc<Writer>, key: Option<ObjectKey>, parent_uid: Option<String>) -> Self {
         if let Some(key) = &key {
             writer.unshare_all(key);
         }
         Self {
             writer,
             key,
+            parent_uid,
             differences: Arc::default(),
         }
     }
@@ -161,7 +167,13 @@ impl Target {
         C: Resource<DynamicType = ()> + Serialize,
     {
         let seed = self.writer.context.connection();
-        let metadata = prepare::local_metadata(child.meta(), live.map(|live| &live.metadata), seed).await?;
+        let metadata = prepare::local_metadata(
+            child.meta(),
+            live.map(|live| &live.metadata),
+            self.parent_uid.as_deref(),
+            seed,
+        )
+        .await?;
         let mut wanted = serde_json::to_value(child)?;
         ensure!(wanted["metadata"].is_object(), "the object to apply has no metadata");
         wanted["apiVersion"] = C::api_version(&()).into();

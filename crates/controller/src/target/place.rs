@@ -7,7 +7,8 @@ use kube::{
     core::ApiResource,
 };
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use seedlet_client_map::{ObjectKey, RawObject, stable_hash, status_code};
+use seedlet_text::{stable_hash, status_code};
+use seedlet_watch::{ObjectKey, RawObject};
 use serde_json::Value;
 
 const IN_A_PATH: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b':');

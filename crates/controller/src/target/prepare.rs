@@ -3,7 +3,9 @@
 use base64::{Engine, prelude::BASE64_STANDARD};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::api::ObjectMeta;
-use seedlet_client_map::{Connection, ObjectKey, discovery::Served, status_code};
+use seedlet_client_map::{Connection, discovery::Served};
+use seedlet_text::status_code;
+use seedlet_watch::ObjectKey;
 use serde_json::Value;
 
 use super::place::Place;
@@ -40,6 +42,7 @@ const LABELS_OF_THE_ORIGINAL: [&str; 2] = [
 pub async fn local_metadata(
     given: &ObjectMeta,
     live: Option<&ObjectMeta>,
+    parent_uid: Option<&str>,
     seed: &Connection,
 ) -> anyhow::Result<ObjectMeta> {
     let was_read = given.uid.is_some()
@@ -56,7 +59,9 @@ pub async fn local_metadata(
     let namespace = given.namespace.as_deref().unwrap_or_default();
     for owner in metadata.owner_references.take().unwrap_or_default() {
         let is_established = !is_a_copy && established.iter().any(|known| known.uid == owner.uid);
-        if is_established || exists(&owner, namespace, seed).await?.unwrap_or(!is_a_copy) {
+        // If the parent has just been deleted, the garbage collector must get the child too.
+        let is_the_parent = parent_uid == Some(&owner.uid);
+        if is_established || is_the_parent || exists(&owner, namespace, seed).await?.unwrap_or(!is_a_copy) {
             metadata.owner_references.get_or_insert_default().push(owner);
         } else {
             has_foreign_owners = true;

@@ -7,14 +7,11 @@ use std::{
 
 use kube::api::ObjectMeta;
 use parking_lot::Mutex;
-use seedlet_client_map::ObjectKey;
 use seedlet_supervisor::{Context, status::Mode};
+use seedlet_watch::ObjectKey;
 
 use super::marks;
-use crate::{
-    Controller,
-    engine::{Immutable, Writes},
-};
+use crate::engine::{Immutable, Writes};
 
 pub struct Writer {
     pub name: &'static str,
@@ -41,10 +38,10 @@ pub enum Answer {
 }
 
 impl Writer {
-    pub fn new(controller: &Controller, context: &Context) -> Arc<Self> {
+    pub fn new(name: &'static str, mode: Mode, context: &Context) -> Arc<Self> {
         Arc::new(Self {
-            name: controller.name,
-            mode: controller.mode,
+            name,
+            mode,
             context: context.clone(),
             writes: Writes::default(),
             answers: Mutex::default(),

@@ -13,27 +13,28 @@ use std::{
 };
 
 use jiff::Timestamp;
-use seedlet_client_map::{TableColumn, discovery::Resource};
+use seedlet_client_map::discovery::Resource;
+use seedlet_watch::TableColumn;
 use serde_json::value::RawValue;
 
 use self::times::Clock;
-pub use self::{age::Age, times::timestamp};
 use crate::{
     cuts::{Cuts, Remainder},
     json::text,
 };
+
+pub use self::{age::Age, times::timestamp};
 
 /// The columns of one resource on one seed. Seeds with equal ones share them.
 pub type Columns = Arc<[TableColumn]>;
 
 /// What a server that sends no Table gets.
 pub fn plain_columns() -> Vec<TableColumn> {
-    let column = |name: &str, format: &str| {
-        let mut column = TableColumn::default();
-        column.name = name.into();
-        column.r#type = "string".into();
-        column.format = format.into();
-        column
+    let column = |name: &str, format: &str| TableColumn {
+        name: name.into(),
+        r#type: "string".into(),
+        format: format.into(),
+        ..TableColumn::default()
     };
     vec![column("Name", "name"), column("Age", "")]
 }

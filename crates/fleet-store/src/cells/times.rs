@@ -3,7 +3,8 @@
 //! A server prints such a cell once, as text. Knowing the timestamp lets it advance.
 
 use jiff::{SignedDuration, Timestamp};
-use seedlet_client_map::{TableColumn, discovery::Resource};
+use seedlet_client_map::discovery::Resource;
+use seedlet_watch::TableColumn;
 
 use super::Age;
 use crate::json::{leaves, members, text, values_at};

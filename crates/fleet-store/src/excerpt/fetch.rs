@@ -6,7 +6,8 @@ use futures::{StreamExt, stream::BoxStream};
 use http::{Request, header};
 use kube::Resource as _;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use seedlet_client_map::{ListWatch, ObjectKey, RawObject, Step, describe, printable};
+use seedlet_text::{describe, printable};
+use seedlet_watch::{ListWatch, ObjectKey, RawObject, Step};
 use tokio::time::timeout;
 
 use super::{Errand, ExcerptError};

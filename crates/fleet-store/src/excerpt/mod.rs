@@ -14,8 +14,9 @@ use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
-use seedlet_client_map::{Step, discovery::Resource};
+use seedlet_client_map::discovery::Resource;
 use seedlet_supervisor::status::Phase;
+use seedlet_watch::Step;
 
 use self::fetch::Outcome;
 use crate::{Collection, Rule, Selection, Store, coverage::Coverage, intake::Intake, member::Part};
@@ -76,7 +77,7 @@ struct Premises {
 }
 
 impl Store {
-    #[doc(hidden)]
+    /// Asks the seeds, under the rules that hold for the cache.
     pub async fn fetch(&self, errand: &Errand) -> Result<Excerpt, ExcerptError> {
         let premises = Premises::of(self);
         let (sources, gaps) = terms::sources(self, &premises.rules, errand)?;

@@ -7,7 +7,8 @@ use futures::{
     stream::{self, BoxStream},
 };
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
-use seedlet_client_map::{Backoff, ListWatch, Query, RawObject, Step, WatchFailure};
+use seedlet_pacing::Backoff;
+use seedlet_watch::{ListWatch, Query, RawObject, Step, WatchFailure};
 use serde_json::Value;
 
 use crate::{

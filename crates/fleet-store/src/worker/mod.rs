@@ -31,10 +31,6 @@ impl Worker for CacheWorker {
         false
     }
 
-    fn survives_rotation(&self) -> bool {
-        true
-    }
-
     fn seed_changed(&self, seed: &SeedHandle) {
         let store = &self.0;
         let description = seed.description();

@@ -8,11 +8,9 @@ use futures::{
 };
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, api::ListParams};
-use seedlet_client_map::{
-    Step, WatchFailure,
-    discovery::{Catalog, Served},
-};
+use seedlet_client_map::discovery::{Catalog, Served};
 use seedlet_supervisor::{Context, Lifetime};
+use seedlet_watch::{Step, WatchFailure};
 
 use super::{
     announce,

@@ -11,8 +11,8 @@ mod tests;
 pub mod workloads;
 
 use jiff::{SignedDuration, Timestamp};
-use seedlet_client_map::printable;
 use seedlet_fleet_client::{items, text};
+use seedlet_text::printable;
 use serde_json::Value;
 
 use crate::Cause;

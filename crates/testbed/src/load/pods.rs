@@ -195,7 +195,7 @@ pub fn pod(mix: Mix, seed: u64, number: u64) -> Value {
         let image = container["image"].as_str().unwrap_or_default();
         json!({
             "name": container["name"], "image": image, "ready": true, "started": true, "restartCount": own.u8(..3),
-            "imageID": format!("{image}@sha256:{}", hex(&mut Rng::with_seed(seedlet_client_map::stable_hash(image)), 64)),
+            "imageID": format!("{image}@sha256:{}", hex(&mut Rng::with_seed(seedlet_text::stable_hash(image)), 64)),
             "containerID": format!("containerd://{}", hex(&mut own, 64)), "state": {"running": {"startedAt": started}},
         })
     };

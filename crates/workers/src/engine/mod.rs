@@ -1,35 +1,31 @@
-//! The loop that all three workers share: plan from the watches, give the jobs to the queue, report.
+//! What all three workers share: a plan from the watches, whose jobs the controller's loop runs.
 
 mod confirmed;
 mod guard;
 
-use std::{collections::BTreeMap, num::NonZeroUsize, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    num::NonZeroUsize,
+    time::Duration,
+};
 
 pub use confirmed::Confirmed;
-use futures::{
-    FutureExt, Stream, StreamExt,
-    stream::{self, BoxStream},
-};
+use futures::{FutureExt, Stream, StreamExt, stream};
 pub use guard::WriteGuard;
-use seedlet_client_map::{Changes, MirrorState, ObjectKey, discovery::Catalog};
-use seedlet_controller::engine::{Completed, MOST_PROBLEMS, Queue};
+use parking_lot::Mutex;
+use seedlet_client_map::discovery::Catalog;
+use seedlet_controller::engine::{self, Completed, MOST_PROBLEMS, Queue, Reconciler, Run};
 use seedlet_gardener::Seed;
-use seedlet_supervisor::status::{Difference, Mode};
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep_until},
-};
+use seedlet_supervisor::status::{Difference, Mode, Report};
+use seedlet_watch::{MirrorState, ObjectKey};
 
 use crate::ModeSetting;
-
-/// A burst of changes is planned for once.
-const SHORTEST_TURN: Duration = Duration::from_millis(10);
 
 /// What there is to do, as far as can be seen.
 pub struct Plan<J> {
     pub jobs: BTreeMap<ObjectKey, J>,
-    /// The keys that were looked at. Any other keeps the job that it had.
-    pub covers: Changes,
+    /// The keys that were looked at, if not all. Any other keeps the job that it had.
+    pub covers: Option<BTreeSet<ObjectKey>>,
     pub problems: Vec<String>,
     /// Whether some first list has yet to finish.
     pub waiting: bool,
@@ -39,7 +35,7 @@ impl<J> Default for Plan<J> {
     fn default() -> Self {
         Self {
             jobs: BTreeMap::new(),
-            covers: Changes::Any,
+            covers: None,
             problems: Vec::new(),
             waiting: false,
         }
@@ -63,7 +59,7 @@ pub enum Outcome {
     Observed(Difference),
 }
 
-pub struct Pace {
+pub struct Schedule {
     pub concurrency: NonZeroUsize,
     /// How long after it is done a job runs again, if the plan still has it.
     pub repeat_after: Duration,
@@ -71,83 +67,54 @@ pub struct Pace {
 
 /// Runs until the context is cancelled. `plan` is called after each of `changes`, and each change of the Seed or of
 /// discovery. It gets no catalog until the first has arrived.
-pub async fn run<J: Clone + PartialEq, F: Future<Output = anyhow::Result<Outcome>> + Send>(
+pub async fn run<J: Clone + PartialEq + Send, F: Future<Output = anyhow::Result<Outcome>> + Send>(
     guard: &WriteGuard,
-    pace: Pace,
+    schedule: Schedule,
     changes: impl Stream<Item = ()> + Send + Unpin,
-    mut plan: impl FnMut(&Seed, Option<&Catalog>) -> Plan<J>,
-    execute: impl Fn(ObjectKey, J) -> F,
+    mut plan: impl FnMut(&Seed, Option<&Catalog>) -> Plan<J> + Send,
+    execute: impl Fn(ObjectKey, J) -> F + Send,
 ) {
     let context = guard.context();
-    let mut changes = stream::select(changes, wakes(context.seed().subscribe()));
-    let mut catalogs = context.connection().discovery().subscribe();
-    let mut rotations = context.rotations();
-    let mut queue = Queue::new(pace.concurrency.get());
-    let mut catalog = None;
-    let mut current = Current {
+    let catalog = Mutex::new(None);
+    let catalogs = context.connection().discovery().subscribe();
+    let changes = stream::select(changes, catalogs.map(|next| *catalog.lock() = Some(next)));
+    let planned = Planned {
+        guard,
+        make_plan: || plan(&guard.seed(), catalog.lock().as_ref()),
+        execute,
+        repeat_after: schedule.repeat_after,
         plan: Plan::default(),
         mode: None,
     };
-    let mut pending = Pending::Plan;
-    let mut next_turn = Instant::now();
-    loop {
-        if pending != Pending::Nothing && next_turn <= Instant::now() {
-            if pending == Pending::Plan {
-                current.replace(plan(&guard.seed(), catalog.as_ref()), guard, &mut queue);
-            }
-            context.report(current.report(&queue));
-            pending = Pending::Nothing;
-            next_turn = Instant::now() + SHORTEST_TURN;
-        }
-        let start = |key: &ObjectKey| {
-            let work = current.plan.jobs.get(key).map(|job| execute(key.clone(), job.clone()));
-            run_job(guard, work, pace.repeat_after).boxed()
-        };
-        tokio::select! {
-            biased;
-            () = context.token().cancelled() => return,
-            failure = queue.work(start) => {
-                context.count(failure);
-                pending = pending.max(Pending::Report);
-            }
-            Ok(()) = rotations.changed() => queue.retry_failures_now(),
-            Some(next) = catalogs.next() => {
-                catalog = Some(next);
-                pending = Pending::Plan;
-            }
-            Some(()) = changes.next(), if pending != Pending::Plan => pending = Pending::Plan,
-            () = sleep_until(next_turn), if pending != Pending::Nothing => {}
-        }
-    }
-}
-
-/// What the next turn has to do. A plan is followed by a report.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Pending {
-    Nothing,
-    Report,
-    Plan,
+    engine::run(context, schedule.concurrency.get(), changes, planned).await;
 }
 
 /// The plan that the queue works on, and the mode that it was made in.
-struct Current<J> {
+struct Planned<'a, J, P, E> {
+    guard: &'a WriteGuard,
+    make_plan: P,
+    execute: E,
+    repeat_after: Duration,
     plan: Plan<J>,
     mode: Option<Mode>,
 }
 
-impl<J: PartialEq> Current<J> {
+impl<'a, J, P, E, F> Reconciler<'a> for Planned<'a, J, P, E>
+where
+    J: Clone + PartialEq + Send,
+    P: FnMut() -> Plan<J> + Send,
+    E: Fn(ObjectKey, J) -> F + Send,
+    F: Future<Output = anyhow::Result<Outcome>> + Send + 'a,
+{
     /// New and changed jobs become due. Those that are left out are dropped, with their problems.
-    fn replace(&mut self, plan: Plan<J>, guard: &WriteGuard, queue: &mut Queue) {
+    fn observe(&mut self, queue: &mut Queue<'a>) {
         let Plan {
             jobs,
             covers,
             problems,
             waiting,
-        } = plan;
-        let covered = match covers {
-            Changes::Any => self.plan.jobs.keys().cloned().collect(),
-            Changes::Only(keys) => keys,
-        };
+        } = (self.make_plan)();
+        let covered = covers.unwrap_or_else(|| self.plan.jobs.keys().cloned().collect());
         for key in covered.iter().filter(|key| !jobs.contains_key(key)) {
             self.plan.jobs.remove(key);
             queue.forget(key);
@@ -161,10 +128,10 @@ impl<J: PartialEq> Current<J> {
         self.plan.problems = problems;
         self.plan.waiting = waiting;
 
-        let mode = Some(guard.mode());
+        let mode = Some(self.guard.mode());
         if mode != self.mode {
             self.mode = mode;
-            announce(guard);
+            announce(self.guard);
             for key in self.plan.jobs.keys() {
                 queue.forget(key);
                 queue.add(key);
@@ -172,14 +139,17 @@ impl<J: PartialEq> Current<J> {
         }
     }
 
-    fn report(&self, queue: &Queue) -> seedlet_supervisor::status::Report {
-        let mut report = queue.report();
+    fn start(&mut self, key: &ObjectKey) -> Run<'a> {
+        let job = self.plan.jobs.get(key).cloned();
+        let work = job.map(|job| (self.execute)(key.clone(), job));
+        run_job(self.guard, work, self.repeat_after).boxed()
+    }
+
+    fn report(&self, report: &mut Report) {
         report.mode = self.mode;
         report.settled &= !self.plan.waiting;
-        report
-            .problems
-            .splice(..0, self.plan.problems.iter().take(MOST_PROBLEMS).cloned());
-        report
+        let problems = self.plan.problems.iter().take(MOST_PROBLEMS).cloned();
+        report.problems.splice(..0, problems);
     }
 }
 
@@ -200,14 +170,6 @@ async fn run_job(
         differences,
         again_after: Some(repeat_after.mul_f64(1.0 - fastrand::f64() / 10.0)),
     })
-}
-
-/// Yields after each change of a channel.
-pub fn wakes<T: Send + Sync + 'static>(receiver: watch::Receiver<T>) -> BoxStream<'static, ()> {
-    stream::unfold(receiver, async |mut receiver| {
-        Some((receiver.changed().await.ok()?, receiver))
-    })
-    .boxed()
 }
 
 fn announce(guard: &WriteGuard) {

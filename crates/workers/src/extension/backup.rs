@@ -5,9 +5,9 @@ use std::time::Duration;
 use anyhow::Context;
 use jiff::Timestamp;
 use kube::{Api, ResourceExt};
-use seedlet_client_map::{ObjectKey, RawObject};
 use seedlet_gardener::{Seed, Shoot};
 use seedlet_supervisor::status::Difference;
+use seedlet_watch::{ObjectKey, RawObject};
 
 use crate::engine::Outcome;
 

@@ -8,8 +8,9 @@ use std::{
 
 use kube::Client;
 use parking_lot::Mutex;
-use seedlet_client_map::{Link, Mirror, MirrorState, ObjectKey, Query, RawObject, Signal};
+use seedlet_client_map::Link;
 use seedlet_gardener::{Installation, Registration};
+use seedlet_watch::{Mirror, MirrorState, ObjectKey, Query, RawObject, Signal};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -34,7 +35,7 @@ struct Shared {
 type Subscribers = Arc<Mutex<HashMap<String, watch::Sender<Installations>>>>;
 
 /// One seed's installations, each with its registration. Empty unless both watches are live.
-#[derive(PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq)]
 pub(super) struct Installations {
     pub by_name: BTreeMap<ObjectKey, (Arc<Installation>, Arc<Registration>)>,
     pub problems: Vec<String>,

@@ -1,17 +1,19 @@
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
 use anyhow::Context as _;
-use futures::{TryFutureExt, stream};
+use futures::{StreamExt, TryFutureExt, stream};
 use jiff::Timestamp;
 use kube::{
     Api,
     api::{ListParams, Patch, PatchParams},
 };
-use seedlet_client_map::{ObjectKey, RawObject, discovery::Catalog};
+use seedlet_client_map::discovery::Catalog;
 use seedlet_gardener::{Extension, ExtensionKind, Installation, Registration};
 use seedlet_supervisor::{Context, Seed, Worker, status::Difference};
+use seedlet_watch::{ObjectKey, RawObject};
 use serde_json::json;
 use tokio::sync::watch;
+use tokio_stream::wrappers::WatchStream;
 
 use super::{
     Garden,
@@ -21,7 +23,7 @@ use super::{
 };
 use crate::{
     RequiredSettings,
-    engine::{self, Outcome, Pace, Plan, WriteGuard, wakes},
+    engine::{self, Outcome, Plan, Schedule, WriteGuard},
 };
 
 /// Keeps the `Required` condition of a seed's ControllerInstallations true to its extension objects.
@@ -46,10 +48,6 @@ impl Worker for InstallationRequired {
         false
     }
 
-    fn survives_rotation(&self) -> bool {
-        true
-    }
-
     fn applies_to(&self, seed: &Seed) -> bool {
         self.settings.mode.applies_to(seed)
     }
@@ -58,15 +56,18 @@ impl Worker for InstallationRequired {
         let guard = WriteGuard::new(&context, self.settings.mode);
         let installations = self.garden.installations(&guard.seed().metadata.name);
         let mut objects = self.garden.seed_watches().join(&context);
-        let changes = stream::select(objects.changes(), wakes(installations.clone()));
-        let pace = Pace {
+        let changes = stream::select(
+            objects.changes(),
+            WatchStream::from_changes(installations.clone()).map(drop),
+        );
+        let schedule = Schedule {
             concurrency: self.settings.concurrency,
             repeat_after: Duration::from_secs(30),
         };
         let in_use = watch::Sender::default();
         let plan =
             |_: &_, catalog: Option<&Catalog>| plan(&guard, &installations.borrow(), &mut objects, catalog, &in_use);
-        engine::run(&guard, pace, changes, plan, |key, job| {
+        engine::run(&guard, schedule, changes, plan, |key, job| {
             self.execute(&guard, in_use.subscribe(), key, job)
         })
         .await;

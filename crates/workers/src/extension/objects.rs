@@ -6,16 +6,18 @@ use std::{
     sync::{Arc, Weak},
 };
 
-use futures::stream::BoxStream;
+use futures::{StreamExt, stream::BoxStream};
 use parking_lot::Mutex;
 use seedlet_client_map::{
-    Connection, DecodeError, Mirror, Query, RawObject, Signal,
+    Connection,
     discovery::{Catalog, Served},
 };
 use seedlet_gardener::{Extension, ExtensionKind};
 use seedlet_supervisor::Context;
+use seedlet_watch::{DecodeError, Mirror, Query, RawObject, Signal};
+use tokio_stream::wrappers::WatchStream;
 
-use crate::engine::{Plan, wakes};
+use crate::engine::Plan;
 
 /// As much of an extension object as tells when to act. State can be megabytes, and is read when it is needed.
 #[derive(PartialEq, Eq)]
@@ -91,7 +93,7 @@ impl Objects {
     }
 
     pub fn changes(&self) -> BoxStream<'static, ()> {
-        wakes(self.signal().subscribe())
+        WatchStream::from_changes(self.signal().subscribe()).boxed()
     }
 
     /// Watches these kinds and no others. Returns each with its mirror, or with none if it is known not to be served.

@@ -12,15 +12,13 @@ use kube::{
     api::{Patch, PatchParams},
     core::ApiResource,
 };
-use seedlet_client_map::{
-    Mirror, ObjectKey, Query, RawObject,
-    discovery::{Catalog, Served},
-};
+use seedlet_client_map::discovery::{Catalog, Served};
 use seedlet_gardener::{CORE_GROUP, Cluster, Extension, ExtensionKind, Release, Seed, Shoot, ShootState};
 use seedlet_supervisor::{
     Context, Worker,
     status::{Difference, Mode},
 };
+use seedlet_watch::{Mirror, ObjectKey, Query, RawObject};
 use serde_json::{Value, json};
 
 use super::{
@@ -30,7 +28,7 @@ use super::{
 };
 use crate::{
     ModeSetting, ShootStateSettings,
-    engine::{self, Outcome, Pace, Plan, WriteGuard},
+    engine::{self, Outcome, Plan, Schedule, WriteGuard},
 };
 
 /// Copies the state of a seed's extension objects, and what it refers to, into existing ShootStates.
@@ -56,10 +54,6 @@ impl Worker for ShootStateSync {
         false
     }
 
-    fn survives_rotation(&self) -> bool {
-        true
-    }
-
     fn applies_to(&self, seed: &seedlet_supervisor::Seed) -> bool {
         self.settings.mode.applies_to(seed)
     }
@@ -73,12 +67,12 @@ impl Worker for ShootStateSync {
         let mut objects = self.garden.seed_watches().join(&context);
         let mut clusters = None;
         let changes = objects.changes();
-        let pace = Pace {
+        let schedule = Schedule {
             concurrency: self.settings.concurrency,
             repeat_after: self.settings.resync_interval,
         };
         let plan = |_: &_, catalog: Option<&Catalog>| plan(&context, &mut objects, &mut clusters, catalog);
-        engine::run(&guard, pace, changes, plan, |shoot, job| {
+        engine::run(&guard, schedule, changes, plan, |shoot, job| {
             self.execute(&guard, shoot, job)
         })
         .await;

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::Context as _;
-use futures::stream;
+use futures::{StreamExt, stream};
 use k8s_openapi::api::{
     core::v1::{Endpoints, Namespace},
     networking::v1::NetworkPolicy,
@@ -13,10 +13,11 @@ use kube::{
     api::{DeleteParams, Patch, PatchParams, PostParams, Preconditions},
     core::ApiResource,
 };
-use seedlet_client_map::{ObjectKey, RawObject, Signal};
 use seedlet_gardener::Seed;
 use seedlet_supervisor::{Context, Worker, status::Difference};
+use seedlet_watch::{ObjectKey, RawObject, Signal};
 use serde_json::{Value, json};
+use tokio_stream::wrappers::WatchStream;
 
 use super::{
     planner::{Job, Planner, Wanted},
@@ -26,7 +27,7 @@ use super::{
 };
 use crate::{
     PolicySettings,
-    engine::{self, Confirmed, Outcome, Pace, WriteGuard, wakes},
+    engine::{self, Confirmed, Outcome, Schedule, WriteGuard},
 };
 
 const ENDPOINTS_MAX_AGE: Duration = Duration::from_secs(1);
@@ -45,10 +46,6 @@ impl Worker for ApiServerPolicy {
         false
     }
 
-    fn survives_rotation(&self) -> bool {
-        true
-    }
-
     fn applies_to(&self, seed: &seedlet_supervisor::Seed) -> bool {
         self.settings.mode.applies_to(seed)
     }
@@ -56,16 +53,19 @@ impl Worker for ApiServerPolicy {
     async fn run(&self, context: Context) -> anyhow::Result<()> {
         let (resolved, _resolver) = resolver::start(context.rotations(), self.settings.resolve_interval);
         let changed = Signal::default();
-        let changes = stream::select(wakes(changed.subscribe()), wakes(resolved.clone()));
+        let changes = stream::select(
+            WatchStream::from_changes(changed.subscribe()),
+            WatchStream::from_changes(resolved.clone()).map(drop),
+        );
         let mut planner = Planner::start(context.client(), &self.settings, changed);
         let guard = WriteGuard::new(&context, self.settings.mode);
         let confirmed = Confirmed::default();
-        let pace = Pace {
+        let schedule = Schedule {
             concurrency: self.settings.concurrency,
             repeat_after: Duration::from_secs(30),
         };
         let plan = |seed: &Seed, _: Option<&_>| planner.plan(seed, &guard, &resolved.borrow());
-        engine::run(&guard, pace, changes, plan, |key, job| {
+        engine::run(&guard, schedule, changes, plan, |key, job| {
             self.execute(&guard, &confirmed, key, job)
         })
         .await;

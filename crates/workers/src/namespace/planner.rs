@@ -10,8 +10,9 @@ use k8s_openapi::api::{
     networking::v1::NetworkPolicy,
 };
 use kube::{Client, Resource};
-use seedlet_client_map::{Changes, DecodeError, Mirror, ObjectKey, Query, RawObject, Signal};
+use parking_lot::Mutex;
 use seedlet_gardener::{Metadata, Seed};
+use seedlet_watch::{DecodeError, Listener, Mirror, ObjectKey, Query, RawObject, Signal};
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -29,10 +30,10 @@ pub struct Planner<'a> {
     settings: &'a PolicySettings,
     client: Client,
     changed: Signal,
-    namespaces: Mirror<NamespaceOutline>,
+    namespaces: Tracked<NamespaceOutline>,
     endpoints: Mirror<Vec<Rule>>,
     /// By the name of their variant.
-    policies: BTreeMap<String, Mirror<Existing>>,
+    policies: BTreeMap<String, Tracked<Existing>>,
     /// Those of the last plan.
     goals: Vec<Goal>,
     /// The policies that stand where ours should, under our name.
@@ -87,6 +88,29 @@ enum Verdict {
     Delete,
 }
 
+/// A mirror, and the keys that have changed in it since they were last taken.
+struct Tracked<T> {
+    mirror: Mirror<T>,
+    changed: Arc<Mutex<BTreeSet<ObjectKey>>>,
+    _listener: Listener<T>,
+}
+
+impl<T> Tracked<T> {
+    fn new(mirror: Mirror<T>) -> Self {
+        let changed = Arc::<Mutex<BTreeSet<_>>>::default();
+        let noted = changed.clone();
+        Self {
+            _listener: mirror.listen(move |key, _| noted.lock().extend([key.clone()])),
+            mirror,
+            changed,
+        }
+    }
+
+    fn take_changes(&self) -> BTreeSet<ObjectKey> {
+        std::mem::take(&mut self.changed.lock())
+    }
+}
+
 impl<'a> Planner<'a> {
     pub fn start(client: Client, settings: &'a PolicySettings, changed: Signal) -> Self {
         let endpoints = Query::of::<Endpoints>()
@@ -94,7 +118,11 @@ impl<'a> Planner<'a> {
             .fields("metadata.name=kubernetes");
         Self {
             settings,
-            namespaces: Mirror::start(&client, Query::of::<Namespace>().metadata_only(), &changed),
+            namespaces: Tracked::new(Mirror::start(
+                &client,
+                Query::of::<Namespace>().metadata_only(),
+                &changed,
+            )),
             endpoints: Mirror::start_with(&client, endpoints, &changed, Rule::all_of),
             policies: BTreeMap::new(),
             goals: Vec::new(),
@@ -111,7 +139,7 @@ impl<'a> Planner<'a> {
         let mut plan = Plan::default();
         let goals = self.goals(seed, variants, guard.is_onlooker(), resolved, &mut plan);
         if goals == self.goals {
-            plan.covers = changes;
+            plan.covers = Some(changes);
         }
         self.goals = goals;
         self.add_jobs(&mut plan);
@@ -128,29 +156,21 @@ impl<'a> Planner<'a> {
             self.policies.entry(variant.name.clone()).or_insert_with_key(|name| {
                 let query = Query::of::<NetworkPolicy>().fields(format!("metadata.name={name}"));
                 let variant = variant.clone();
-                Mirror::start_with(&self.client, query, &self.changed, move |policy| {
-                    existing(policy, &variant)
-                })
+                let reduce = move |policy: &RawObject| existing(policy, &variant);
+                Tracked::new(Mirror::start_with(&self.client, query, &self.changed, reduce))
             });
         }
     }
 
     /// The keys of the policies that have changed, or whose namespace has.
-    fn take_changes(&self) -> Changes {
-        let of_namespaces = self.namespaces.take_changes();
-        let of_policies: Vec<_> = self.policies.values().map(Mirror::take_changes).collect();
-        let Changes::Only(namespaces) = of_namespaces else {
-            return Changes::Any;
-        };
+    fn take_changes(&self) -> BTreeSet<ObjectKey> {
+        let namespaces = self.namespaces.take_changes();
         let mut keys = BTreeSet::new();
-        for (name, changes) in self.policies.keys().zip(of_policies) {
-            let Changes::Only(policies) = changes else {
-                return Changes::Any;
-            };
-            keys.extend(policies);
+        for (name, policies) in &self.policies {
+            keys.extend(policies.take_changes());
             keys.extend(namespaces.iter().map(|namespace| ObjectKey::new(&namespace.name, name)));
         }
-        Changes::Only(keys)
+        keys
     }
 
     /// One for each variant whose policies are known. What is not known is noted in `plan`.
@@ -171,14 +191,14 @@ impl<'a> Planner<'a> {
         plan.waiting = resolved.rule.is_none() && resolved.problem.is_none();
         plan.problems.extend(resolved.problem.clone());
 
-        let has_namespaces = plan.rely_on(&self.namespaces.read());
+        let has_namespaces = plan.rely_on(&self.namespaces.mirror.read());
         let endpoints = self.read_endpoints(plan);
         let mut goals = Vec::new();
         for variant in variants {
             let has_policies = self
                 .policies
                 .get(&variant.name)
-                .is_some_and(|mirror| plan.rely_on(&mirror.read()));
+                .is_some_and(|policies| plan.rely_on(&policies.mirror.read()));
             if !(has_namespaces && has_policies) {
                 continue;
             }
@@ -211,18 +231,18 @@ impl<'a> Planner<'a> {
 
     fn add_jobs(&mut self, plan: &mut Plan<Job>) {
         match &plan.covers {
-            Changes::Any => self.foreign.clear(),
-            Changes::Only(keys) => self.foreign.retain(|key| !keys.contains(key)),
+            None => self.foreign.clear(),
+            Some(keys) => self.foreign.retain(|key| !keys.contains(key)),
         }
-        let namespaces = self.namespaces.read();
+        let namespaces = self.namespaces.mirror.read();
         for goal in &self.goals {
             let name = &goal.variant.name;
-            let Some(policies) = self.policies.get(name).map(Mirror::read) else {
+            let Some(policies) = self.policies.get(name).map(|policies| policies.mirror.read()) else {
                 continue;
             };
             let covered: Vec<_> = match &plan.covers {
-                Changes::Any => namespaces.objects.values().collect(),
-                Changes::Only(keys) => {
+                None => namespaces.objects.values().collect(),
+                Some(keys) => {
                     let ours = keys.iter().filter(|key| key.name == *name);
                     ours.filter_map(|key| namespaces.objects.get(&ObjectKey::new("", &key.namespace)))
                         .collect()

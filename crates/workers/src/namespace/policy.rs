@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, net::IpAddr};
 
 use k8s_openapi::api::core::v1::Endpoints;
-use seedlet_client_map::{DecodeError, RawObject};
+use seedlet_watch::{DecodeError, RawObject};
 use serde_json::{Map, Value, json};
 
 use crate::fields::set_fields;

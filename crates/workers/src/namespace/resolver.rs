@@ -2,7 +2,8 @@
 
 use std::{net::IpAddr, time::Duration};
 
-use seedlet_client_map::{Backoff, Connection};
+use seedlet_client_map::Connection;
+use seedlet_pacing::Backoff;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 

@@ -14,7 +14,7 @@ use anyhow::Context;
 use rustix::process::{Pid, Signal, kill_process};
 use seedlet::{
     client_map::{are_plugins_running, leave_the_terminal_alone},
-    programs::running::Inherit,
+    programs::Inherit,
     stderr,
     supervisor::{Status, status::Phase},
 };

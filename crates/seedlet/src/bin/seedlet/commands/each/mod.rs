@@ -14,10 +14,7 @@ use futures::{FutureExt, StreamExt, stream};
 use seedlet::{
     Seedlet,
     client_map::{Connection, describe},
-    programs::{
-        Launcher,
-        running::{Inherit, Launch, Rights, Route},
-    },
+    programs::{Inherit, Launch, Launcher, Rights, Route},
     supervisor::{SeedHandle, Status, status::Phase},
 };
 use tokio::time::{Instant, sleep, timeout};

@@ -4,7 +4,7 @@ use std::io::{IsTerminal, Write};
 
 use indicatif::{ProgressBar, ProgressStyle};
 use seedlet::{
-    programs::running::{Line, Stream},
+    programs::{Line, Stream},
     supervisor::SeedHandle,
 };
 use serde::Serialize;
