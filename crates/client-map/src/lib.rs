@@ -7,10 +7,13 @@
 //!
 //! Every [`kube::Client`] made here has deadlines, size limits, a rate limit and dead-peer detection, and closes its
 //! sockets when its [`Connection`] ends. This crate knows nothing of seeds or of Gardener.
+//!
+//! Each folder uses only those before it: `credentials`, `transport`, `discovery`, `connection`, `provider`.
 
 mod connection;
 mod credentials;
 pub mod discovery;
+pub mod provider;
 mod transport;
 
 pub use connection::{
@@ -22,9 +25,8 @@ pub use credentials::{
     Credentials,
     cluster_id::ClusterId,
     kubeconfig::{AllowedPlugin, ContextEntry, Kubeconfig, KubeconfigError, KubeconfigReader, Trust, parse_tree},
-    provider,
 };
 pub use transport::{
     ClientSettings, Pass, Relayed, SocketLimit, WriteGate, accept::accept_each, are_plugins_running,
-    leave_the_terminal_alone, read_only, sending_from,
+    leave_the_terminal_alone, on_runtime, read_only,
 };

@@ -14,7 +14,7 @@ use std::{
 use anyhow::Context;
 use futures::StreamExt;
 use parking_lot::Mutex;
-use rustix::process::{Pid, Signal, kill_process_group, test_kill_process_group};
+use rustix::process::{Pid, Signal, kill_process_group};
 use seedlet_pacing::Throttle;
 use tempfile::TempDir;
 use tokio::{
@@ -24,6 +24,7 @@ use tokio::{
 
 use crate::{
     environment::Inherit,
+    group,
     guardian::Guardian,
     lines::{Lines, Stream, lines},
     proxy::{Certificate, Proxy, Route},
@@ -200,9 +201,7 @@ impl Process {
         self.signal(Signal::CONT);
         let all_ended = async {
             let _ = self.child.wait().await;
-            while test_kill_process_group(self.group).is_ok() {
-                sleep(Duration::from_millis(20)).await;
-            }
+            group::ended(self.group).await;
         };
         if timeout(TIME_TO_STOP, all_ended).await.is_err() {
             self.signal(Signal::KILL);

@@ -8,6 +8,7 @@
 //! to. That guards against mistakes. It is no sandbox: a program runs as this process's user.
 
 mod environment;
+mod group;
 mod guardian;
 mod launcher;
 mod lines;

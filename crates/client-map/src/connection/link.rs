@@ -12,7 +12,7 @@ use tracing::Instrument;
 
 use crate::{
     ClientMap, ClientSettings, ConnectError, Connection, Credentials, Factory,
-    provider::{DynProvider, Provider},
+    credentials::provider::{DynProvider, Provider},
 };
 
 type Outcome = Option<Result<Connection, ConnectError>>;
@@ -107,7 +107,7 @@ impl Route {
         let connection = self.connection().await;
         if let Some(exchange) = Exchange::of(request.extensions()) {
             if let Ok(connection) = &connection {
-                exchange.note_cluster(connection.succession_id());
+                exchange.note_cluster(connection.session_id());
             }
             exchange.note_route(replaced(
                 self.state.clone(),

@@ -2,7 +2,7 @@
 
 pub(crate) mod link;
 pub(crate) mod map;
-mod succession;
+mod session;
 
 use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
@@ -18,7 +18,8 @@ use seedlet_watch::RawObject;
 use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use self::succession::Succession;
+use self::session::Session;
+pub use self::session::Trouble;
 use crate::{
     ClientSettings, ClusterId, Credentials,
     credentials::Route,
@@ -39,26 +40,17 @@ struct Shared {
     client: Client,
     credentials: Credentials,
     cluster: ClusterId,
-    succession: Arc<Succession>,
+    session: Arc<Session>,
     retired: CancellationToken,
     transport: Handle,
 }
 
 /// Where a connection is opened: an entry of a map.
 #[derive(Default)]
-pub(crate) struct Home {
+pub(crate) struct Parent {
     pub identity: Arc<Identity>,
     /// Closes every connection that was opened here.
     pub invalidated: CancellationToken,
-}
-
-/// What the last recheck of a [`Connection`] found wrong.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Trouble {
-    /// The credentials could not be read, or their replacement does not work. The old ones stay in use.
-    pub credentials: Option<String>,
-    /// The server did not answer, or no longer accepts the credentials.
-    pub server: Option<String>,
 }
 
 /// Why there is no connection. Each text is one printable line.
@@ -92,19 +84,19 @@ impl ConnectError {
 impl Connection {
     /// Connects once, outside any map. Discovery is then refreshed only when you invalidate it.
     pub async fn open(credentials: Credentials, settings: &ClientSettings) -> Result<Self, ConnectError> {
-        Self::open_at(&Home::default(), credentials, Arc::new(settings.clone()), None).await
+        Self::open_at(&Parent::default(), credentials, Arc::new(settings.clone()), None).await
     }
 
     /// Takes over from `previous` if it certainly leads to the same cluster.
     pub(crate) async fn open_at(
-        home: &Home,
+        parent: &Parent,
         credentials: Credentials,
         settings: Arc<ClientSettings>,
         previous: Option<&Self>,
     ) -> Result<Self, ConnectError> {
-        let transport = new_handle(&home.invalidated);
+        let transport = new_handle(&parent.invalidated);
         let unless_opened = transport.closed.clone().drop_guard();
-        let client = build_client(&credentials, settings, home, &transport).await?;
+        let client = build_client(&credentials, settings, parent, &transport).await?;
         let probe = async { Ok((version(&client).await?, cluster_uid(&client).await?)) };
         let (version, uid) = probe
             .await
@@ -113,19 +105,19 @@ impl Connection {
         transport.has_dialed.store(false, Relaxed);
         let mut cluster = credentials.cluster_id();
         cluster.uid = uid;
-        let succession = match previous {
+        let session = match previous {
             Some(previous) if previous.can_hand_over_to(&credentials, &cluster) => {
-                previous.0.succession.switch_to(&client, version);
-                previous.0.succession.clone()
+                previous.0.session.switch_to(&client, version);
+                previous.0.session.clone()
             }
-            _ => Arc::new(Succession::new(&client, version, home.invalidated.child_token())),
+            _ => Arc::new(Session::new(&client, version, parent.invalidated.child_token())),
         };
         let retired = transport.closed.child_token();
         Ok(Self(Arc::new(Shared {
             client,
             credentials,
             cluster,
-            succession,
+            session,
             retired,
             transport,
         })))
@@ -136,9 +128,7 @@ impl Connection {
         let has_uids = self.0.cluster.uid.is_some() && cluster.uid.is_some();
         let both = self.0.credentials.access().zip(next.access());
         let has_the_same_authority = both.is_some_and(|(ours, theirs)| ours.authority_pem == theirs.authority_pem);
-        !self.0.succession.ended.is_cancelled()
-            && self.0.cluster.is_same(cluster)
-            && (has_uids || has_the_same_authority)
+        !self.0.session.ended.is_cancelled() && self.0.cluster.is_same(cluster) && (has_uids || has_the_same_authority)
     }
 
     /// A connection that goes on working when the credentials are replaced by others for the same cluster.
@@ -146,24 +136,24 @@ impl Connection {
     /// Its client always uses the newest ones, and it is [retired](Self::retired) only when none take over. Its
     /// [`credentials`](Self::credentials) and [`server`](Self::server) stay those of `self`.
     pub fn lasting(&self) -> Self {
-        let succession = self.0.succession.clone();
+        let session = self.0.session.clone();
         Self(Arc::new(Shared {
-            client: succession.client.clone(),
+            client: session.client.clone(),
             credentials: self.0.credentials.clone(),
             cluster: self.0.cluster.clone(),
-            retired: succession.ended.child_token(),
-            transport: new_handle(&succession.ended),
-            succession,
+            retired: session.ended.child_token(),
+            transport: new_handle(&session.ended),
+            session,
         }))
     }
 
     /// Whether the [lasting](Self::lasting) connection of `earlier` now goes through this one.
     pub fn continues(&self, earlier: &Self) -> bool {
-        self.succession_id() == earlier.succession_id()
+        self.session_id() == earlier.session_id()
     }
 
-    pub(crate) fn succession_id(&self) -> u64 {
-        self.0.succession.id
+    pub(crate) fn session_id(&self) -> u64 {
+        self.0.session.id
     }
 
     /// The client.
@@ -173,7 +163,7 @@ impl Connection {
 
     /// The discovery cache.
     pub fn discovery(&self) -> &Discovery {
-        &self.0.succession.discovery
+        &self.0.session.discovery
     }
 
     /// The server's `gitVersion`, as last seen.
@@ -183,17 +173,17 @@ impl Connection {
 
     /// The server's whole answer to `/version`, as last seen.
     pub fn version_info(&self) -> Arc<Info> {
-        self.0.succession.seen.lock().version.clone()
+        self.0.session.seen.lock().version.clone()
     }
 
     /// When the server last answered a check.
     pub fn last_contact(&self) -> Timestamp {
-        self.0.succession.seen.lock().last_contact
+        self.0.session.seen.lock().last_contact
     }
 
     /// What the last recheck found wrong.
     pub fn trouble(&self) -> Trouble {
-        self.0.succession.seen.lock().trouble.clone()
+        self.0.session.seen.lock().trouble.clone()
     }
 
     /// The credentials in use.
@@ -224,7 +214,7 @@ impl Connection {
     /// Closes its sockets now, for all clones. Call it on a retired connection once you are done with it.
     pub fn close(&self) {
         if !self.0.retired.is_cancelled() {
-            self.0.succession.ended.cancel();
+            self.0.session.ended.cancel();
         }
         self.0.transport.closed.cancel();
     }
@@ -244,17 +234,17 @@ impl Connection {
     pub(crate) fn retire_for(&self, next: &Self) {
         self.0.retired.cancel();
         if !next.continues(self) {
-            self.0.succession.ended.cancel();
+            self.0.session.ended.cancel();
         }
     }
 
     /// Starts the caches if they are not running, and returns whether they have synced.
     pub(crate) fn start_caches(&self) -> watch::Receiver<bool> {
-        self.0.succession.start_caches()
+        self.0.session.start_caches()
     }
 
     pub(crate) fn report_credentials(&self, problem: Option<String>) {
-        self.0.succession.seen.lock().trouble.credentials = problem;
+        self.0.session.seen.lock().trouble.credentials = problem;
     }
 
     /// Checks the server, and returns whether it is still the same cluster.
@@ -277,11 +267,11 @@ impl Connection {
         let outcome = probe
             .await
             .map_err(|error| ConnectError::from_probe(&error, self.credentials()));
-        let succession = &self.0.succession;
+        let session = &self.0.session;
         let (version, is_same) =
-            outcome.inspect_err(|error| succession.seen.lock().trouble.server = Some(error.to_string()))?;
+            outcome.inspect_err(|error| session.seen.lock().trouble.server = Some(error.to_string()))?;
         if is_same {
-            succession.note_contact(version);
+            session.note_contact(version);
         }
         Ok(is_same)
     }
@@ -311,14 +301,14 @@ fn new_handle(parent: &CancellationToken) -> Handle {
 async fn build_client(
     credentials: &Credentials,
     settings: Arc<ClientSettings>,
-    home: &Home,
+    parent: &Parent,
     transport: &Handle,
 ) -> Result<Client, ConnectError> {
     let access = match &credentials.route {
         Route::Given(client) => return Ok(client.clone()),
         Route::Network(access) => access.clone(),
     };
-    let identity = home.identity.clone();
+    let identity = parent.identity.clone();
     let transport = transport.clone();
     let built = tokio::task::spawn_blocking(move || transport::client(&access, &settings, &identity, &transport)).await;
     let built = built.unwrap_or_else(|panic| Err(panic.into()));

@@ -2,11 +2,13 @@
 
 pub(crate) mod cluster_id;
 pub(crate) mod kubeconfig;
-pub mod provider;
+pub(crate) mod pem;
+pub(crate) mod provider;
 
 use std::{
     fmt,
     hash::{DefaultHasher, Hash, Hasher},
+    net::IpAddr,
     path::PathBuf,
     sync::Arc,
 };
@@ -209,7 +211,11 @@ fn token_expiry(header: &HeaderValue) -> Option<Timestamp> {
 }
 
 fn certificate_expiry(pem: &[u8]) -> Option<Timestamp> {
-    let first = crate::transport::certificates(pem, "").ok()?.swap_remove(0);
+    let first = self::pem::certificates(pem, "").ok()?.swap_remove(0);
     let (_, certificate) = x509_parser::parse_x509_certificate(&first).ok()?;
     Timestamp::from_second(certificate.validity().not_after.timestamp()).ok()
+}
+
+pub(crate) fn is_loopback(host: &str) -> bool {
+    host == "localhost" || host.parse::<IpAddr>().is_ok_and(|ip| ip.to_canonical().is_loopback())
 }

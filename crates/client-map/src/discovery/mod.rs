@@ -60,7 +60,8 @@ struct Held {
 }
 
 impl Discovery {
-    pub(crate) fn new(client: Client) -> Self {
+    /// A cache that is refreshed only when you invalidate it. That of a [`Connection`](crate::Connection) does more.
+    pub fn new(client: Client) -> Self {
         Self(Arc::new(Cache {
             client,
             generation: watch::Sender::new(0),

@@ -7,13 +7,13 @@ pub(crate) mod accept;
 mod body;
 mod dial;
 mod gate;
-mod home;
 mod login;
 mod plugin;
 mod pool;
 mod proxy;
 mod relay;
 mod retry;
+mod runtime;
 mod settings;
 mod sockets;
 mod tls;
@@ -41,15 +41,15 @@ use self::{
 };
 use crate::credentials::Access;
 
+pub(crate) use self::login::Identity;
 pub use self::{
     gate::{Pass, WriteGate, read_only},
-    home::sending_from,
     plugin::{are_plugins_running, leave_the_terminal_alone},
     relay::Relayed,
+    runtime::on_runtime,
     settings::ClientSettings,
     sockets::SocketLimit,
 };
-pub(crate) use self::{login::Identity, proxy::is_loopback, tls::certificates};
 
 const USER_AGENT: &str = concat!("seedlet/", env!("CARGO_PKG_VERSION"));
 

@@ -5,6 +5,8 @@ use std::net::IpAddr;
 use http::Uri;
 use ipnet::IpNet;
 
+use crate::credentials::is_loopback;
+
 /// `address` has a port. `ALL_PROXY` is not read, and loopback never goes to a proxy.
 pub fn from_environment(address: &Uri, variable: impl Fn(&str) -> Option<String>) -> Option<String> {
     let in_either_case = |name: &str| {
@@ -29,10 +31,6 @@ pub fn from_environment(address: &Uri, variable: impl Fn(&str) -> Option<String>
     } else {
         format!("http://{proxy}")
     })
-}
-
-pub fn is_loopback(host: &str) -> bool {
-    host == "localhost" || parse_ip(host).is_some_and(|ip| ip.is_loopback())
 }
 
 /// An entry is `*`, a network, or an address or domain with an optional port.

@@ -7,6 +7,7 @@ use http::{HeaderMap, HeaderValue, Request, StatusCode, header};
 use http_body_util::{BodyExt, BodyStream, Full, Limited, StreamBody, combinators::UnsyncBoxBody};
 use hyper::{body::Incoming, upgrade::OnUpgrade};
 use hyper_util::rt::TokioIo;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::Status;
 use kube::client::Body;
 use seedlet_client_map::{Pass, Relayed};
 use seedlet_text::{describe, printable};
@@ -138,9 +139,12 @@ fn failure(code: StatusCode, message: &str) -> Response {
         StatusCode::PAYLOAD_TOO_LARGE => "RequestEntityTooLarge",
         _ => "InternalError",
     };
-    let status = json!({
-        "kind": "Status", "apiVersion": "v1", "metadata": {}, "status": "Failure",
-        "code": code.as_u16(), "reason": reason, "message": printable(message),
+    let status = json!(Status {
+        status: Some("Failure".into()),
+        code: Some(code.as_u16().into()),
+        reason: Some(reason.into()),
+        message: Some(printable(message)),
+        ..Status::default()
     });
     let mut response = Response::new(whole(status.to_string()));
     *response.status_mut() = code;

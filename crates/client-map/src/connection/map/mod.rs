@@ -16,7 +16,7 @@ use seedlet_pacing::Backoff;
 use seedlet_text::describe;
 use tokio::time::{Instant, timeout};
 
-use crate::{ClientSettings, ConnectError, Connection, Credentials, connection::Home, transport::Identity};
+use crate::{ClientSettings, ConnectError, Connection, Credentials, connection::Parent, transport::Identity};
 
 /// Rejected credentials that were minted are minted again, but no sooner than this after the last time.
 const REMINT_PAUSE: Duration = Duration::from_secs(30);
@@ -42,7 +42,7 @@ pub trait Factory<K>: Send + Sync + 'static {
 
 /// A [`Connection`] per key. Trouble with one key never delays another.
 pub struct ClientMap<K, F> {
-    entries: DashMap<K, Arc<Entry>>,
+    entries: DashMap<K, Arc<Slot>>,
     factory: F,
     settings: Arc<ClientSettings>,
     started: AtomicBool,
@@ -50,12 +50,12 @@ pub struct ClientMap<K, F> {
 }
 
 #[derive(Default)]
-struct Entry {
+struct Slot {
     /// Held while connecting, so that it happens once however many ask.
     state: tokio::sync::Mutex<State>,
     current: parking_lot::Mutex<Option<Connection>>,
     credentials_changed: AtomicBool,
-    home: Home,
+    parent: Parent,
 }
 
 #[derive(Default)]
@@ -103,18 +103,18 @@ impl<K: Clone + Eq + Hash, F: Factory<K>> ClientMap<K, F> {
     /// keeps the old one and shows in its [`trouble`](Connection::trouble).
     pub async fn get(&self, key: &K) -> Result<Connection, ConnectError> {
         let new_entry = || {
-            let home = Home {
+            let parent = Parent {
                 identity: Arc::new(Identity::named(self.factory.name(key))),
-                ..Home::default()
+                ..Parent::default()
             };
-            Arc::new(Entry {
-                home,
-                ..Entry::default()
+            Arc::new(Slot {
+                parent,
+                ..Slot::default()
             })
         };
         let entry = self.entries.entry(key.clone()).or_insert_with(new_entry).clone();
         let lookup = entry
-            .home
+            .parent
             .invalidated
             .run_until_cancelled(Box::pin(self.look_up(key, &entry)))
             .await;
@@ -171,7 +171,7 @@ impl<K: Clone + Eq + Hash, F: Factory<K>> ClientMap<K, F> {
     /// Stops the entry's caches, closes its sockets, fails its pending lookups and tells the factory.
     pub fn invalidate(&self, key: &K) {
         if let Some((_, entry)) = self.entries.remove(key) {
-            entry.home.invalidated.cancel();
+            entry.parent.invalidated.cancel();
         }
         self.factory.forget(key);
     }
@@ -190,7 +190,7 @@ impl<K: Clone + Eq + Hash, F: Factory<K>> ClientMap<K, F> {
             .saturating_sub(Duration::from_nanos_u128(into_tick))
     }
 
-    async fn look_up(&self, key: &K, entry: &Entry) -> Result<Connection, ConnectError> {
+    async fn look_up(&self, key: &K, entry: &Slot) -> Result<Connection, ConnectError> {
         let asked = Instant::now();
         let mut state = entry.state.lock().await;
         if entry.credentials_changed.swap(false, SeqCst) {
@@ -223,7 +223,7 @@ impl<K: Clone + Eq + Hash, F: Factory<K>> ClientMap<K, F> {
     }
 
     /// The hash comes first: revoked credentials fail the probe, and must not hide their replacement.
-    async fn recheck(&self, key: &K, entry: &Entry, state: &mut State, current: Connection) -> Connection {
+    async fn recheck(&self, key: &K, entry: &Slot, state: &mut State, current: Connection) -> Connection {
         let read = self.credentials(key, state).await;
         let is_in_use = |credentials: &Credentials| credentials.ways().any(|way| way == current.credentials());
         let problem = match &read {
@@ -277,7 +277,7 @@ impl<K: Clone + Eq + Hash, F: Factory<K>> ClientMap<K, F> {
     /// Takes the first way on which a server answers. If there is none, the error is that of the first.
     async fn open_any(
         &self,
-        entry: &Entry,
+        entry: &Slot,
         state: &mut State,
         ways: Vec<&Credentials>,
     ) -> Result<Connection, ConnectError> {
@@ -293,12 +293,12 @@ impl<K: Clone + Eq + Hash, F: Factory<K>> ClientMap<K, F> {
 
     async fn open(
         &self,
-        entry: &Entry,
+        entry: &Slot,
         state: &mut State,
         credentials: Credentials,
     ) -> Result<Connection, ConnectError> {
         let previous = entry.current.lock().clone();
-        let opened = Connection::open_at(&entry.home, credentials, self.settings.clone(), previous.as_ref()).await;
+        let opened = Connection::open_at(&entry.parent, credentials, self.settings.clone(), previous.as_ref()).await;
         let connection = opened.inspect_err(|error| state.note(error))?;
         // One that has taken over is in use already, so nothing may wait, or be cancelled, before it is stored.
         let has_taken_over = previous.as_ref().is_some_and(|previous| connection.continues(previous));

@@ -205,7 +205,7 @@ impl Cluster {
         }
         let has_authority = self.certificate_authority.is_some() || self.certificate_authority_data.is_some();
         let address = format!("http://{server}").parse::<http::Uri>().unwrap_or_default();
-        let is_local = crate::transport::is_loopback(address.host().unwrap_or_default().trim_matches(['[', ']']));
+        let is_local = crate::credentials::is_loopback(address.host().unwrap_or_default().trim_matches(['[', ']']));
         is_local && !has_authority && !self.insecure_skip_tls_verify && self.tls_server_name.is_none()
     }
 }

@@ -1,6 +1,6 @@
 //! TLS that accepts what kubectl accepts.
 
-mod pem;
+mod client_key;
 mod refusal;
 
 use std::sync::{Arc, LazyLock};
@@ -21,11 +21,9 @@ use rustls::{
 };
 
 use self::refusal::Refusal;
-pub use self::{
-    pem::{certificates, load_certificate},
-    refusal::of_handshake as explain_handshake,
-};
-use crate::credentials::{Access, ClientCertificate};
+use crate::credentials::{Access, ClientCertificate, pem::certificates};
+
+pub use self::{client_key::load_certificate, refusal::of_handshake as explain_handshake};
 
 static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(crypto::aws_lc_rs::default_provider()));
 

@@ -15,10 +15,10 @@ use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 
-use crate::{Trouble, discovery::Discovery};
+use crate::discovery::Discovery;
 
-pub struct Succession {
-    /// Unique in this process. Resource versions are good only within one succession.
+pub struct Session {
+    /// Unique in this process. Resource versions are good only within one session.
     pub id: u64,
     /// Sends each request over the newest connection.
     pub client: Client,
@@ -30,13 +30,22 @@ pub struct Succession {
     caches_synced: OnceLock<watch::Receiver<bool>>,
 }
 
+/// What the last recheck of a [`Connection`](crate::Connection) found wrong.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Trouble {
+    /// The credentials could not be read, or their replacement does not work. The old ones stay in use.
+    pub credentials: Option<String>,
+    /// The server did not answer, or no longer accepts the credentials.
+    pub server: Option<String>,
+}
+
 pub struct Seen {
     pub version: Arc<Info>,
     pub last_contact: Timestamp,
     pub trouble: Trouble,
 }
 
-impl Succession {
+impl Session {
     pub fn new(first: &Client, version: Arc<Info>, ended: CancellationToken) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let (newest, route) = watch::channel(first.clone());
@@ -87,7 +96,7 @@ impl Succession {
     }
 }
 
-impl Drop for Succession {
+impl Drop for Session {
     fn drop(&mut self) {
         self.ended.cancel();
     }

@@ -1,8 +1,5 @@
 //! Where the credentials of one cluster come from.
 
-mod local;
-mod secret;
-
 use std::{any::Any, sync::Arc};
 
 use futures::{
@@ -10,8 +7,6 @@ use futures::{
     future::BoxFuture,
     stream::{self, BoxStream},
 };
-pub use local::{InCluster, KubeconfigFile};
-pub use secret::{SecretData, SecretKubeconfig, Secrets};
 
 use crate::Credentials;
 
