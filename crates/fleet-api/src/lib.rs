@@ -7,37 +7,18 @@
 //! | `/qualified` | all seeds, with each name made unique as `NAME.SEED` |
 //! | `/unique` | all seeds, with each namespace made unique as `NAMESPACE.SEED` |
 //!
-//! It always speaks TLS and always authenticates. This crate does not know how the store is filled.
+//! [`FleetService`] answers requests, and [`FleetApi`] puts it on a port, where it always speaks TLS and always
+//! authenticates. Each folder uses only those before it: `protocol`, `auth`, `reads`, then `service` and `server`.
+//! This crate does not know how the store is filled.
 
-mod access;
-mod connection;
-mod discovery;
-mod encode;
-mod failure;
-mod fields;
-mod files;
-mod handler;
-mod identity;
-mod kubeconfig;
-mod limits;
-mod logs;
-mod objects;
-mod openapi;
-mod options;
-mod parking;
-mod read;
-mod response;
-mod revocation;
-mod route;
-mod self_review;
+mod auth;
+mod protocol;
+mod reads;
 mod server;
+mod service;
 mod settings;
-mod table;
-mod threads;
-mod twins;
-mod warm_up;
-mod watch;
 
-pub use kubeconfig::views_in;
-pub use server::{FleetApi, Statistics};
-pub use settings::{ApiSettings, CertificateFiles};
+pub use reads::statistics::Statistics;
+pub use server::{kubeconfig::views_in, listener::FleetApi};
+pub use service::FleetService;
+pub use settings::{ApiSettings, CertificateFiles, ServiceSettings};

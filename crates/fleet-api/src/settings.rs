@@ -4,9 +4,8 @@ use std::{
     time::Duration,
 };
 
-/// How to serve the fleet.
+/// How to serve the fleet on a port.
 #[derive(Clone)]
-#[expect(clippy::struct_excessive_bools, reason = "each is a switch of the config")]
 pub struct ApiSettings {
     /// Where to listen.
     pub listen: SocketAddr,
@@ -24,6 +23,15 @@ pub struct ApiSettings {
     pub reviewer: Option<kube::Client>,
     /// Whether a RoleBinding in the reviewer grants the namespace of its name. By default only cluster-wide grants count.
     pub role_bindings: bool,
+    /// The most connections at once. Further ones wait. Default 4,096.
+    pub max_connections: usize,
+    /// What is served.
+    pub service: ServiceSettings,
+}
+
+/// What a [`FleetService`](crate::FleetService) serves, and within which limits.
+#[derive(Clone)]
+pub struct ServiceSettings {
     /// Whether an answer fails, rather than warns, when some seed's share is missing or stale.
     pub strict: bool,
     /// Whether any kind that a seed serves is offered, and cached once it is asked for.
@@ -32,10 +40,20 @@ pub struct ApiSettings {
     pub logs: bool,
     /// The most watches and log streams at once. Default 2,000.
     pub max_watches: usize,
-    /// The most connections at once. Further ones wait. Default 4,096.
-    pub max_connections: usize,
     /// How long a reader may accept nothing before it is dropped. Default 30 s.
     pub stall_timeout: Duration,
+}
+
+impl Default for ServiceSettings {
+    fn default() -> Self {
+        Self {
+            strict: false,
+            on_demand: false,
+            logs: false,
+            max_watches: 2000,
+            stall_timeout: Duration::from_secs(30),
+        }
+    }
 }
 
 /// PEM files, which are read again when they change.
@@ -72,12 +90,8 @@ impl ApiSettings {
             token_file: None,
             reviewer: None,
             role_bindings: false,
-            strict: false,
-            on_demand: false,
-            logs: false,
-            max_watches: 2000,
             max_connections: 4096,
-            stall_timeout: Duration::from_secs(30),
+            service: ServiceSettings::default(),
         }
     }
 }

@@ -8,9 +8,12 @@ use std::{
 
 use seedlet_client_map::discovery::{Catalog, Resource, Served};
 use seedlet_supervisor::Seed;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::Instant;
 
-use crate::{Collection, Rule, Selection, Store, cuts::Cuts, member::is_same_kind, rule::hide_more};
+use crate::{
+    Collection, Rule, SeedCoverage, Selection, Store, intake::redaction::Redaction, member::is_same_kind,
+    rule::hide_more,
+};
 
 /// A kind that broke the budget is not fetched again for this long.
 const REFUSAL: Duration = Duration::from_secs(60);
@@ -144,21 +147,6 @@ impl Cache {
             > 0
     }
 
-    /// Whether the namespace and the seed that a selection names are cached at all. If not, it finds nothing.
-    pub fn covers(&self, resource: &Resource, selection: &Selection) -> bool {
-        let seed = selection
-            .seed
-            .as_ref()
-            .and_then(|name| self.0.seed(name))
-            .map(|seed| seed.description());
-        let namespace = selection.namespace.as_ref().filter(|name| !name.is_empty());
-        self.0.0.desired.borrow().all().any(|(rule, _)| {
-            resource.answers_to(&rule.name)
-                && seed.as_ref().is_none_or(|seed| rule.applies_to(seed))
-                && namespace.is_none_or(|name| rule.namespaces.is_empty() || rule.namespaces.contains(name))
-        })
-    }
-
     /// Whether some seed takes a rule's name for this kind. `services` could mean Knative's too, but never does.
     pub fn has_rule_for(&self, resource: &Resource) -> bool {
         let rules = self.0.0.desired.borrow().rules.clone();
@@ -166,10 +154,10 @@ impl Cache {
     }
 
     /// Whether some rule for a resource takes anything out at, above or below a dotted path.
-    pub fn cuts(&self, resource: &Resource, path: &str) -> bool {
+    pub fn redacts(&self, resource: &Resource, path: &str) -> bool {
         let desired = self.0.0.desired.borrow();
         let mut rules = desired.rules.iter().filter(|rule| resource.answers_to(&rule.name));
-        rules.any(|rule| Cuts::new(rule, resource).touch(path))
+        rules.any(|rule| Redaction::new(rule, resource).touch(path))
     }
 
     fn is_meant_by(&self, rules: &[Arc<Rule>], resource: &Resource) -> bool {
@@ -184,11 +172,6 @@ impl Cache {
                 .iter()
                 .any(|member| member.state.lock().catalog.as_ref().is_some_and(means_it))
         })
-    }
-
-    /// Whether a resource, named as kubectl would, is cached from some seed.
-    pub fn is_cached(&self, name: &str) -> bool {
-        self.0.collection(name).is_some()
     }
 
     /// Caches a resource on every seed until it falls out of use, and waits a while for the reachable seeds.
@@ -206,7 +189,6 @@ impl Cache {
             resource: resource.qualified_name(),
             budget: limits.budget,
         };
-        let mut progress = store.0.progress.subscribe();
         let mut deadline = None;
         let is_full = store.usage().present >= limits.budget;
         self.change(|desired| {
@@ -237,27 +219,21 @@ impl Cache {
         });
         let deadline = deadline.ok_or_else(over_budget)?;
         let collection = store.collection_for(resource);
-        loop {
-            if store
+        let is_refused = || {
+            store
                 .0
                 .desired
                 .borrow()
                 .demands
                 .get(&name)
                 .is_some_and(|demand| demand.refused)
-            {
-                return Err(over_budget());
-            }
-            if Instant::now() >= deadline || !store.gaps(&collection, selection).iter().any(|gap| gap.loading) {
-                return Ok(collection);
-            }
-            // A seed that fails to connect says nothing here, so look again now and then.
-            let _ = timeout_at(
-                deadline.min(Instant::now() + Duration::from_millis(100)),
-                progress.changed(),
-            )
-            .await;
+        };
+        let has_loaded = || !store.gaps(&collection, selection).iter().any(SeedCoverage::is_loading);
+        store.until(deadline, || is_refused() || has_loaded()).await;
+        if is_refused() {
+            return Err(over_budget());
         }
+        Ok(collection)
     }
 
     pub(crate) fn refuse(&self, resource: &Resource) {

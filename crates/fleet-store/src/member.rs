@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
+    time::Duration,
 };
 
 use jiff::Timestamp;
@@ -11,32 +12,13 @@ use seedlet_client_map::discovery::{Catalog, Resource};
 use seedlet_supervisor::{Seed, SeedHandle};
 use tokio::time::Instant;
 
-use crate::{Collection, Definition, Object, cells::Columns, intake::Intake};
+use crate::{
+    Collection,
+    intake::{cells::Columns, sink::Intake},
+    rule::Scope,
+};
 
-/// A change in the fleet.
-#[derive(Clone, Debug)]
-pub enum SeedEvent {
-    /// The seed is connected, and its caches are starting.
-    #[non_exhaustive]
-    Available {
-        /// The seed.
-        seed: Arc<Seed>,
-    },
-    /// The description of an available seed has changed.
-    #[non_exhaustive]
-    Updated {
-        /// The seed as it is now.
-        seed: Arc<Seed>,
-    },
-    /// The seed has left.
-    #[non_exhaustive]
-    Unavailable {
-        /// The seed.
-        seed: Arc<Seed>,
-        /// Its last contents.
-        objects: Arc<[Object]>,
-    },
-}
+const CONNECTING_GRACE: Duration = Duration::from_secs(2);
 
 pub(crate) struct Member {
     pub handle: SeedHandle,
@@ -56,15 +38,14 @@ pub(crate) struct Moment {
 
 #[derive(Default)]
 pub(crate) struct MemberState {
-    pub available: bool,
     pub catalog: Option<Catalog>,
-    /// The generation of desired caches that `holdings` answers.
+    /// The generation of desired caches that `resources` answers.
     pub generation: Option<u64>,
-    pub holdings: Vec<Holding>,
+    pub resources: Vec<CachedResource>,
 }
 
 /// A collection that a seed contributes to.
-pub(crate) struct Holding {
+pub(crate) struct CachedResource {
     pub collection: Collection,
     pub parts: BTreeMap<Scope, Part>,
     pub on_demand: bool,
@@ -72,11 +53,12 @@ pub(crate) struct Holding {
     pub definition: Option<Arc<Definition>>,
 }
 
-/// What one watch covers.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Scope {
-    All,
-    Namespace(String),
+/// What a resource's CustomResourceDefinition says about printing and selecting. Empty for any other resource.
+pub(crate) struct Definition {
+    /// Its `additionalPrinterColumns`.
+    pub columns: serde_json::Value,
+    /// Its `selectableFields`, such as `spec.color`.
+    pub selectable_fields: Vec<String>,
 }
 
 /// How the copy of one scope stands.
@@ -116,15 +98,6 @@ impl Moment {
     }
 }
 
-impl Scope {
-    pub fn namespace(&self) -> Option<&str> {
-        match self {
-            Self::All => None,
-            Self::Namespace(name) => Some(name),
-        }
-    }
-}
-
 impl Part {
     pub fn is_listed(&self) -> bool {
         self.columns.is_some()
@@ -159,7 +132,7 @@ impl Part {
     }
 }
 
-impl Holding {
+impl CachedResource {
     pub fn new(collection: Collection, scopes: BTreeSet<Scope>, on_demand: bool) -> Self {
         let parts = scopes.into_iter().map(|scope| (scope, Part::default())).collect();
         Self {
@@ -195,27 +168,27 @@ impl Holding {
 }
 
 impl MemberState {
-    pub fn holding(&mut self, collection: &Collection) -> Option<&mut Holding> {
-        self.holdings
+    pub fn cached_in(&mut self, collection: &Collection) -> Option<&mut CachedResource> {
+        self.resources
             .iter_mut()
-            .find(|holding| holding.collection.is(collection))
+            .find(|cached| cached.collection.is(collection))
     }
 
-    /// A closed collection stays among the holdings until the seed's worker has seen the new desired caches.
-    pub fn holding_of(&self, resource: &Resource) -> Option<&Holding> {
-        let is_it = |holding: &&Holding| is_same(holding.collection.resource(), resource);
-        self.holdings
+    /// A closed collection stays among the cached resources until the seed's worker has seen the new desired caches.
+    pub fn cached_as(&self, resource: &Resource) -> Option<&CachedResource> {
+        let is_it = |cached: &&CachedResource| is_same(cached.collection.resource(), resource);
+        self.resources
             .iter()
             .find(is_it)
-            .filter(|holding| !holding.collection.is_closed())
+            .filter(|cached| !cached.collection.is_closed())
     }
 
     pub fn parts(&self) -> impl Iterator<Item = &Part> {
-        self.holdings.iter().flat_map(|holding| holding.parts.values())
+        self.resources.iter().flat_map(|cached| cached.parts.values())
     }
 
     pub fn mark_stale(&mut self, reason: &str) {
-        self.holdings.iter_mut().for_each(|holding| holding.mark_stale(reason));
+        self.resources.iter_mut().for_each(|cached| cached.mark_stale(reason));
     }
 }
 
@@ -231,13 +204,9 @@ impl Member {
         }
     }
 
-    pub fn is_ready(&self) -> bool {
-        self.state.lock().available && self.handle.description().unready_reason().is_none()
-    }
-
-    pub fn is_synced(&self, generation: u64) -> bool {
-        let state = self.state.lock();
-        state.generation == Some(generation) && state.parts().all(Part::is_live)
+    /// Nobody waits beyond this for a seed that has yet to answer at all.
+    pub fn end_of_grace(&self) -> Instant {
+        self.joined.instant + CONNECTING_GRACE
     }
 
     /// Whether waiting a little may bring more of its objects.
@@ -248,6 +217,6 @@ impl Member {
         }
         drop(state);
         self.absence(&crate::Selection::default())
-            .is_some_and(|gap| gap.loading)
+            .is_some_and(|gap| gap.is_loading())
     }
 }

@@ -7,7 +7,9 @@ use seedlet_client_map::discovery::Resource;
 use seedlet_watch::Selector;
 use serde_json::{Value, json};
 
-use crate::{Collection, Event, Object, Read, Selection, Version, VersionError, object::Origin, shape::Shaper};
+use crate::{
+    Collection, Event, Object, Read, Selection, Version, VersionError, intake::shape::Shaper, storage::object::Origin,
+};
 
 const SEEDS: [&str; 3] = ["a", "a-b", "c"];
 const NAMESPACES: [&str; 2] = ["n", "n-2"];
@@ -26,9 +28,9 @@ type Model = BTreeMap<(String, String), (Option<u8>, u64)>;
 
 struct World {
     collection: Collection,
-    columns: crate::cells::Columns,
+    columns: crate::intake::cells::Columns,
     model: Model,
-    copies: Option<crate::compaction::Copies>,
+    copies: Option<crate::storage::compaction::Copies>,
     random: Rng,
 }
 

@@ -8,8 +8,6 @@ use seedlet_watch::{Query, Selector};
 use serde::{Deserialize, Serialize};
 use wildmatch::WildMatch;
 
-use crate::member::Scope;
-
 /// One resource to cache, and how. Where several rules name a resource, the first that applies to a seed holds there.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize, Serialize)]
 #[serde(deny_unknown_fields)]
@@ -73,6 +71,21 @@ impl Rule {
         namespaces.into_iter().map(Scope::Namespace).collect()
     }
 
+    /// What it leaves out of a resource's objects in one namespace, or in all, in words.
+    pub(crate) fn omission(&self, resource: &Resource, namespace: Option<&str>) -> Option<String> {
+        let has_the_namespace = self.namespaces.iter().any(|name| Some(&**name) == namespace);
+        let limit = if resource.namespaced && !self.namespaces.is_empty() && !has_the_namespace {
+            format!("the namespaces {}", self.namespaces.join(", "))
+        } else if !self.selector.is_empty() {
+            format!("the labels {}", self.selector)
+        } else if !self.field_selector.is_empty() {
+            format!("the fields {}", self.field_selector)
+        } else {
+            return None;
+        };
+        Some(format!("fleet.resources takes only {limit}"))
+    }
+
     pub(crate) fn query(&self, resource: &Resource, namespace: Option<&str>) -> Query {
         let query = Query::new(resource.api_resource()).namespace(namespace.unwrap_or_default());
         query.labels(&self.selector).fields(&self.field_selector).tables()
@@ -103,6 +116,22 @@ impl Rule {
                 &other.prune,
                 other.secret_values,
             )
+    }
+}
+
+/// What one watch covers.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Scope {
+    All,
+    Namespace(String),
+}
+
+impl Scope {
+    pub fn namespace(&self) -> Option<&str> {
+        match self {
+            Self::All => None,
+            Self::Namespace(name) => Some(name),
+        }
     }
 }
 

@@ -1,25 +1,26 @@
 //! The store itself: its collections and its seeds.
 
 use std::{
-    collections::{BTreeMap, BTreeSet},
+    collections::BTreeMap,
     sync::{Arc, Weak},
     time::Duration,
 };
 
+use futures::{StreamExt, stream};
 use parking_lot::{Mutex, RwLock};
-use seedlet_client_map::discovery::{Catalog, Resource};
+use seedlet_client_map::discovery::Resource;
 use seedlet_supervisor::SeedHandle;
 use tokio::{
     runtime::Handle,
-    sync::{broadcast, watch},
+    sync::watch,
+    time::{Instant, sleep_until},
 };
 
 use crate::{
-    Cache, CacheWorker, Collection, OnDemand, SeedEvent,
-    budget::ListTurns,
+    Cache, Collection, OnDemand,
     cache::DesiredCaches,
     member::{Member, is_same},
-    version::Clock,
+    storage::{budget::ListTurns, version::Clock},
 };
 
 const TIDY_INTERVAL: Duration = Duration::from_secs(5);
@@ -54,17 +55,16 @@ pub(crate) struct Shared {
     settings: StoreSettings,
     pub clock: Arc<Clock>,
     /// The runtime that owns the seeds' sockets.
-    pub home: Handle,
-    /// The collections of the excerpts that exist.
-    pub excerpts: Mutex<Vec<Weak<crate::collection::Shared>>>,
+    pub supervisor_runtime: Handle,
+    /// The collections of the forwarded answers that exist.
+    pub forwarded: Mutex<Vec<Weak<crate::storage::collection::Shared>>>,
     pub roster: Mutex<Option<Collection>>,
     pub collections: RwLock<Vec<Collection>>,
     pub list_turns: ListTurns,
     pub members: RwLock<BTreeMap<String, Arc<Member>>>,
     pub desired: watch::Sender<DesiredCaches>,
-    /// Changes when a seed starts, finishes or fails a list.
+    /// Changes when a seed comes or goes, says what it serves, or starts, finishes or fails a list.
     pub progress: watch::Sender<()>,
-    pub events: broadcast::Sender<SeedEvent>,
 }
 
 impl Store {
@@ -74,22 +74,16 @@ impl Store {
             list_turns: ListTurns::within(settings.on_demand.budget),
             settings,
             clock: Arc::default(),
-            home: Handle::current(),
-            excerpts: Mutex::default(),
+            supervisor_runtime: Handle::current(),
+            forwarded: Mutex::default(),
             roster: Mutex::default(),
             collections: RwLock::default(),
             members: RwLock::default(),
             desired: watch::Sender::default(),
             progress: watch::Sender::default(),
-            events: broadcast::Sender::new(1024),
         });
         tokio::spawn(keep_tidy(Arc::downgrade(&store)));
         Self(store)
-    }
-
-    /// The worker that fills this store. Give it to one supervisor.
-    pub fn worker(&self) -> CacheWorker {
-        CacheWorker(self.clone())
     }
 
     /// The handle that sets what is cached.
@@ -117,58 +111,14 @@ impl Store {
         self.0.collections.read().clone()
     }
 
-    /// What each seed was last seen to serve, cached or not.
-    pub fn catalogs(&self) -> Vec<Catalog> {
-        let mut catalogs: Vec<_> = self
-            .members()
-            .iter()
-            .filter_map(|member| member.state.lock().catalog.clone())
-            .collect();
-        catalogs.dedup();
-        catalogs
-    }
-
     /// One seed, ready or not.
     pub fn seed(&self, name: &str) -> Option<SeedHandle> {
         self.0.members.read().get(name).map(|member| member.handle.clone())
     }
 
-    /// The seeds that have been connected to and that their source holds ready.
-    pub fn ready_seeds(&self) -> Vec<SeedHandle> {
-        self.members()
-            .iter()
-            .filter(|member| member.is_ready())
-            .map(|member| member.handle.clone())
-            .collect()
-    }
-
-    /// All other seeds.
-    pub fn unready_seeds(&self) -> Vec<SeedHandle> {
-        self.members()
-            .iter()
-            .filter(|member| !member.is_ready())
-            .map(|member| member.handle.clone())
-            .collect()
-    }
-
-    /// A client for a ready seed.
-    pub fn client(&self, seed: &str) -> Option<kube::Client> {
-        let member = self
-            .0
-            .members
-            .read()
-            .get(seed)
-            .cloned()
-            .filter(|member| member.is_ready())?;
-        Some(member.handle.connection()?.client().clone())
-    }
-
-    /// Whether exactly these seeds are ready, and all that is cached from them is live.
-    pub fn are_synced(&self, seeds: impl IntoIterator<Item = impl AsRef<str>>) -> bool {
-        let wanted: BTreeSet<_> = seeds.into_iter().map(|name| name.as_ref().to_owned()).collect();
-        let generation = self.0.desired.borrow().generation;
-        let ready: Vec<_> = self.members().into_iter().filter(|member| member.is_ready()).collect();
-        ready.iter().map(|member| member.handle.name()).eq(&wanted) && ready.iter().all(|m| m.is_synced(generation))
+    /// Every seed, ready or not, by name.
+    pub fn seeds(&self) -> Vec<SeedHandle> {
+        self.members().iter().map(|member| member.handle.clone()).collect()
     }
 
     /// Whether some seed is in the middle of its first lists. One that fails, or is slow to connect, is not.
@@ -177,9 +127,33 @@ impl Store {
         self.members().iter().any(|member| member.is_loading(generation))
     }
 
-    /// Each change in the fleet from now on. A receiver that falls 1,024 behind misses some.
-    pub fn subscribe(&self) -> broadcast::Receiver<SeedEvent> {
-        self.0.events.subscribe()
+    /// Waits until a condition about the seeds, their kinds or their lists holds, or else until the deadline.
+    pub async fn until(&self, deadline: Instant, holds: impl Fn() -> bool) {
+        let mut progress = self.0.progress.subscribe();
+        loop {
+            let members = self.members();
+            let phases = members.first().map(|member| member.handle.fleet_changes());
+            let mut phases = stream::iter(phases).flatten();
+            let now = Instant::now();
+            if holds() || now >= deadline {
+                return;
+            }
+            let ends_of_grace = members.iter().map(|member| member.end_of_grace());
+            let next_look = ends_of_grace.filter(|end| *end > now).fold(deadline, Instant::min);
+            tokio::select! {
+                _ = progress.changed() => {}
+                Some(()) = phases.next() => {}
+                () = sleep_until(next_look) => {}
+            }
+        }
+    }
+
+    pub(crate) fn drop_objects_of(&self, member: &Member) {
+        let state = std::mem::take(&mut *member.state.lock());
+        for cached in &state.resources {
+            cached.collection.retain(member.handle.name(), |_| false);
+        }
+        self.0.progress.send_replace(());
     }
 
     pub(crate) fn settings(&self) -> &StoreSettings {

@@ -1,8 +1,7 @@
 //! Multi-cluster controllers, without the plumbing.
 //!
 //! Implement [`Worker`], pick a [source](sources), and hand both to [`Seedlet`]. Each cluster then has its own client
-//! and its own run of the worker, which is restarted when it fails or its credentials rotate, and stopped when the
-//! cluster goes.
+//! and its own run of the worker, which is restarted when it fails, and stopped when the cluster goes.
 //!
 //! ```no_run
 //! use seedlet::{Context, Seedlet, Worker, sources::Contexts};
@@ -58,3 +57,8 @@ pub mod client_map {
     pub use seedlet_text::{describe, parse_quantity, printable, status_code};
     pub use seedlet_watch::*;
 }
+
+/// The programs in the manual are released, so the tests compile them.
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/library.md")]
+struct Manual;

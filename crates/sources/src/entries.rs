@@ -11,12 +11,12 @@ const MOST_NOTES: usize = 10;
 
 /// What a source makes of one object: a seed or none, and perhaps something to tell the operator.
 #[derive(Clone, Default, PartialEq)]
-pub struct Entry {
+pub struct Candidate {
     pub seed: Option<Seed>,
     pub note: Option<String>,
 }
 
-impl Entry {
+impl Candidate {
     pub fn left_out(note: String) -> Self {
         Self {
             seed: None,
@@ -29,7 +29,7 @@ impl Entry {
     }
 }
 
-impl From<Seed> for Entry {
+impl From<Seed> for Candidate {
     fn from(seed: Seed) -> Self {
         Self {
             seed: Some(seed),
@@ -39,24 +39,24 @@ impl From<Seed> for Entry {
 }
 
 /// Publishes, for ever, the entries of all `queries` together.
-pub async fn follow<F>(link: &Link, queries: Vec<Query>, inventory: &Inventory, to_entry: F) -> anyhow::Result<()>
+pub async fn follow<F>(link: &Link, queries: Vec<Query>, inventory: &Inventory, to_candidate: F) -> anyhow::Result<()>
 where
-    F: Fn(&RawObject) -> Result<Entry, DecodeError> + Clone + Send + 'static,
+    F: Fn(&RawObject) -> Result<Candidate, DecodeError> + Clone + Send + 'static,
 {
     let signal = Signal::default();
-    let start = |query| Mirror::start_with(link.client(), query, &signal, to_entry.clone());
+    let start = |query| Mirror::start_with(link.client(), query, &signal, to_candidate.clone());
     publish(link, queries.into_iter().map(start).collect(), &signal, inventory).await
 }
 
 /// Publishes nothing until each mirror has been whole once. After that, one that fails keeps its entries.
 pub async fn publish(
     link: &Link,
-    mirrors: Vec<Mirror<Entry>>,
+    mirrors: Vec<Mirror<Candidate>>,
     signal: &Signal,
     inventory: &Inventory,
 ) -> anyhow::Result<()> {
     let mut changed = signal.subscribe();
-    let mut lists: Vec<Option<BTreeMap<ObjectKey, Entry>>> = vec![None; mirrors.len()];
+    let mut lists: Vec<Option<BTreeMap<ObjectKey, Candidate>>> = vec![None; mirrors.len()];
     let mut cluster = None;
     // What an earlier call has published came from other queries, or from another cluster.
     let mut absence = Absence::Unknown;
@@ -68,7 +68,7 @@ pub async fn publish(
             problems.extend(state.undecodable.values().map(ToString::to_string));
             if state.is_live() {
                 let list = list.get_or_insert_default();
-                let has_turned_bad = |(key, new): (&ObjectKey, &Entry)| {
+                let has_turned_bad = |(key, new): (&ObjectKey, &Candidate)| {
                     new.is_left_out() && list.get(key).is_some_and(|old| old.seed.is_some())
                 };
                 // Such an entry still exists, so its cluster has not left.

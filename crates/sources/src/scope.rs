@@ -4,7 +4,7 @@ use seedlet_client_map::{Link, Trust};
 use seedlet_supervisor::{Inventory, Seed};
 use seedlet_watch::{DecodeError, Mirror, Query, RawObject, Selector, Signal};
 
-use crate::entries::{self, Entry};
+use crate::entries::{self, Candidate};
 
 /// Where in a cluster a source looks, and what the kubeconfigs that it finds may do.
 #[derive(Clone)]
@@ -63,13 +63,13 @@ impl Scope {
         to_seed: impl Fn(&RawObject) -> Result<Option<Seed>, DecodeError> + Send + 'static,
     ) -> anyhow::Result<()> {
         let signal = Signal::default();
-        let to_entry = move |object: &RawObject| {
-            Ok(Entry {
+        let to_candidate = move |object: &RawObject| {
+            Ok(Candidate {
                 seed: to_seed(object)?,
                 note: None,
             })
         };
-        let mirror = Mirror::start_with(self.link.client(), query, &signal, to_entry);
+        let mirror = Mirror::start_with(self.link.client(), query, &signal, to_candidate);
         entries::publish(&self.link, vec![mirror], &signal, inventory).await
     }
 }

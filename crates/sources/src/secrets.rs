@@ -5,7 +5,7 @@ use seedlet_watch::{DecodeError, Query, RawObject, Selector};
 
 use crate::{
     Scope,
-    entries::{self, Entry},
+    entries::{self, Candidate},
     scope::Described,
 };
 
@@ -55,16 +55,16 @@ impl KubeconfigSecrets {
         self.scope.namespace.as_deref().unwrap_or(Self::NAMESPACE)
     }
 
-    fn describe(&self, secret: &RawObject) -> Result<Entry, DecodeError> {
+    fn describe(&self, secret: &RawObject) -> Result<Candidate, DecodeError> {
         let Described { metadata } = secret.decode()?;
         let data: SecretData = secret.decode()?;
         let origin = format!("Secret {}", secret.key());
         if metadata.deletion_timestamp.is_some() {
-            return Ok(Entry::default());
+            return Ok(Candidate::default());
         }
         // Such labels also mark a cluster's other Secrets.
         if self.label.is_some() && data.get(&self.key).is_none() {
-            return Ok(Entry::left_out(format!(
+            return Ok(Candidate::left_out(format!(
                 "{origin} is left out: it has no key {:?}",
                 self.key
             )));

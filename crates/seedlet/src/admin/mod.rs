@@ -47,12 +47,19 @@ const LONGEST_STALL: Duration = Duration::from_secs(30);
 
 /// All that the admin port tells of.
 pub struct Daemon {
+    /// That of the supervisor.
     pub status: Status,
+    /// Whether the process writes nothing.
     pub read_only: bool,
+    /// When the process started.
     pub started: jiff::Timestamp,
+    /// The connection to the garden, if there is one.
     pub garden: Option<Link>,
+    /// The Lease, and who holds it.
     pub election: Option<(LeaseSettings, watch::Receiver<Standing>)>,
+    /// Set if the fleet API is served.
     pub fleet: Option<FleetParts>,
+    /// What went wrong at the last reload.
     pub config_problem: Mutex<Option<String>>,
     /// What is worth knowing, and is no fault.
     pub notes: Vec<String>,
@@ -62,13 +69,18 @@ pub struct Daemon {
     pub registry: prometheus::Registry,
 }
 
+/// What the admin port tells of the fleet API.
 pub struct FleetParts {
+    /// The store that it serves.
     pub store: Store,
+    /// Its counters.
     pub statistics: Statistics,
+    /// Whether it answers yet.
     pub warmed_up: watch::Receiver<bool>,
 }
 
 impl Daemon {
+    /// With no garden, election or fleet API.
     pub fn new(status: Status, read_only: bool) -> Self {
         Self {
             status,

@@ -1,12 +1,13 @@
 //! The words for people that the page and `seedlet status` share.
 
 use jiff::Timestamp;
-use seedlet_fleet_store::serving::Age;
+use seedlet_fleet_store::Age;
 use seedlet_supervisor::status::{SeedStatus, WorkerState, WorkerStatus};
 
 use super::summary::Summary;
 
 impl Summary {
+    /// One line about the whole process.
     pub fn headline(&self) -> String {
         let mut parts = vec![
             format!("seedlet {}", self.version),
@@ -24,6 +25,7 @@ impl Summary {
         parts.join(", ")
     }
 
+    /// Its own, and those of its sources.
     pub fn notes(&self) -> Vec<String> {
         let of_sources = self
             .sources
@@ -61,6 +63,7 @@ impl Summary {
     }
 }
 
+/// How many changes its workers would make.
 pub fn differences(seed: &SeedStatus) -> usize {
     seed.workers.iter().map(|worker| worker.report.differences.len()).sum()
 }
@@ -92,6 +95,7 @@ pub fn modes(seed: &SeedStatus) -> String {
     }
 }
 
+/// One line about what a worker does.
 pub fn activity(worker: &WorkerStatus) -> String {
     if let Some(program) = &worker.program {
         let process = program.pid.map(|pid| format!(", pid {pid}")).unwrap_or_default();
@@ -112,6 +116,7 @@ pub fn activity(worker: &WorkerStatus) -> String {
     )
 }
 
+/// Each with its label.
 pub fn facts(seed: &SeedStatus) -> Vec<(&'static str, String)> {
     let time = |at: Option<Timestamp>| {
         at.map(|at| format!("{at:.0} ({})", relative(Some(at))))

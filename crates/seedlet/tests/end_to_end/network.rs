@@ -16,7 +16,7 @@ const CACHE: &str = "fleet.resources = [{ name = 'configmaps', namespaces = ['de
 
 /// Holds random letters, which compress by only a quarter.
 fn config_map(name: &str, bytes: usize) -> Value {
-    let mut random = fastrand::Rng::with_seed(seedlet::client_map::stable_hash(name));
+    let mut random = fastrand::Rng::with_seed(seedlet_text::stable_hash(name));
     let data = String::from_iter(std::iter::repeat_with(|| random.alphanumeric()).take(bytes));
     object(
         "v1",

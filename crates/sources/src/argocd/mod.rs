@@ -14,7 +14,7 @@ use serde_json::Value;
 use self::config::Config;
 use crate::{
     Scope,
-    entries::{self, Entry},
+    entries::{self, Candidate},
     scope::Described,
 };
 
@@ -51,7 +51,7 @@ impl ArgoCd {
         Self { in_cluster, ..self }
     }
 
-    fn describe(&self, secret: &RawObject) -> Result<Entry, DecodeError> {
+    fn describe(&self, secret: &RawObject) -> Result<Candidate, DecodeError> {
         let Described { metadata } = secret.decode()?;
         let data: SecretData = secret.decode()?;
         let text = |key| {
@@ -60,12 +60,12 @@ impl ArgoCd {
                 .to_owned()
         };
         if metadata.deletion_timestamp.is_some() {
-            return Ok(Entry::default());
+            return Ok(Candidate::default());
         }
         let origin = format!("Secret {}", secret.key());
         let Some(provider) = self.provider(&origin, &text("server"), &text("config")) else {
             let why = "it stands for Argo CD's own service account. Set in_cluster = true to use seedlet's";
-            return Ok(Entry::left_out(format!("{origin} is left out: {why}")));
+            return Ok(Candidate::left_out(format!("{origin} is left out: {why}")));
         };
         let name = if text("name").is_empty() {
             secret.name_any()

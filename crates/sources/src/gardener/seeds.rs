@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     Scope,
-    entries::{self, Entry},
+    entries::{self, Candidate},
 };
 
 const NO_SECRETS: &str = "no Secret may be read without seeds.read_secrets = true";
@@ -161,11 +161,11 @@ impl Gardener {
         }
     }
 
-    fn describe(&self, seed: seedlet_gardener::Seed) -> Entry {
+    fn describe(&self, seed: seedlet_gardener::Seed) -> Candidate {
         let metadata = &seed.metadata;
         let name = &metadata.name;
         if !self.names.is_empty() && !self.names.contains(name) {
-            return Entry::default();
+            return Candidate::default();
         }
         let mut described = Seed::new(name, &metadata.uid, self.provider(&seed));
         if self.wait_until_ready && !seed.is_ready() {
@@ -179,7 +179,7 @@ impl Gardener {
                 "{name} is reached through its spec.secretRef, which may give more than a viewer's rights"
             ));
         }
-        Entry {
+        Candidate {
             seed: Some(described.with_labels(metadata.labels.clone()).with_payload(seed)),
             note,
         }

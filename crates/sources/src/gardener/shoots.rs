@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     Scope,
-    entries::{self, Entry},
+    entries::{self, Candidate},
     scope::Described,
 };
 
@@ -62,13 +62,13 @@ impl Shoots {
         }
     }
 
-    fn describe(&self, shoot: &RawObject) -> Result<Entry, DecodeError> {
+    fn describe(&self, shoot: &RawObject) -> Result<Candidate, DecodeError> {
         let Described { metadata } = shoot.decode()?;
         let outline = Outline::of(shoot)?;
         let mut labels = metadata.labels;
         labels.extend(outline.labels());
         if !self.scope.selector.matches(&labels) {
-            return Ok(Entry::default());
+            return Ok(Candidate::default());
         }
         let is_accepted = |restriction: &str| self.accepted_restrictions.iter().any(|name| name == restriction);
         if let Some(restriction) = outline.restrictions().find(|restriction| !is_accepted(restriction)) {
@@ -76,7 +76,7 @@ impl Shoots {
                 "the Shoot {} is left out: it has the access restriction {restriction:?}",
                 shoot.key()
             );
-            return Ok(Entry::left_out(note));
+            return Ok(Candidate::left_out(note));
         }
         let addresses = outline.addresses();
         let has_an_address = !addresses.is_empty();

@@ -7,6 +7,7 @@ mod config;
 mod events;
 mod permissions;
 mod process;
+mod sources;
 mod systemd;
 mod wiring;
 

@@ -26,7 +26,8 @@ use crate::{
     cli::SurveyArgs,
     config::Config,
     permissions::{self, Permission},
-    wiring::{Audience, Wiring},
+    sources::Audience,
+    wiring::Wiring,
 };
 
 const REVIEWS_AT_ONCE: usize = 8;
@@ -48,7 +49,7 @@ pub async fn run(args: &SurveyArgs) -> anyhow::Result<()> {
     };
     let findings = checkup.findings.clone();
     let mut sections = Vec::new();
-    let garden = async { Some(check_garden(wiring.garden.as_ref()?, &config).await) };
+    let garden = async { Some(check_garden(wiring.sources.garden.as_ref()?, &config).await) };
     let (garden, survey) = tokio::join!(
         garden,
         survey::take(wiring.with_sources().worker(checkup), args.timeout)

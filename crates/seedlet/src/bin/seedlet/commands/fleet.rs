@@ -1,32 +1,34 @@
 //! The fleet API for one person's kubeconfig: read-only, with every kind on demand.
 
-use std::{collections::HashMap, convert::Infallible, io::Write, net::TcpListener, time::Duration};
+use std::{collections::HashMap, convert::Infallible, io::Write, net::TcpListener, path::PathBuf, time::Duration};
 
 use anyhow::Context;
 use futures::StreamExt;
 use seedlet::{
     Seedlet,
-    fleet_api::FleetApi,
+    fleet_api::{ApiSettings, FleetApi},
+    fleet_store::Store,
     stderr::say,
     supervisor::{SeedHandle, Status, status::Phase},
 };
 
 use super::{
-    sources::{await_inventory, only_look, state_folder},
+    source_flags::{await_inventory, state_folder},
     terminal::{self, BAD, count, paint},
 };
 use crate::{
-    cli::{FleetArgs, SourceArgs},
-    config::{Authentication, Config, ConfigError},
-    wiring::{Audience, Wiring},
+    cli::FleetArgs,
+    config,
+    process::Descriptors,
+    sources::{Audience, Views},
 };
 
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 
 pub async fn run(args: FleetArgs) -> anyhow::Result<()> {
-    let mut config = configure(&args)?;
-    let listener = listen(&args, &mut config)?;
-    let (seedlet, api) = prepare(&args.sources, &config, listener)?;
+    let (listener, kubeconfig) = listen(&args)?;
+    let settings = ApiSettings::new(listener.local_addr()?, &kubeconfig);
+    let (seedlet, api) = prepare(&args, listener, settings)?;
     say(format!(
         "Serving the fleet, read-only, at https://{}. In another terminal, run:",
         api.address()?
@@ -35,7 +37,7 @@ pub async fn run(args: FleetArgs) -> anyhow::Result<()> {
     writeln!(
         std::io::stdout(),
         "export KUBECONFIG={}",
-        shlex::try_quote(&config.fleet.kubeconfig.to_string_lossy())?
+        shlex::try_quote(&kubeconfig.to_string_lossy())?
     )?;
 
     let status = seedlet.status();
@@ -50,37 +52,33 @@ pub async fn run(args: FleetArgs) -> anyhow::Result<()> {
     seedlet.run_until(stop).await
 }
 
-pub fn configure(args: &FleetArgs) -> Result<Config, ConfigError> {
-    let mut config = on_demand(&args.sources)?;
-    config.fleet.strict = args.strict;
-    config.fleet.memory_budget_mib = args.memory_budget.unwrap_or(config.fleet.memory_budget_mib);
-    Ok(config)
-}
+/// Serves every kind of the sources to the holder of its token, and writes nothing.
+pub fn prepare(
+    args: &FleetArgs,
+    listener: TcpListener,
+    mut settings: ApiSettings,
+) -> anyhow::Result<(Seedlet, FleetApi)> {
+    let (mut sources, mut store) = args.sources.load(Views::Taken)?;
+    sources.read_only = true;
+    if let Some(mib) = args.memory_budget {
+        store.on_demand.budget = mib.get().saturating_mul(1 << 20);
+    }
+    let descriptors = Descriptors::share_out(true);
+    settings.max_connections = descriptors.readers;
+    settings.service.on_demand = true;
+    settings.service.logs = true;
+    settings.service.strict = args.strict;
 
-/// A config that serves every kind of these sources to the holder of its token, and writes nothing.
-pub fn on_demand(sources: &SourceArgs) -> Result<Config, ConfigError> {
-    let mut config = sources.load()?;
-    only_look(&mut config);
-    let configured = std::mem::take(&mut config.fleet);
-    let fleet = &mut config.fleet;
-    fleet.on_demand = true;
-    fleet.logs = true;
-    fleet.authentication = Authentication::Token;
-    fleet.on_demand_wait = configured.on_demand_wait;
-    fleet.on_demand_idle = configured.on_demand_idle;
-    fleet.memory_budget_mib = configured.memory_budget_mib;
-    Ok(config)
-}
-
-pub fn prepare(sources: &SourceArgs, config: &Config, listener: TcpListener) -> anyhow::Result<(Seedlet, FleetApi)> {
-    let wiring = Wiring::new(config, Audience::Person);
-    let (seedlet, _, api) = wiring.add_fleet(Seedlet::new(wiring.settings.clone()), listener)?;
-    Ok((sources.add_to(seedlet, &wiring, Some(&api))?, api))
+    let sources = sources.dial(Audience::Person, &descriptors);
+    let store = Store::new(store);
+    let seedlet = sources.seedlet().worker(store.worker());
+    let api = FleetApi::new(listener, store, seedlet.status(), settings)?;
+    Ok((sources.add_to(seedlet, Views::ExceptOwn(&api)), api))
 }
 
 /// Binds the port, and chooses the kubeconfig's path by it. A second fleet takes neither of the first.
-fn listen(args: &FleetArgs, config: &mut Config) -> anyhow::Result<TcpListener> {
-    let usual = config.fleet.listen;
+fn listen(args: &FleetArgs) -> anyhow::Result<(TcpListener, PathBuf)> {
+    let usual = config::Fleet::default().listen;
     let listener = match args.listen {
         Some(address) => seedlet::listen(address).with_context(|| format!("cannot listen on {address}"))?,
         None => TcpListener::bind(usual).or_else(|_| TcpListener::bind((usual.ip(), 0)))?,
@@ -95,9 +93,7 @@ fn listen(args: &FleetArgs, config: &mut Config) -> anyhow::Result<TcpListener> 
         Some(path) => path.clone(),
         None => state_folder()?.join(name),
     };
-    config.fleet.listen = address;
-    config.fleet.kubeconfig = std::path::absolute(output)?;
-    Ok(listener)
+    Ok((listener, std::path::absolute(output)?))
 }
 
 async fn show_progress(status: &Status) -> Infallible {
@@ -139,7 +135,7 @@ async fn show_progress(status: &Status) -> Infallible {
             .filter(|seed| matches!(seed.phase, Phase::Running | Phase::Degraded))
             .count();
         let next = format!("{connected} of {} connected.", count(seeds.len(), "seed"));
-        if next != tally && !seeds.is_empty() && seeds.iter().all(|seed| seed.phase != Phase::Connecting) {
+        if next != tally && !seeds.is_empty() && status.has_answered() {
             tally = next;
             say(&tally);
         }

@@ -14,9 +14,10 @@ use anyhow::Context;
 use rustix::process::{Pid, Signal, kill_process};
 use seedlet::{
     client_map::{are_plugins_running, leave_the_terminal_alone},
+    fleet_api::ApiSettings,
     programs::Inherit,
     stderr,
-    supervisor::{Status, status::Phase},
+    supervisor::Status,
 };
 use tokio::{
     process::Command,
@@ -24,11 +25,7 @@ use tokio::{
     time::sleep,
 };
 
-use super::{
-    fleet,
-    sources::{TEMPORARY_PREFIX, await_inventory_with_notes},
-    unless_interrupted,
-};
+use super::{fleet, source_flags::await_inventory_with_notes, unless_interrupted};
 use crate::cli::FleetArgs;
 
 /// A seed that is silent for longer does not hold up the command, unless every seed is needed.
@@ -36,19 +33,19 @@ const FOR_SLOW_SEEDS: Duration = Duration::from_secs(2);
 const PLUGIN_CHECK_INTERVAL: Duration = Duration::from_millis(50);
 
 pub async fn run(args: FleetArgs) -> anyhow::Result<ExitCode> {
-    let mut config = fleet::configure(&args)?;
     let folder = tempfile::Builder::new()
-        .prefix(TEMPORARY_PREFIX)
+        .prefix("seedlet-fleet-")
         .tempdir()
         .context("cannot make a temporary folder")?;
     let address = args.listen.unwrap_or((Ipv4Addr::LOCALHOST, 0).into());
     let listener = seedlet::listen(address).with_context(|| format!("cannot listen on {address}"))?;
-    config.fleet.state_dir = Some(folder.path().join("state"));
-    config.fleet.kubeconfig = std::path::absolute(args.output.clone().unwrap_or(folder.path().join("fleet.yaml")))?;
-    let (seedlet, api) = fleet::prepare(&args.sources, &config, listener)?;
+    let kubeconfig = std::path::absolute(args.output.clone().unwrap_or(folder.path().join("fleet.yaml")))?;
+    let mut settings = ApiSettings::new(address, &kubeconfig);
+    settings.state_dir = folder.path().join("state");
+    let (seedlet, api) = fleet::prepare(&args, listener, settings)?;
 
     let status = seedlet.status();
-    let mut warmed_up = api.warmed_up();
+    let mut warmed_up = api.service().warmed_up();
     let command = async {
         let get_ready = async {
             await_inventory_with_notes(&status).await?;
@@ -61,7 +58,7 @@ pub async fn run(args: FleetArgs) -> anyhow::Result<ExitCode> {
         };
         unless_interrupted(get_ready).await?;
         leave_the_terminal_alone();
-        run_command(&args.command, &config.fleet.kubeconfig, &folder.path().join("cache")).await
+        run_command(&args.command, &kubeconfig, &folder.path().join("cache")).await
     };
     let serve_it = async {
         tokio::select! {
@@ -74,10 +71,6 @@ pub async fn run(args: FleetArgs) -> anyhow::Result<ExitCode> {
 
 /// Plugins may need the terminal, so they go first.
 async fn await_logins(status: &Status, needs_every_seed: bool) {
-    let connected = status.wait_for(|status| {
-        let is_connecting = status.seeds().iter().any(|seed| seed.phase().0 == Phase::Connecting);
-        (!is_connecting).then_some(())
-    });
     let waited_enough = async {
         sleep(FOR_SLOW_SEEDS).await;
         while are_plugins_running() {
@@ -85,7 +78,7 @@ async fn await_logins(status: &Status, needs_every_seed: bool) {
         }
     };
     tokio::select! {
-        () = connected => {}
+        () = status.until(Status::has_answered) => {}
         () = waited_enough, if !needs_every_seed => {}
     }
 }

@@ -8,7 +8,7 @@ mod fleet_for_a_command;
 mod plan;
 mod rbac;
 mod run;
-mod sources;
+mod source_flags;
 mod status;
 mod survey;
 mod terminal;

@@ -14,10 +14,7 @@ use super::{
     survey::{self, is_settled},
     terminal::{BAD, DOUBTFUL, GOOD, HEADING, count, paint},
 };
-use crate::{
-    cli::SurveyArgs,
-    wiring::{Audience, Wiring},
-};
+use crate::{cli::SurveyArgs, sources::Audience, wiring::Wiring};
 
 pub async fn run(args: &SurveyArgs) -> anyhow::Result<()> {
     let config = args.config.load()?;

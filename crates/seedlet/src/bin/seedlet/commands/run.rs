@@ -4,7 +4,6 @@ use std::{convert::Infallible, sync::Arc};
 
 use anyhow::Context;
 use seedlet::{
-    Seedlet,
     admin::{self, Daemon, FleetParts},
     fleet_store::Store,
     logging,
@@ -21,8 +20,10 @@ use tracing_subscriber::filter::Targets;
 use crate::{
     cli::ConfigFile,
     config::Config,
-    events, systemd,
-    wiring::{Audience, Views, Wiring},
+    events,
+    sources::{Audience, Views},
+    systemd,
+    wiring::Wiring,
 };
 
 pub async fn run(file: &ConfigFile) -> anyhow::Result<()> {
@@ -48,7 +49,7 @@ pub async fn run(file: &ConfigFile) -> anyhow::Result<()> {
 
     let wiring = Wiring::new(&config, Audience::Log);
     let lease = wiring.lease();
-    let mut seedlet = wiring.add_workers(Seedlet::new(wiring.settings.clone()));
+    let mut seedlet = wiring.add_workers(wiring.sources.seedlet());
     if !config.programs.is_empty() {
         let launcher = crate::process::launcher()?;
         for program in &config.programs {
@@ -56,7 +57,7 @@ pub async fn run(file: &ConfigFile) -> anyhow::Result<()> {
         }
     }
     if config.coordination.enabled
-        && let Some(garden) = &wiring.garden
+        && let Some(garden) = &wiring.sources.garden
     {
         seedlet = seedlet.leader_election(garden, lease.clone());
     }
@@ -66,30 +67,30 @@ pub async fn run(file: &ConfigFile) -> anyhow::Result<()> {
         let address = config.fleet.listen;
         let listener = seedlet::listen(address).with_context(|| format!("fleet: cannot listen on {address}"))?;
         let (with_fleet, store, api) = wiring.add_fleet(seedlet, listener).context("fleet")?;
-        seedlet = wiring.add_sources(with_fleet, Views::ExceptOwn(&api));
+        seedlet = wiring.sources.add_to(with_fleet, Views::ExceptOwn(&api));
         let kubeconfig = config.fleet.kubeconfig.display();
         tracing::info!(address = %api.address()?, %kubeconfig, "serving the fleet API");
         fleet = Some(FleetParts {
             store,
-            statistics: api.statistics(),
-            warmed_up: api.warmed_up(),
+            statistics: api.service().statistics(),
+            warmed_up: api.service().warmed_up(),
         });
         services.spawn(api.serve());
     } else {
-        seedlet = wiring.add_sources(seedlet, Views::Taken);
+        seedlet = wiring.sources.add_to(seedlet, Views::Taken);
     }
     if config.writes_events()
-        && let Some(garden) = wiring.garden.clone()
+        && let Some(garden) = wiring.sources.garden.clone()
     {
         services.spawn(events::publish(
             seedlet.status(),
             garden,
-            wiring.settings.write_gate.clone(),
+            wiring.sources.settings.write_gate.clone(),
             lease.clone(),
         ));
     }
     let daemon = Arc::new(Daemon {
-        garden: wiring.garden.clone(),
+        garden: wiring.sources.garden.clone(),
         election: seedlet.standing().map(|standing| (lease, standing)),
         fleet,
         notes,

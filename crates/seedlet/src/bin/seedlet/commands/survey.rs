@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use seedlet::{
     Seedlet,
-    supervisor::status::{Phase, SeedStatus, SourceStatus, WorkerState},
+    supervisor::{
+        SeedHandle,
+        status::{Phase, SeedStatus, SourceStatus, WorkerState},
+    },
 };
 use tokio::time::timeout;
 
@@ -31,18 +34,15 @@ pub async fn take(seedlet: Seedlet, patience: Duration) -> Survey {
             .map(|seed| (seed.description(), seed.status()))
             .collect(),
     };
-    let is_complete = |survey: &Survey| {
-        let has_answered = |seed: &SeedStatus| {
-            matches!(seed.phase, Phase::Unreachable | Phase::Waiting) || (seed.connections > 0 && is_settled(seed))
-        };
-        survey
-            .sources
-            .iter()
-            .all(|source| source.synced || !source.problems.is_empty())
-            && survey.seeds.iter().all(|(_, seed)| has_answered(seed))
+    let has_seen_all = |seed: &SeedHandle| {
+        let seed = seed.status();
+        matches!(seed.phase, Phase::Unreachable | Phase::Waiting) || (seed.connections > 0 && is_settled(&seed))
     };
-    let complete = status.wait_for(|_| Some(look()).filter(is_complete));
-    seedlet
-        .run_until(async { timeout(patience, complete).await.unwrap_or_else(|_| look()) })
-        .await
+    let complete = status.until(|status| status.has_answered() && status.seeds().iter().all(has_seen_all));
+    let work = async {
+        // Either way it is time.
+        let _ = timeout(patience, complete).await;
+        look()
+    };
+    seedlet.run_until(work).await
 }

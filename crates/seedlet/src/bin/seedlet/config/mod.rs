@@ -18,7 +18,7 @@ use std::{
 pub use load::ConfigError;
 use seedlet::{
     client_map::{ClientSettings, Selector, Trust},
-    fleet_store::{OnDemand, Rule},
+    fleet_store::{OnDemand, Rule, StoreSettings},
     logging,
     programs::Program,
     sources::ShootAccess,
@@ -348,6 +348,15 @@ impl Seeds {
 impl Fleet {
     pub fn is_on(&self) -> bool {
         self.on_demand || !self.resources.is_empty()
+    }
+
+    /// The limits on caching on demand, which also hold for a command that is given this config.
+    pub fn store_settings(&self) -> StoreSettings {
+        let mut settings = StoreSettings::default();
+        settings.on_demand.wait = self.on_demand_wait;
+        settings.on_demand.idle = self.on_demand_idle;
+        settings.on_demand.budget = self.memory_budget_mib.get().saturating_mul(1 << 20);
+        settings
     }
 
     pub fn rules(&self) -> impl Iterator<Item = Rule> {

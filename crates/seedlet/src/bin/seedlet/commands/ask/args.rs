@@ -8,7 +8,7 @@ use seedlet::client_map::Selector;
 
 use crate::{
     cli::{Format, SourceArgs},
-    commands::sources::is_of_a_fleet,
+    commands::source_flags::is_of_a_fleet,
     config::{Access, SourceKind},
 };
 

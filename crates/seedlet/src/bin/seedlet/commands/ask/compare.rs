@@ -1,8 +1,10 @@
 use std::{io::Write, process::ExitCode};
 
 use seedlet::client_map::printable;
-use seedlet_compare::{Compared, Comparison, Filter};
-use seedlet_fleet_client::Gap;
+use seedlet_questions::{
+    Gap,
+    compare::{Compared, Comparison, Filter, compare},
+};
 use serde::Serialize;
 use serde_json::Value;
 
@@ -34,13 +36,11 @@ pub async fn run(args: &CompareArgs) -> anyhow::Result<ExitCode> {
         only: args.only.clone(),
     };
     let ask = async |session: Session| {
-        session.check_the_namespace().await;
-        let comparison = session
-            .with_progress(seedlet_compare::compare(&session.fleet, &target, &filter))
-            .await?;
+        let ask = async |client: &_, scope: &_| compare(client, scope, &target, &filter).await;
+        let answer = session.with_progress(ask).await?;
         Ok(Answer {
-            comparison,
-            gaps: session.fleet.gaps(),
+            comparison: answer.value,
+            gaps: answer.gaps,
         })
     };
     let answer = session::with(&args.choice, ask).await?;

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use console::{Term, truncate_str};
 use jiff::Timestamp;
-use seedlet::fleet_store::serving::Age;
+use seedlet::fleet_store::Age;
 
 use crate::commands::terminal::{self, HEADING, paint};
 

@@ -9,13 +9,14 @@ mod session;
 
 use std::{io::Write, process::ExitCode};
 
+use seedlet_questions::Gap;
+
+use super::terminal::{DOUBTFUL, paint};
+
 pub use args::{CompareArgs, ProblemsArgs, QueryArgs};
 pub use compare::run as compare;
 pub use problems::run as problems;
 pub use query::run as query;
-use seedlet_fleet_client::Gap;
-
-use super::terminal::{DOUBTFUL, paint};
 
 const FINDINGS: u8 = 3;
 

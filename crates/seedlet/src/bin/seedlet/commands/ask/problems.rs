@@ -5,8 +5,10 @@ use std::{
 };
 
 use seedlet::client_map::describe;
-use seedlet_fleet_client::Gap;
-use seedlet_problems::{Cause, Example, Problem};
+use seedlet_questions::{
+    Client, Gap,
+    problems::{self, Cause, Example, Problem},
+};
 use serde::Serialize;
 
 use super::{
@@ -27,12 +29,12 @@ const WATCH_INTERVAL: Duration = Duration::from_secs(2);
 struct Answer {
     /// How many were asked.
     seeds: usize,
-    problems: Vec<Entry>,
+    problems: Vec<Finding>,
     gaps: Vec<Gap>,
 }
 
 #[derive(PartialEq, Serialize)]
-struct Entry {
+struct Finding {
     #[serde(flatten)]
     problem: Problem,
     command: String,
@@ -40,7 +42,9 @@ struct Entry {
 
 pub async fn run(args: &ProblemsArgs) -> anyhow::Result<ExitCode> {
     let ask = async |session: Session| {
-        let answer = session.with_progress(look(&session, args)).await?;
+        let answer = session
+            .with_progress(async |client, _| look(client, &session, args).await)
+            .await?;
         if args.watch {
             return watch(session, args, answer).await;
         }
@@ -50,26 +54,21 @@ pub async fn run(args: &ProblemsArgs) -> anyhow::Result<ExitCode> {
     session::with(&args.choice, ask).await
 }
 
-async fn look(session: &Session, args: &ProblemsArgs) -> anyhow::Result<Answer> {
-    session.check_the_namespace().await;
-    let problems = seedlet_problems::find(&session.fleet, &args.kinds).await?;
-    let problems = problems
-        .into_iter()
-        .map(|problem| Entry {
-            command: command(&problem, session, args),
-            problem,
-        })
-        .collect();
-    let seeds = session.fleet.seeds().iter().filter(|seed| !seed.is_asleep()).count();
+async fn look(client: &Client, session: &Session, args: &ProblemsArgs) -> anyhow::Result<Answer> {
+    let answer = problems::find(client, &session.scope, &args.kinds).await?;
+    let with_its_command = |problem| Finding {
+        command: command(&problem, session, args),
+        problem,
+    };
     Ok(Answer {
-        seeds,
-        problems,
-        gaps: session.fleet.gaps(),
+        seeds: answer.seeds,
+        problems: answer.value.into_iter().map(with_its_command).collect(),
+        gaps: answer.gaps,
     })
 }
 
 /// A terminal is redrawn, so that ages advance. Anything else gets each answer that differs from the last.
-async fn watch(mut session: Session, args: &ProblemsArgs, mut answer: Answer) -> anyhow::Result<ExitCode> {
+async fn watch(session: Session, args: &ProblemsArgs, mut answer: Answer) -> anyhow::Result<ExitCode> {
     let redraws = args.format == Format::Text && std::io::stdout().is_terminal();
     let mut last = None;
     loop {
@@ -81,10 +80,7 @@ async fn watch(mut session: Session, args: &ProblemsArgs, mut answer: Answer) ->
         }
         last = Some(answer);
         tokio::time::sleep(WATCH_INTERVAL).await;
-        let again = async {
-            session.fleet.refresh().await?;
-            look(&session, args).await
-        };
+        let again = look(&session.client, &session, args);
         answer = again.await.unwrap_or_else(|error| Answer {
             seeds: 0,
             problems: Vec::new(),
@@ -137,8 +133,8 @@ impl Answer {
     }
 
     fn write_text(&self, out: &mut Vec<u8>) -> std::io::Result<()> {
-        for entry in &self.problems {
-            entry.write_text(out)?;
+        for finding in &self.problems {
+            finding.write_text(out)?;
         }
         write_gaps(out, &self.gaps)?;
         let seeds = count(self.seeds, "seed");
@@ -150,7 +146,7 @@ impl Answer {
     }
 }
 
-impl Entry {
+impl Finding {
     fn write_text(&self, out: &mut Vec<u8>) -> std::io::Result<()> {
         let Problem {
             cause,

@@ -1,6 +1,6 @@
 use std::{io::Write, process::ExitCode};
 
-use seedlet_query::{Answer, Cell, Limits};
+use seedlet_questions::query::{self, Cell, Limits, Rows};
 use serde::{Serialize, Serializer};
 use serde_json::Value;
 
@@ -18,18 +18,14 @@ pub async fn run(args: &QueryArgs) -> anyhow::Result<ExitCode> {
         time: args.timeout,
         memory_mib: args.memory_limit.get(),
     };
-    let ask = async |session: Session| {
-        session.check_the_namespace().await;
-        let work = async {
-            match (&args.sql, args.schema.as_deref()) {
-                (Some(sql), _) => seedlet_query::query(&session.fleet, sql, limits).await,
-                (None, None | Some("")) => seedlet_query::schema(&session.fleet, None).await,
-                (None, table) => seedlet_query::schema(&session.fleet, table).await,
-            }
-        };
-        Ok((session.with_progress(work).await?, session.fleet.gaps()))
+    query::limit_memory(limits.memory_mib)?;
+    let ask = async |client: &_, scope: &_| match (&args.sql, args.schema.as_deref()) {
+        (Some(sql), _) => query::query(client, scope, sql, limits).await,
+        (None, None | Some("")) => query::schema(client, scope, None).await,
+        (None, table) => query::schema(client, scope, table).await,
     };
-    let (answer, gaps) = session::with(&args.choice, ask).await?;
+    let found = session::with(&args.choice, async |session: Session| session.with_progress(ask).await).await?;
+    let (answer, gaps) = (found.value, found.gaps);
     let mut out = Vec::new();
     match args.format {
         RowFormat::Table if args.schema.is_some() => {
@@ -60,7 +56,7 @@ pub async fn run(args: &QueryArgs) -> anyhow::Result<ExitCode> {
     Ok(exit_code(false, &gaps))
 }
 
-fn write_table(out: &mut Vec<u8>, answer: &Answer) -> std::io::Result<()> {
+fn write_table(out: &mut Vec<u8>, answer: &Rows) -> std::io::Result<()> {
     let mut rows = vec![answer.columns.iter().map(|name| plain(name)).collect()];
     rows.extend(
         answer
@@ -71,7 +67,7 @@ fn write_table(out: &mut Vec<u8>, answer: &Answer) -> std::io::Result<()> {
     table(out, &rows)
 }
 
-fn write_csv(out: &mut Vec<u8>, answer: &Answer) -> anyhow::Result<()> {
+fn write_csv(out: &mut Vec<u8>, answer: &Rows) -> anyhow::Result<()> {
     let field = |cell: &Cell| match cell {
         Cell::Text(_) | Cell::Blob(_) => defused(&text(cell)),
         _ => text(cell),

@@ -1,72 +1,66 @@
 //! A fleet to ask: a running one, or one that is served in this process for as long as the question takes.
 
-use std::{
-    net::{Ipv4Addr, TcpListener},
-    path::PathBuf,
-    time::Duration,
-};
+use std::path::PathBuf;
 
 use anyhow::{Context, bail};
-use indicatif::ProgressBar;
-use seedlet::supervisor::{Status, status::Phase};
-use seedlet_fleet_client::{Fleet, Gap, PATIENCE, Scope};
+use indicatif::{ProgressBar, ProgressStyle};
+use seedlet::{
+    fleet_api::{FleetService, ServiceSettings},
+    fleet_store::Store,
+    kube,
+    supervisor::Status,
+};
+use seedlet_questions::{Client, PATIENCE, Scope};
 
 use super::args::FleetChoice;
-use crate::commands::{
-    fleet,
-    sources::{TEMPORARY_PREFIX, await_inventory_with_notes},
+use crate::{
+    commands::source_flags::await_inventory_with_notes,
+    process::Descriptors,
+    sources::{Audience, Views},
 };
 
-const TICK: Duration = Duration::from_millis(100);
-
 pub struct Session {
-    pub fleet: Fleet,
+    pub client: Client,
+    pub scope: Scope,
     /// Set if the fleet runs in another process.
     pub kubeconfig: Option<PathBuf>,
 }
 
 pub async fn with<T>(choice: &FleetChoice, ask: impl AsyncFnOnce(Session) -> anyhow::Result<T>) -> anyhow::Result<T> {
-    let scope = Scope {
-        namespace: choice.namespace.clone(),
-        selector: choice.selector.clone().unwrap_or_default(),
+    let session = |client| Session {
+        client,
+        scope: Scope {
+            namespace: choice.namespace.clone(),
+            selector: choice.selector.clone().unwrap_or_default(),
+        },
+        kubeconfig: choice.running_fleet(),
     };
     if let Some(kubeconfig) = choice.running_fleet() {
-        let fleet = Fleet::connect(&kubeconfig, scope).await?;
-        let kubeconfig = Some(kubeconfig);
-        return Box::pin(ask(Session { fleet, kubeconfig })).await;
+        return Box::pin(ask(session(Client::connect(&kubeconfig).await?))).await;
     }
-    let sources = choice.sources();
-    let folder = tempfile::Builder::new()
-        .prefix(TEMPORARY_PREFIX)
-        .tempdir()
-        .context("cannot make a temporary folder")?;
-    let mut config = fleet::on_demand(&sources)?;
-    config.fleet.on_demand_wait = PATIENCE;
-    config.fleet.state_dir = Some(folder.path().join("state"));
-    config.fleet.kubeconfig = folder.path().join("fleet.yaml");
-    let (seedlet, api) = fleet::prepare(&sources, &config, TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?)?;
+    let (mut sources, mut store) = choice.sources().load(Views::Taken)?;
+    sources.read_only = true;
+    store.on_demand.wait = PATIENCE;
+    let sources = sources.dial(Audience::Person, &Descriptors::share_out(false));
+    let store = Store::new(store);
+    let seedlet = sources.add_to(sources.seedlet().worker(store.worker()), Views::Taken);
     let status = seedlet.status();
-    let mut warmed_up = api.warmed_up();
+    let settings = ServiceSettings {
+        on_demand: true,
+        ..ServiceSettings::default()
+    };
+    let service = FleetService::new(store, status.clone(), settings);
     let question = async {
         await_seeds(&status).await?;
+        let mut warmed_up = service.warmed_up();
         warmed_up
             .wait_for(|is_warm| *is_warm)
             .await
+            .map(drop)
             .context("the fleet API has stopped")?;
-        let fleet = Fleet::connect(&config.fleet.kubeconfig, scope).await?;
-        Box::pin(ask(Session {
-            fleet,
-            kubeconfig: None,
-        }))
-        .await
+        Box::pin(ask(session(Client::new(kube::Client::new(service, "default"))))).await
     };
-    let serve_it = async {
-        tokio::select! {
-            outcome = question => outcome,
-            never = api.serve() => match never {},
-        }
-    };
-    Box::pin(seedlet.run_until(Box::pin(serve_it))).await
+    Box::pin(seedlet.run_until(Box::pin(question))).await
 }
 
 /// Waits until each seed has connected or failed. Fails if none has connected.
@@ -75,18 +69,15 @@ async fn await_seeds(status: &Status) -> anyhow::Result<()> {
     let progress = ProgressBar::new_spinner();
     let have_answered = |status: &Status| {
         let seeds = status.seeds();
-        let waiting = seeds.iter().filter(|seed| seed.phase().0 == Phase::Connecting).count();
+        let answered = seeds.iter().filter(|seed| seed.has_answered()).count();
         // A plugin may be prompting.
         if !seedlet::client_map::are_plugins_running() {
-            progress.set_message(format!(
-                "connecting: {} of {} seeds have answered",
-                seeds.len() - waiting,
-                seeds.len()
-            ));
+            progress.set_message(format!("connecting: {answered} of {} seeds have answered", seeds.len()));
         }
-        (waiting == 0).then_some(seeds)
+        status.has_answered()
     };
-    let seeds = status.wait_for(have_answered).await;
+    status.until(have_answered).await;
+    let seeds = status.seeds();
     progress.finish_and_clear();
     if seeds.iter().all(|seed| seed.connection().is_none()) {
         for seed in &seeds {
@@ -98,31 +89,14 @@ async fn await_seeds(status: &Status) -> anyhow::Result<()> {
 }
 
 impl Session {
-    /// Shows on a terminal how far `work` has come.
-    pub async fn with_progress<T>(&self, work: impl Future<Output = T>) -> T {
-        let progress = ProgressBar::new_spinner();
-        let show = async {
-            loop {
-                tokio::time::sleep(TICK).await;
-                progress.set_message(format!("{} objects read", self.fleet.rows_read()));
-                progress.tick();
-            }
-        };
-        let outcome = tokio::select! {
-            outcome = work => outcome,
-            never = show => never,
-        };
+    /// Shows on a terminal how far `ask` has come.
+    pub async fn with_progress<T>(&self, ask: impl AsyncFnOnce(&Client, &Scope) -> T) -> T {
+        let style = ProgressStyle::with_template("{spinner} {pos} objects read");
+        let progress = ProgressBar::new_spinner().with_style(style.expect("the template is valid"));
+        let counter = progress.clone();
+        let client = self.client.clone().with_progress(move |rows| counter.inc(rows as u64));
+        let outcome = Box::pin(ask(&client, &self.scope)).await;
         progress.finish_and_clear();
         outcome
-    }
-
-    /// A mistyped namespace would read as a healthy one.
-    pub async fn check_the_namespace(&self) {
-        if let Some(namespace) = self.fleet.unknown_namespace().await {
-            self.fleet.note(Gap {
-                seed: None,
-                reason: format!("no seed has the namespace {namespace}"),
-            });
-        }
     }
 }

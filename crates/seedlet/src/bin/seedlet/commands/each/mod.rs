@@ -12,7 +12,6 @@ use std::{
 
 use futures::{FutureExt, StreamExt, stream};
 use seedlet::{
-    Seedlet,
     client_map::{Connection, describe},
     programs::{Inherit, Launch, Launcher, Rights, Route},
     supervisor::{SeedHandle, Status, status::Phase},
@@ -25,15 +24,12 @@ use self::{
     input::{Input, refuse_pipes},
     output::{Outcome, Output, SeedResult},
 };
-use super::{
-    fleet_for_a_command::exit_code,
-    interruption,
-    sources::{await_inventory_with_notes, only_look},
-};
+use super::{fleet_for_a_command::exit_code, interruption, source_flags::await_inventory_with_notes};
 use crate::{
     cli::EachArgs,
     config::{ConfigError, ShootAccessSetting},
-    wiring::{Audience, Wiring},
+    process::Descriptors,
+    sources::{Audience, Views},
 };
 
 const LONGEST_LINE: u64 = 16 << 20;
@@ -70,20 +66,16 @@ impl Rights for Writes {
 }
 
 pub async fn run(args: &EachArgs) -> anyhow::Result<ExitCode> {
-    let mut config = args.sources.load()?;
-    if args.write && config.read_only {
+    let (mut sources, _) = args.sources.load(Views::Skipped)?;
+    if args.write && sources.read_only {
         return Err(ConfigError("--write contradicts read_only".into()).into());
     }
-    only_look(&mut config);
-    config.fleet = crate::config::Fleet::default();
-    config.read_only = !args.write;
-    if args.write && config.seeds.shoot_access == ShootAccessSetting::Auto {
-        config.seeds.shoot_access = ShootAccessSetting::Admin;
+    sources.read_only = !args.write;
+    if args.write && sources.seeds.shoot_access == ShootAccessSetting::Auto {
+        sources.seeds.shoot_access = ShootAccessSetting::Admin;
     }
-    let wiring = Wiring::new(&config, Audience::Person);
-    let seedlet = args
-        .sources
-        .add_to(Seedlet::new(wiring.settings.clone()), &wiring, None)?;
+    let sources = sources.dial(Audience::Person, &Descriptors::share_out(false));
+    let seedlet = sources.add_to(sources.seedlet(), Views::Skipped);
 
     let interrupted = CancellationToken::new();
     let run = Run {

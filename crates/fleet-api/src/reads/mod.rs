@@ -1,0 +1,13 @@
+//! The answers to requests that are authorised.
+
+pub mod discovery;
+pub mod limits;
+pub mod list;
+pub mod logs;
+pub mod objects;
+pub mod openapi;
+pub mod recent_lists;
+pub mod statistics;
+pub mod warm_up;
+pub mod warnings;
+pub mod watch;

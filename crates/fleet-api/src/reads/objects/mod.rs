@@ -1,0 +1,163 @@
+//! Reads of objects: from the cache where it can answer, and else from the seeds.
+
+mod reader;
+mod source;
+mod subject;
+
+use seedlet_client_map::discovery::Resource;
+use seedlet_fleet_store::{Coverage, Forwarded, roster_resource};
+use tokio_util::task::AbortOnDropHandle;
+
+use self::{
+    source::{Source, require_all},
+    subject::Subject,
+};
+use crate::{
+    protocol::{
+        encode::{Encoder, Shape},
+        failure::Failure,
+        response::Response,
+        route::{Target, View},
+    },
+    reads::{list::Question, logs, watch},
+};
+
+pub use self::reader::{Reader, Record, Request, UNCACHED};
+
+impl Reader {
+    pub async fn read_objects(&self, mut request: Request<'_>, record: &mut Record) -> Result<Response, Failure> {
+        if let Some(seed) = &request.place.seed {
+            self.store.seed(seed).ok_or_else(|| Failure::no_such_seed(seed))?;
+        }
+        let roster = roster_resource();
+        if request.target.group == roster.group {
+            return self.read_roster(request, roster, record).await;
+        }
+        let resource = self.resource(&request).await?;
+        let mut subject = self.subject(&request, resource)?;
+        let mut source = self.source(&request, &subject, record).await?;
+        if request.is_for("scale") {
+            source = self.scale(&request, &mut subject, &source.collection, record).await?;
+        }
+        if source.forwarded.is_some() {
+            // No state is kept for a later page.
+            request.options.limit = None;
+        }
+        self.answer_from(request, subject, source, &record.coverage).await
+    }
+
+    async fn read_roster(
+        &self,
+        mut request: Request<'_>,
+        roster: Resource,
+        record: &mut Record,
+    ) -> Result<Response, Failure> {
+        let Target {
+            version,
+            plural,
+            namespace,
+            subresource,
+            ..
+        } = &request.target;
+        if (version, plural) != (&roster.version, &roster.plural) || namespace.is_some() || subresource.is_some() {
+            return Err(Failure::no_such_path());
+        }
+        // The names of seeds are unique as they are.
+        request.view = View::Merged;
+        let subject = self.subject(&request, roster)?;
+        if let Some((field, _)) = subject.foreign.first() {
+            return Err(Failure::bad_request(format!("field label not supported: {field}")));
+        }
+        let (collection, columns) = self.store.roster();
+        let source = Source {
+            collection,
+            columns: vec![columns],
+            forwarded: None,
+        };
+        record.coverage.inventory.extend(self.warm_up.source_problems());
+        self.answer_from(request, subject, source, &record.coverage).await
+    }
+
+    async fn answer_from(
+        &self,
+        request: Request<'_>,
+        subject: Subject,
+        source: Source,
+        coverage: &Coverage,
+    ) -> Result<Response, Failure> {
+        let is_watch = request.is_watch();
+        let is_log = request.is_for("log");
+        let Request {
+            head,
+            view,
+            target,
+            options,
+            ..
+        } = request;
+        let Source {
+            collection,
+            mut columns,
+            forwarded,
+        } = source;
+        if target.name.is_some()
+            && let [only] = &collection.list(&subject.selection)[..]
+        {
+            columns = vec![only.columns().clone()];
+        }
+        let shape = if is_log {
+            Shape::Whole
+        } else {
+            Shape::negotiate(&head.headers)?
+        };
+        let question = Question {
+            encoder: Encoder::new(shape, &options, &view, collection.resource(), &columns),
+            collection,
+            selection: subject.selection,
+            is_slow: subject.is_slow,
+            options,
+            twins: subject.twins,
+            stall_timeout: self.settings.stall_timeout,
+            limits: self.limits.clone(),
+        };
+        match &target.name {
+            _ if is_watch => self.watch(question, forwarded).await,
+            Some(name) if is_log => {
+                let pod = question.find(name)?;
+                let permit = self.limits.watches.take()?;
+                logs::forward(&self.store, &pod, &head.uri, permit, self.settings.stall_timeout).await
+            }
+            Some(name) => question.get(name),
+            None => {
+                let asked = question.options.question;
+                let (response, version) = question.list(&head.headers, coverage).await?;
+                if let Some(forwarded) = forwarded
+                    && subject.resource.watchable
+                {
+                    self.recent_lists.keep((asked, version), forwarded);
+                }
+                Ok(response)
+            }
+        }
+    }
+
+    async fn watch(&self, question: Question, forwarded: Option<Forwarded>) -> Result<Response, Failure> {
+        let permit = self.limits.watches.take()?;
+        if let Some(forwarded) = forwarded {
+            let own_permit = self.limits.forwarded_watches.take()?;
+            let following = AbortOnDropHandle::new(tokio::spawn(forwarded.follow()));
+            return watch::start(question, (permit, own_permit, following), || Ok(())).await;
+        }
+        let store = self.store.clone();
+        let collection = question.collection.clone();
+        let selection = question.selection.clone();
+        let is_strict = self.settings.strict;
+        let check = move || {
+            if is_strict {
+                require_all(&store.contributions(collection.resource(), &selection).coverage)
+            } else {
+                Ok(())
+            }
+        };
+        watch::start(question, permit, check).await
+    }
+}

@@ -1,0 +1,102 @@
+//! The kubeconfig that leads to the fleet API, with a context for each view.
+
+use std::{
+    collections::{BTreeSet, HashSet},
+    io::ErrorKind,
+    path::Path,
+};
+
+use anyhow::{Context, ensure};
+use base64::{Engine, prelude::BASE64_STANDARD};
+use seedlet_client_map::ContextEntry;
+use serde_json::{Value, json};
+
+use crate::auth::identity::write_private;
+
+const USER: &str = "seedlet-fleet";
+
+/// The contexts that lead to a fleet API, and so are no clusters. They may be merged with others, or have other users.
+pub fn views_in(kubeconfig: &seedlet_client_map::Kubeconfig) -> BTreeSet<&str> {
+    let host = |server: &str| server.parse::<http::Uri>().ok()?.into_parts().authority;
+    let mut entries = kubeconfig.entries();
+    let is_marked = |entry: &&ContextEntry| entry.user == USER || entry.server.ends_with("/qualified");
+    let fleets: HashSet<_> = entries
+        .iter()
+        .filter(is_marked)
+        .filter_map(|entry| host(entry.server))
+        .collect();
+    entries.retain(|entry| host(entry.server).is_some_and(|host| fleets.contains(&host)));
+    entries.iter().map(|entry| entry.name).collect()
+}
+
+#[derive(PartialEq)]
+pub struct Kubeconfig {
+    pub url: String,
+    pub is_loopback: bool,
+    pub authority_pem: String,
+    pub token: String,
+    pub seeds: Vec<String>,
+    /// At the start, the seeds that the file has are kept too.
+    pub may_lack_seeds: bool,
+}
+
+impl Kubeconfig {
+    /// Keeps the context and the namespaces that were chosen in the file, and refuses to replace another kubeconfig.
+    pub fn write(&self, path: &Path) -> anyhow::Result<()> {
+        let text = match std::fs::read_to_string(path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => String::new(),
+            read => read.with_context(|| format!("cannot read {}", path.display()))?,
+        };
+        let before: Value = serde_saphyr::from_str(&text).unwrap_or_default();
+        let is_ours = before["users"][0]["name"] == USER && before["users"][1].is_null();
+        ensure!(
+            is_ours || text.trim().is_empty(),
+            "{} is not a fleet's kubeconfig and is not overwritten; choose another path",
+            path.display()
+        );
+        let mut seeds = BTreeSet::from_iter(self.seeds.iter().map(String::as_str));
+        if self.may_lack_seeds {
+            let earlier = before["contexts"].as_array().into_iter().flatten();
+            seeds.extend(earlier.filter_map(|context| context["name"].as_str()?.strip_prefix("seeds/")));
+        }
+
+        let fixed = [("fleet", ""), ("qualified", "/qualified"), ("unique", "/unique")];
+        let fixed = fixed.map(|(name, path)| (name.to_owned(), path.to_owned()));
+        let views = Vec::from_iter(
+            fixed
+                .into_iter()
+                .chain(seeds.iter().map(|s| (format!("seeds/{s}"), format!("/seeds/{s}")))),
+        );
+        let authority = BASE64_STANDARD.encode(&self.authority_pem);
+        let cluster = |(name, path): &(String, String)| {
+            let mut cluster = json!({"server": format!("{}{path}", self.url), "certificate-authority-data": authority});
+            // On loopback, compressing takes longer than sending.
+            if self.is_loopback {
+                cluster["disable-compression"] = true.into();
+            }
+            json!({"name": name, "cluster": cluster})
+        };
+        let context = |(name, _): &(String, String)| {
+            let earlier = before["contexts"]
+                .as_array()
+                .and_then(|all| all.iter().find(|context| context["name"] == *name));
+            let namespace = earlier
+                .and_then(|context| context["context"]["namespace"].as_str())
+                .unwrap_or("default");
+            json!({"name": name, "context": {"cluster": name, "user": USER, "namespace": namespace}})
+        };
+        let current = views
+            .iter()
+            .map(|(name, _)| name.as_str())
+            .find(|name| before["current-context"] == *name);
+        let document = json!({
+            "apiVersion": "v1",
+            "kind": "Config",
+            "current-context": current.unwrap_or("fleet"),
+            "clusters": Vec::from_iter(views.iter().map(cluster)),
+            "contexts": Vec::from_iter(views.iter().map(context)),
+            "users": [{"name": USER, "user": {"token": self.token}}],
+        });
+        write_private(path, &serde_saphyr::to_string(&document)?)
+    }
+}

@@ -1,0 +1,371 @@
+//! From a request to its answer: authenticate, route, authorise, read.
+
+use std::{
+    convert::Infallible,
+    sync::Arc,
+    task::{Context, Poll},
+    time::Duration,
+};
+
+use bytes::Bytes;
+use futures::{FutureExt, future::BoxFuture};
+use http::{Method, Request, StatusCode, request::Parts};
+use http_body_util::{BodyExt, Limited, combinators::UnsyncBoxBody};
+use seedlet_fleet_store::Store;
+use seedlet_supervisor::Status;
+use seedlet_text::printable;
+use serde_json::json;
+use tokio::sync::watch;
+use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
+use tower::BoxError;
+
+use crate::{
+    ServiceSettings, Statistics,
+    auth::{
+        access::{Access, Action, User},
+        revocation::end_when_revoked,
+    },
+    protocol::{
+        failure::Failure,
+        options::Options,
+        response::{self, Response},
+        route::{self, Document, Route, Target, View},
+        self_review,
+    },
+    reads::{
+        discovery,
+        limits::Limits,
+        objects::{self, Reader, Record},
+        openapi,
+        recent_lists::RecentLists,
+        warm_up::WarmUp,
+        warnings::warnings,
+    },
+};
+
+const LARGEST_REVIEW: usize = 64 << 10;
+const ROSTER_INTERVAL: Duration = Duration::from_secs(1);
+
+type Body = UnsyncBoxBody<Bytes, BoxError>;
+
+/// The fleet API as a [`tower::Service`]. Give it to `kube::Client::new` to read a store in the same process.
+/// Cheap to clone.
+#[derive(Clone)]
+pub struct FleetService(Arc<Handler>);
+
+struct Handler {
+    reader: Arc<Reader>,
+    /// None within one process, where every caller may read all.
+    access: Option<Arc<Access>>,
+    statistics: Statistics,
+    _upkeep: AbortOnDropHandle<()>,
+}
+
+/// A request extension, whose token is cancelled once the request is authenticated.
+#[derive(Clone)]
+pub(crate) struct Admitted(pub CancellationToken);
+
+impl FleetService {
+    /// It authenticates nobody. Call this within a Tokio runtime.
+    ///
+    /// `status` is that of the supervisor which fills the store. It tells an empty fleet from one not yet known.
+    pub fn new(store: Store, status: Status, settings: ServiceSettings) -> Self {
+        Self::start(store, status, settings, None, async |reader: Arc<Reader>| {
+            reader.warm_up.wait_for(&reader.store).await;
+            reader.warm_up.finish();
+        })
+    }
+
+    /// `warm_up` runs in the background, and must end the reader's warm-up.
+    pub(crate) fn start<F: Future<Output = ()> + Send + 'static>(
+        store: Store,
+        status: Status,
+        settings: ServiceSettings,
+        access: Option<Access>,
+        warm_up: impl FnOnce(Arc<Reader>) -> F,
+    ) -> Self {
+        let reader = Arc::new(Reader {
+            warm_up: WarmUp::new(status, !settings.on_demand),
+            limits: Limits::new(settings.max_watches).into(),
+            recent_lists: RecentLists::default(),
+            store: store.clone(),
+            settings,
+        });
+        let upkeep = futures::future::join(warm_up(reader.clone()), keep_the_roster_current(store));
+        Self(Arc::new(Handler {
+            access: access.map(Arc::new),
+            statistics: Statistics::new(reader.limits.watches.clone()),
+            _upkeep: AbortOnDropHandle::new(tokio::spawn(upkeep.map(drop))),
+            reader,
+        }))
+    }
+
+    /// Turns true once the seeds have had a bounded time for their first lists. Reads wait for that.
+    pub fn warmed_up(&self) -> watch::Receiver<bool> {
+        self.0.reader.warm_up.subscribe()
+    }
+
+    /// Its counters.
+    pub fn statistics(&self) -> Statistics {
+        self.0.statistics.clone()
+    }
+
+    pub(crate) fn settings(&self) -> &ServiceSettings {
+        &self.0.reader.settings
+    }
+}
+
+impl<B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static> tower::Service<Request<B>>
+    for FleetService
+{
+    type Response = Response;
+    type Error = Infallible;
+    type Future = BoxFuture<'static, Result<Response, Infallible>>;
+
+    /// Beyond its limits it answers with 429.
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), Infallible>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, request: Request<B>) -> Self::Future {
+        let request = request.map(|body| body.map_err(Into::into).boxed_unsync());
+        self.0.clone().handle(request).map(Ok).boxed()
+    }
+}
+
+async fn keep_the_roster_current(store: Store) {
+    loop {
+        tokio::time::sleep(ROSTER_INTERVAL).await;
+        if store.is_roster_watched() {
+            store.roster();
+        }
+    }
+}
+
+impl Handler {
+    async fn handle(self: Arc<Self>, request: Request<Body>) -> Response {
+        let (head, body) = request.into_parts();
+        let mut record = Record::default();
+        let user = self.authenticate(&head).await;
+        let name = user.as_ref().map_or("anonymous".into(), User::name);
+        let answer = match user {
+            Ok(user) => self.answer(&head, body, user, &mut record).await,
+            Err(failure) => Err(failure),
+        };
+        let mut response = answer.unwrap_or_else(|failure| failure.response());
+        for warning in warnings(&record) {
+            response::warn(&mut response, &warning);
+        }
+        let verb = record.verb.unwrap_or("other");
+        let code = response.status().as_u16();
+        self.statistics.count(verb, code);
+        tracing::info!(user = name, verb, path = printable(head.uri.path()), code, "request");
+        response
+    }
+
+    async fn authenticate(&self, head: &Parts) -> Result<User, Failure> {
+        let Some(access) = &self.access else {
+            return Ok(User::Owner);
+        };
+        let user = access.authenticate(&head.headers).await?;
+        if let Some(Admitted(token)) = head.extensions.get() {
+            token.cancel();
+        }
+        Ok(user)
+    }
+
+    async fn answer(&self, head: &Parts, body: Body, user: User, record: &mut Record) -> Result<Response, Failure> {
+        if head
+            .headers
+            .keys()
+            .any(|name| name.as_str().starts_with("impersonate-"))
+        {
+            return Err(Failure::new(
+                StatusCode::FORBIDDEN,
+                "the fleet API does not impersonate",
+            ));
+        }
+        let parsed = route::parse(head.uri.path());
+        if let (Some((view, Route::SelfReview)), &Method::POST) = (&parsed, &head.method) {
+            return self.review(&user, view, body).await;
+        }
+        if head.method != Method::GET {
+            return Err(Failure::new(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "the fleet API is read-only",
+            ));
+        }
+        self.reader.warm_up.admit(self.reader.settings.strict).await?;
+        match parsed.ok_or_else(Failure::no_such_path)? {
+            (view, Route::Objects(target)) => self.read(head, &user, view, target, record).await,
+            (View::Seed(seed), Route::Version) => self.version_of(&seed, record).await,
+            (_, Route::Version) => Ok(response::json(StatusCode::OK, &discovery::version(&self.reader.store))),
+            (_, Route::Health) => Ok(response::whole(StatusCode::OK, "text/plain", "ok")),
+            (view, route) => self.describe(head, &view, &route, record).await,
+        }
+    }
+
+    async fn read(
+        &self,
+        head: &Parts,
+        user: &User,
+        view: View,
+        target: Target,
+        record: &mut Record,
+    ) -> Result<Response, Failure> {
+        let options = Options::parse(&head.uri)?;
+        let verb = match &target.name {
+            _ if options.watch && target.subresource.is_none() => "watch",
+            Some(_) => "get",
+            None => "list",
+        };
+        record.verb = Some(verb);
+        record.coverage.inventory.extend(self.reader.warm_up.unknown_source());
+        let place = view.place(target.namespace.as_deref())?;
+        let action = Action {
+            verb: verb.into(),
+            resource: route::qualified(&target.plural, &target.group),
+            subresource: target.subresource.clone(),
+            namespace: place.namespace.clone(),
+            seed: place.seed.clone(),
+        };
+        self.offers(&action)?;
+        if let Some(access) = &self.access {
+            access.authorize(user, &action).await?;
+        }
+        let request = objects::Request {
+            head,
+            view,
+            place,
+            target,
+            options,
+        };
+        let response = self.reader.read_objects(request, record).await?;
+        if let Some(access) = &self.access
+            && (verb == "watch" || action.subresource.as_deref() == Some("log"))
+        {
+            return Ok(end_when_revoked(response, access.clone(), head.headers.clone(), action));
+        }
+        Ok(response)
+    }
+
+    async fn version_of(&self, seed: &str, record: &mut Record) -> Result<Response, Failure> {
+        self.await_catalogs_or_warn(Some(seed), record).await?;
+        let connection = self.reader.store.seed(seed).and_then(|seed| seed.connection());
+        let connection = connection.ok_or_else(|| Failure::of_seed(seed, "not connected"))?;
+        Ok(response::json(StatusCode::OK, &json!(connection.version_info())))
+    }
+
+    /// Discovery and OpenAPI.
+    async fn describe(
+        &self,
+        head: &Parts,
+        view: &View,
+        route: &Route,
+        record: &mut Record,
+    ) -> Result<Response, Failure> {
+        self.await_catalogs_or_warn(view.seed(), record).await?;
+        if *route == Route::Groups {
+            self.reader.store.refresh_catalogs(view.seed()).await;
+        }
+        let offers = self.reader.store.offers(view.seed());
+        let groups = discovery::groups(&offers, &self.reader.settings);
+        match route {
+            Route::OpenApi(Document::Index) => Ok(openapi::index(&groups[..groups.len() - 1])),
+            Route::OpenApi(Document::Of { group, version }) => {
+                let group = groups
+                    .iter()
+                    .find(|known| known.name == *group)
+                    .ok_or_else(Failure::no_such_path)?;
+                self.send_schema(openapi::document(
+                    &self.reader.store,
+                    &offers,
+                    group,
+                    version,
+                    &head.headers,
+                ))
+                .await
+            }
+            Route::OpenApi(Document::Version2) if self.reader.settings.on_demand => {
+                self.send_schema(openapi::version_2(&self.reader.store, &offers, &head.headers))
+                    .await
+            }
+            _ => discovery::answer(route, &head.headers, &groups),
+        }
+    }
+
+    async fn send_schema(
+        &self,
+        fetch: impl Future<Output = Result<openapi::Document, Failure>>,
+    ) -> Result<Response, Failure> {
+        let _turn = self.reader.limits.forwards.turn().await?;
+        let permit = self.reader.limits.documents.take()?;
+        Ok(fetch.await?.send(permit, self.reader.settings.stall_timeout))
+    }
+
+    /// kubectl does not show why discovery failed, but it shows warnings.
+    async fn await_catalogs_or_warn(&self, seed: Option<&str>, record: &mut Record) -> Result<(), Failure> {
+        self.reader
+            .await_catalogs(seed)
+            .await
+            .inspect_err(|_| record.coverage.extend(self.reader.store.absences(seed)))
+    }
+
+    /// Whether anyone at all may do this.
+    fn offers(&self, action: &Action) -> Result<(), Failure> {
+        let why = match action.subresource.as_deref() {
+            _ if !["get", "list", "watch"].contains(&action.verb.as_str()) => "the fleet API is read-only",
+            None | Some("status" | "scale") => return Ok(()),
+            Some("log") if action.resource == "pods" && self.reader.settings.logs => return Ok(()),
+            Some("log") if action.resource == "pods" => "logs are switched off; see fleet.logs",
+            Some(_) => "the fleet API serves no subresource but status, scale and pods/log",
+        };
+        Err(Failure::new(StatusCode::METHOD_NOT_ALLOWED, why))
+    }
+
+    async fn allows(&self, user: &User, action: &Action) -> Result<bool, Failure> {
+        match &self.access {
+            Some(access) => access.allows(user, action).await,
+            None => Ok(true),
+        }
+    }
+
+    async fn review(&self, user: &User, view: &View, body: Body) -> Result<Response, Failure> {
+        let body = tokio::time::timeout(
+            self.reader.settings.stall_timeout,
+            Limited::new(body, LARGEST_REVIEW).collect().boxed(),
+        )
+        .await;
+        let spec = body.ok().and_then(|body| self_review::decode(&body.ok()?.to_bytes()));
+        let spec = spec.ok_or_else(|| Failure::bad_request("the body is not a SelfSubjectAccessReview"))?;
+        let attribute = |name: &str| {
+            spec["resourceAttributes"][name]
+                .as_str()
+                .filter(|text| !text.is_empty())
+                .map(String::from)
+        };
+        let allowed = if spec["resourceAttributes"].is_null() {
+            spec["nonResourceAttributes"]["verb"] == "get"
+        } else {
+            let place = view
+                .place(attribute("namespace").as_deref())
+                .or_else(|_| view.place(None))?;
+            let action = Action {
+                verb: attribute("verb").unwrap_or_default(),
+                resource: route::qualified(
+                    &attribute("resource").unwrap_or_default(),
+                    &attribute("group").unwrap_or_default(),
+                ),
+                subresource: attribute("subresource"),
+                namespace: place.namespace,
+                seed: place.seed,
+            };
+            self.offers(&action).is_ok() && self.allows(user, &action).await?
+        };
+        let review = json!({
+            "kind": "SelfSubjectAccessReview", "apiVersion": "authorization.k8s.io/v1",
+            "metadata": {}, "spec": spec, "status": {"allowed": allowed},
+        });
+        Ok(response::json(StatusCode::CREATED, &review))
+    }
+}

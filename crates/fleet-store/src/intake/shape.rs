@@ -1,0 +1,172 @@
+//! From a seed's JSON to the body that is stored, by slicing it rather than building a tree.
+//!
+//! A body starts inside `metadata.annotations`. Whatever differs between readers (kind, names, resource version) comes
+//! before that, so serving an object is writing a prefix and then the body. The object's [row](crate::cells) follows.
+//!
+//! ```text
+//! prefix  {"kind":…,"apiVersion":…,"metadata":{"name":…,"namespace":…,"resourceVersion":…,"annotations":{
+//! body    "seedlet.dev/resource-version":"7",…},"labels":{"seedlet.dev/seed":"a",…},"uid":…},"spec":…}
+//! ```
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use xxhash_rust::xxh3::xxh3_64;
+
+use crate::{
+    SEED_LABEL,
+    intake::{
+        cells::{Cell, RowWriter, Subject, timestamp},
+        redaction::Redaction,
+    },
+    storage::{
+        json::{Member, find, members, push_member, push_string, text},
+        object::{NAME_ANNOTATION, RESTARTED_LINE, STATUS_KEY, VERSION_ANNOTATION},
+    },
+};
+
+pub struct Shaped {
+    /// The object, and then its row.
+    pub body: Vec<u8>,
+    /// Where `metadata` ends.
+    pub metadata_len: usize,
+    /// Where the object ends.
+    pub object_len: usize,
+    /// `key=value` lines.
+    pub labels: String,
+    /// Equal for objects with the same labels, if they have any.
+    pub family: Option<u64>,
+    /// Changes when anything does but the time.
+    pub digest: u64,
+    /// Tells apart two objects of one name, which a seed has if it is itself a merged view.
+    pub identity: u32,
+}
+
+/// Shapes the objects of one resource on one seed.
+#[derive(Default)]
+pub struct Shaper {
+    pub redaction: Redaction,
+    pub rows: RowWriter,
+}
+
+impl Shaper {
+    /// Fails if the object, its metadata, its labels or its annotations are no JSON object.
+    pub fn shape(&self, json: &str, cells: Option<&str>, seed: &str) -> serde_json::Result<Shaped> {
+        let object = self.redaction.apply(json)?;
+        let top = members(&object.json)?;
+        let metadata = members(find(&top, "metadata"))?;
+        let own_labels = members(find(&metadata, "labels"))?;
+
+        let mut body = Vec::with_capacity(object.json.len() + cells.map_or(0, str::len) + 128);
+        push_metadata(&mut body, &metadata, &own_labels, seed)?;
+        let metadata_len = body.len();
+        push_except(&mut body, &top, &["kind", "apiVersion", "metadata"]);
+        body.push(b'}');
+        let object_len = body.len();
+        // A watch has one event per line. Outside a string, where alone it can be, a line break means nothing.
+        if memchr::memchr2(b'\n', b'\r', &body).is_some() {
+            body.iter_mut()
+                .filter(|byte| matches!(byte, b'\n' | b'\r'))
+                .for_each(|byte| *byte = b' ');
+        }
+
+        let mut hasher = DefaultHasher::new();
+        hasher.write_u64(xxh3_64(&body));
+        let name = text(find(&metadata, "name"));
+        let subject = Subject {
+            object: &object,
+            name: &name,
+            created: timestamp(find(&metadata, "creationTimestamp")),
+        };
+        let row_start = body.len();
+        let status = self.rows.write(cells, &subject, &mut body, &mut hasher);
+        let mut labels = label_lines(status.as_deref(), &own_labels);
+        if Cell::all(&body[row_start..]).any(|cell| matches!(cell, Cell::Restarts(..))) {
+            labels += RESTARTED_LINE;
+        }
+        Ok(Shaped {
+            body,
+            metadata_len,
+            object_len,
+            labels,
+            family: (!own_labels.is_empty()).then(|| xxh3_64(find(&metadata, "labels").as_bytes())),
+            digest: hasher.finish(),
+            identity: identity(find(&metadata, "uid"), find(&own_labels, SEED_LABEL)),
+        })
+    }
+}
+
+fn push_metadata(body: &mut Vec<u8>, metadata: &[Member], labels: &[Member], seed: &str) -> serde_json::Result<()> {
+    let version = find(metadata, "resourceVersion");
+    push_string(body, VERSION_ANNOTATION);
+    body.push(b':');
+    body.extend(if version.starts_with('"') { version } else { r#""""# }.as_bytes());
+    push_except(
+        body,
+        &members(find(metadata, "annotations"))?,
+        &[VERSION_ANNOTATION, NAME_ANNOTATION],
+    );
+
+    body.extend(br#"},"labels":{"#);
+    push_string(body, SEED_LABEL);
+    body.push(b':');
+    push_string(body, seed);
+    push_except(body, labels, &[SEED_LABEL]);
+    body.push(b'}');
+
+    push_except(
+        body,
+        metadata,
+        &["name", "namespace", "resourceVersion", "annotations", "labels"],
+    );
+    body.push(b'}');
+    Ok(())
+}
+
+fn push_except(out: &mut Vec<u8>, members: &[Member], except: &[&str]) {
+    for (name, value) in members.iter().filter(|(name, _)| !except.contains(&&**name)) {
+        push_member(out, name, value);
+    }
+}
+
+fn label_lines(status: Option<&str>, labels: &[Member]) -> String {
+    let mut lines = String::new();
+    if let Some(status) = status {
+        lines.extend([STATUS_KEY, "=", &status.replace('\n', " "), "\n"]);
+    }
+    for (key, value) in labels
+        .iter()
+        .filter(|(key, _)| key != SEED_LABEL && !key.contains(['\n', '=', ' ']))
+    {
+        lines.extend([key, "=", value.trim_matches('"'), "\n"]);
+    }
+    lines
+}
+
+#[expect(clippy::cast_possible_truncation, reason = "any bits of a hash will do")]
+fn identity(uid: &str, inner_seed: &str) -> u32 {
+    let mut hasher = DefaultHasher::new();
+    (uid, inner_seed).hash(&mut hasher);
+    hasher.finish() as u32
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{Value, json};
+
+    use super::*;
+
+    fn served(object: &str) -> Value {
+        let shaped = Shaper::default().shape(object, None, "a").unwrap();
+        assert!(!shaped.body.contains(&b'\n'));
+        serde_json::from_slice(&[br#"{"metadata":{"annotations":{"#, &shaped.body[..]].concat()).unwrap()
+    }
+
+    #[test]
+    fn unknown_fields_survive_and_a_seed_cannot_pose_as_another() {
+        let object = "{\"kind\":\"X\",\"metadata\":{\"resourceVersion\":\"7\",\"annotations\":null,
+            \"labels\":{\"seedlet.dev\\/seed\":\"b\",\"k\":\"v\"},\"n\\\"ew\":1},\"big\":[\n18446744073709551615]}";
+        let metadata =
+            json!({"annotations": {VERSION_ANNOTATION: "7"}, "labels": {SEED_LABEL: "a", "k": "v"}, "n\"ew": 1});
+        assert_eq!(served(object), json!({"metadata": metadata, "big": [u64::MAX]}));
+    }
+}

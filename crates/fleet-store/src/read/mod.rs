@@ -1,0 +1,9 @@
+//! How objects are read: in pages and watches, with their coverage, or forwarded from the seeds.
+
+pub mod catalogs;
+pub mod contributions;
+pub mod coverage;
+pub mod forward;
+pub mod page;
+pub mod roster;
+pub mod selection;

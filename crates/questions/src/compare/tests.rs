@@ -1,0 +1,112 @@
+use serde_json::json;
+
+use super::*;
+
+fn differing(filter: &Filter, resource: &str, one: &Value, other: &Value) -> Vec<String> {
+    let found = differences(&filter.flatten(one, resource), &filter.flatten(other, resource));
+    found.into_iter().map(|difference| difference.path).collect()
+}
+
+fn plainly(resource: &str, one: &Value, other: &Value) -> Vec<String> {
+    differing(&Filter::default(), resource, one, other)
+}
+
+#[test]
+fn what_a_cluster_allocates_is_no_difference_and_what_people_choose_is() {
+    let service = |ip: &str, port: u32| {
+        let metadata = json!({"uid": ip, "annotations": {"seedlet.dev/resource-version": ip}});
+        json!({
+            "metadata": metadata,
+            "spec": {"clusterIP": ip, "ports": [{"port": 80, "nodePort": port}]},
+            "status": {"a": ip},
+        })
+    };
+    assert!(plainly("services", &service("10.0.0.1", 1), &service("10.0.0.2", 2)).is_empty());
+    assert_eq!(
+        plainly("services", &service("10.0.0.1", 1), &service("None", 1)),
+        ["spec.clusterIP"]
+    );
+    assert_eq!(
+        plainly("x", &json!({"ingress": [{}]}), &json!({"spec": {}})),
+        ["ingress[0]"]
+    );
+}
+
+#[test]
+fn items_are_matched_by_their_key_and_arguments_by_their_place() {
+    let side = json!({"name": "side", "image": "s"});
+    let one =
+        json!({"containers": [{"name": "main", "image": "1", "args": ["a", "b"]}, side], "verbs": ["get", "list"]});
+    let other =
+        json!({"containers": [side, {"name": "main", "image": "2", "args": ["b", "a"]}], "verbs": ["list", "get"]});
+    assert_eq!(
+        plainly("x", &one, &other),
+        ["containers[name=main].args", "containers[name=main].image"]
+    );
+}
+
+#[test]
+fn paths_can_be_ignored_or_chosen_as_they_are_printed_or_more_loosely() {
+    let object = |n: u32| {
+        json!({
+            "metadata": {"uid": n, "labels": {"a.b/c": n}},
+            "spec": {"list": [{"name": "x", "n": n}]},
+            "status": {"n": n},
+        })
+    };
+    let with = |ignore: &[&str], only: &[&str]| {
+        let own = |paths: &[&str]| paths.iter().map(ToString::to_string).collect();
+        differing(
+            &Filter {
+                ignore: own(ignore),
+                only: own(only),
+            },
+            "x",
+            &object(1),
+            &object(2),
+        )
+    };
+    let label = r"metadata.labels.a\.b/c";
+    for path in [
+        "spec",
+        ".spec.list.n",
+        "spec.list[*].n",
+        "spec.list[x]",
+        "spec.list[name=x].n",
+    ] {
+        assert_eq!(with(&[path], &[]), [label], "{path}");
+    }
+    assert_eq!(with(&["spe", "spec.list[y]", label], &[]), ["spec.list[name=x].n"]);
+    assert_eq!(with(&[], &["metadata"]), [label]);
+    assert_eq!(with(&[], &["status"]), ["status.n"]);
+}
+
+#[test]
+fn a_secret_shows_its_keys_only() {
+    let redacted = |value: &str| {
+        let mut secret = json!({"data": {"a": value}});
+        assert!(Redaction::of_credentials("secrets").mask(&mut secret).unwrap());
+        secret
+    };
+    let found = differences(
+        &Filter::default().flatten(&redacted("aHVudGVyMg=="), "secrets"),
+        &Fields::new(),
+    );
+    assert_eq!(
+        found,
+        [Difference {
+            path: "data.a".into(),
+            value: "(hidden)".into(),
+            usual: Value::Null
+        }]
+    );
+    assert!(plainly("secrets", &redacted("1"), &redacted("2")).is_empty());
+}
+
+#[test]
+fn the_order_of_rules_is_no_difference_and_that_of_init_containers_is() {
+    let role = |verbs: [&str; 2]| json!({"rules": [{"verbs": verbs}, {"verbs": ["list"]}]});
+    assert!(plainly("x", &role(["get", "watch"]), &role(["watch", "get"])).is_empty());
+    let pod = |names: [&str; 2]| json!({"initContainers": names.map(|name| json!({"name": name}))});
+    assert_eq!(plainly("x", &pod(["a", "b"]), &pod(["b", "a"])), ["initContainers"]);
+}

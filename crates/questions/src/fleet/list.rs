@@ -1,0 +1,144 @@
+//! A request for a list, and a page of its answer.
+
+use anyhow::Context;
+use http::{header, request::Builder};
+use seedlet_client_map::discovery::Resource;
+use seedlet_fleet_store::Coverage;
+use seedlet_watch::TableColumn;
+use serde::Deserialize;
+use serde_json::value::RawValue;
+
+const TABLE: &str = "application/json;as=Table;v=v1;g=meta.k8s.io";
+
+/// How much of each object to read beside its cells, from least to most.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Detail {
+    /// Nothing.
+    None,
+    /// Its metadata.
+    Metadata,
+    /// All of it.
+    Object,
+}
+
+/// One list of one kind, within the fleet's [`Scope`](crate::fleet::Scope).
+#[derive(Clone)]
+pub struct List<'a> {
+    /// The kind.
+    pub resource: &'a Resource,
+    /// A field selector.
+    pub fields: String,
+    /// How much of each object.
+    pub detail: Detail,
+    /// Whether it is not worth caching the whole kind for it.
+    pub is_one_off: bool,
+    /// Whether it only adds remarks to an answer. It then has no label selector, and what it lacks is no gap.
+    pub is_aside: bool,
+}
+
+/// A page of a Table.
+#[derive(Deserialize)]
+pub struct Page<'a> {
+    /// The seeds' own, and the fleet's column `Seed`.
+    #[serde(rename = "columnDefinitions")]
+    pub columns: Vec<TableColumn>,
+    /// One for each object.
+    #[serde(borrow)]
+    pub rows: Vec<Row<'a>>,
+    pub metadata: Metadata,
+}
+
+/// One object of a [`Page`].
+#[derive(Deserialize)]
+pub struct Row<'a> {
+    /// One for each column.
+    #[serde(borrow)]
+    pub cells: Vec<&'a RawValue>,
+    /// As much as was asked for.
+    #[serde(borrow, default)]
+    pub object: Option<&'a RawValue>,
+}
+
+#[derive(Deserialize)]
+pub struct Metadata {
+    #[serde(rename = "continue", default)]
+    pub token: String,
+    coverage: Option<Coverage>,
+}
+
+impl Metadata {
+    /// The first page of a list has it.
+    pub fn coverage(&self) -> anyhow::Result<&Coverage> {
+        let coverage = self.coverage.as_ref();
+        coverage.context("the fleet does not say which seeds its answer covers; upgrade the seedlet that serves it")
+    }
+}
+
+impl<'a> List<'a> {
+    /// All objects of a kind, whole.
+    pub fn of(resource: &'a Resource) -> Self {
+        Self {
+            resource,
+            fields: String::new(),
+            detail: Detail::Object,
+            is_one_off: false,
+            is_aside: false,
+        }
+    }
+
+    /// Only those that match a field selector.
+    pub fn fields(self, fields: impl Into<String>) -> Self {
+        Self {
+            fields: fields.into(),
+            ..self
+        }
+    }
+
+    /// Only those of one name.
+    pub fn named(self, name: &str) -> Self {
+        let escaped = name.replace('\\', r"\\").replace(',', r"\,").replace('=', r"\=");
+        self.fields(format!("metadata.name={escaped}"))
+    }
+
+    pub fn request(&self, namespace: Option<&str>, labels: &str, limit: usize, token: &str) -> Builder {
+        let Resource {
+            group,
+            version,
+            plural,
+            namespaced,
+            ..
+        } = self.resource;
+        let root = if group.is_empty() {
+            "/api".into()
+        } else {
+            format!("/apis/{group}")
+        };
+        let place = match namespace {
+            Some(namespace) if *namespaced => format!("/namespaces/{namespace}"),
+            _ => String::new(),
+        };
+        let query = query_string(&[
+            ("labelSelector", labels),
+            ("fieldSelector", &self.fields),
+            ("includeObject", &format!("{:?}", self.detail)),
+            ("limit", &limit.to_string()),
+            ("continue", token),
+            ("includeCoverage", if token.is_empty() { "true" } else { "" }),
+        ]);
+        let request =
+            http::Request::get(format!("{root}/{version}{place}/{plural}?{query}")).header(header::ACCEPT, TABLE);
+        if self.is_one_off {
+            request.header(header::CACHE_CONTROL, "no-store")
+        } else {
+            request
+        }
+    }
+}
+
+/// Leaves out what is empty.
+pub fn query_string(parameters: &[(&str, &str)]) -> String {
+    let given = parameters.iter().filter(|(_, value)| !value.is_empty());
+    form_urlencoded::Serializer::new(String::new())
+        .extend_pairs(given)
+        .finish()
+}

@@ -1,0 +1,126 @@
+//! SQL over a fleet, by SQLite.
+//!
+//! A statement is first prepared against empty tables, which tells the tables and columns that it uses. Only those are
+//! fetched and filled.
+
+mod containers;
+mod database;
+mod kinds;
+mod quantity;
+mod tables;
+
+use std::time::Duration;
+
+use anyhow::bail;
+use futures::{StreamExt, stream};
+
+use crate::{
+    Answer, Client, Scope,
+    fleet::Fleet,
+    query::{
+        database::{Database, Lack},
+        tables::Table,
+    },
+};
+
+pub use database::limit_memory;
+pub use rusqlite::types::Value as Cell;
+
+const SCHEMAS_AT_ONCE: usize = 4;
+/// A name that is further from what was typed is not suggested.
+const MOST_TYPOS: usize = 3;
+
+/// What a statement may use.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    /// For running it, once its tables are filled.
+    pub time: Duration,
+    /// For its tables, for any one value, and for its answer. What it sorts counts towards [`limit_memory`].
+    pub memory_mib: usize,
+}
+
+/// The rows of a statement.
+pub struct Rows {
+    /// Their names. No two are the same.
+    pub columns: Vec<String>,
+    /// A cell for each column.
+    pub rows: Vec<Vec<Cell>>,
+}
+
+/// Runs one statement that only reads.
+pub async fn query(client: &Client, scope: &Scope, sql: &str, limits: Limits) -> anyhow::Result<Answer<Rows>> {
+    let fleet = &Fleet::open(client, scope).await?;
+    let mut database = Database::open(limits)?;
+    let mut used = Vec::<(Table, Vec<String>)>::new();
+    let usage = loop {
+        match database.inspect(sql)? {
+            Ok(usage) => break usage,
+            Err(Lack::Table(name)) if used.iter().any(|(table, _)| table.name.eq_ignore_ascii_case(&name)) => {
+                bail!("there is no table {name:?} at that place")
+            }
+            Err(Lack::Table(name)) => {
+                let table = Table::named(fleet, &name)?;
+                let columns = table.columns(fleet).await?;
+                database.create(&table.name, &columns)?;
+                used.push((table, columns));
+            }
+            Err(Lack::Column(name)) => {
+                let known = used.iter().flat_map(|(_, columns)| columns);
+                let advice = match nearest(name.rsplit('.').next().unwrap_or_default(), known) {
+                    Some(meant) => format!("did you mean {meant:?}?"),
+                    None => "--schema lists the columns, and a text needs single quotes".into(),
+                };
+                bail!("there is no column {name:?}; {advice}");
+            }
+        }
+    };
+    for (table, mut columns) in used {
+        columns.retain(|column| usage.may_read(&table.name, column));
+        let mut insert = database.inserter(&table.name, &columns);
+        table.fill(fleet, &columns, &mut insert).await?;
+    }
+    let sql = sql.to_owned();
+    let rows = tokio::task::spawn_blocking(move || database.run(&sql)).await??;
+    Ok(fleet.answer(rows))
+}
+
+/// The columns of one table, or of all.
+pub async fn schema(client: &Client, scope: &Scope, only: Option<&str>) -> anyhow::Result<Answer<Rows>> {
+    let fleet = &Fleet::open(client, scope).await?;
+    let tables = match only {
+        Some(name) => vec![Table::named(fleet, name)?],
+        None => Table::all(fleet),
+    };
+    let describe = async |table: Table| (table.columns(fleet).await, table.name);
+    let mut rows = Vec::new();
+    for (columns, name) in stream::iter(tables)
+        .map(describe)
+        .buffered(SCHEMAS_AT_ONCE)
+        .collect::<Vec<_>>()
+        .await
+    {
+        let columns = match columns {
+            Ok(columns) => columns.join(", "),
+            Err(error) if only.is_some() => return Err(error),
+            Err(error) => format!("not known: {}", seedlet_text::describe(error.as_ref())),
+        };
+        rows.push(vec![Cell::Text(name), Cell::Text(columns)]);
+    }
+    let columns = vec!["table".into(), "columns".into()];
+    Ok(fleet.answer(Rows { columns, rows }))
+}
+
+/// The known name that was probably meant.
+fn nearest<'a>(mistyped: &str, known: impl Iterator<Item = &'a String>) -> Option<&'a String> {
+    let mistyped = mistyped.to_lowercase();
+    let distance = |name: &&String| strsim::damerau_levenshtein(&mistyped, name);
+    known.min_by_key(distance).filter(|name| distance(name) <= MOST_TYPOS)
+}
+
+/// `name`, or else the first of `name_2`, `name_3` and so on that is free.
+fn free_name(name: &str, taken: &[String]) -> String {
+    let mut candidates = std::iter::once(name.to_owned()).chain((2..).map(|number| format!("{name}_{number}")));
+    candidates
+        .find(|candidate| !taken.contains(candidate))
+        .unwrap_or_default()
+}
