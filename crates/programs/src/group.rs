@@ -11,15 +11,17 @@ pub async fn ended(group: Pid) {
 
 #[cfg(target_os = "linux")]
 async fn await_members(group: Pid) -> std::io::Result<()> {
-    use rustix::process::{PidfdFlags, getpgid, pidfd_open};
+    use rustix::process::{PidfdFlags, pidfd_open};
     use tokio::net::unix::pipe::Receiver;
 
     // One that has ended stays in the group until someone reaps it.
     let mut ended = Vec::new();
     loop {
-        let entries = std::fs::read_dir("/proc")?;
-        let mut processes = entries.filter_map(|entry| Pid::from_raw(entry.ok()?.file_name().to_str()?.parse().ok()?));
-        let Some(member) = processes.find(|pid| !ended.contains(pid) && getpgid(Some(*pid)) == Ok(group)) else {
+        let all = procfs::process::all_processes().map_err(std::io::Error::other)?;
+        let stats = all.filter_map(|process| process.ok()?.stat().ok());
+        let of_the_group = stats.filter(|stat| stat.pgrp == group.as_raw_pid());
+        let mut members = of_the_group.filter_map(|stat| Pid::from_raw(stat.pid));
+        let Some(member) = members.find(|pid| !ended.contains(pid)) else {
             return Ok(());
         };
         match pidfd_open(member, PidfdFlags::empty()) {

@@ -385,7 +385,9 @@ async fn a_seed_deleted_in_mid_start_leaves_nothing() {
         pass(u64::from(round % 100)).await;
         rig.remove("a");
     }
-    pass(31_000).await;
+    pass(1000).await;
+    rig.world.lock().lasting_client = None;
+    pass(30_000).await;
     assert!(rig.world.lock().endings.len() > 100 && rig.world.lock().running.is_empty());
     assert_eq!(Handle::current().metrics().num_alive_tasks(), tasks_at_rest);
 }

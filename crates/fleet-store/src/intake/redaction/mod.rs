@@ -198,9 +198,11 @@ mod tests {
 
     fn served(object: &Value, name: &str, rule: &Rule) -> Value {
         let (plural, group) = name.split_once('.').unwrap_or((name, ""));
-        let mut resource = Resource::default();
-        resource.plural = plural.into();
-        resource.group = group.into();
+        let resource = Resource {
+            plural: plural.into(),
+            group: group.into(),
+            ..Resource::default()
+        };
         serde_json::from_str(&Redaction::new(rule, &resource).apply(&object.to_string()).unwrap().json).unwrap()
     }
 
