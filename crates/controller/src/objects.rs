@@ -105,7 +105,7 @@ impl<K: DeserializeOwned + Send + Sync + 'static> GardenObjects<K> {
     }
 }
 
-/// Objects of each seed. A seed is cache once, while any controller that names these runs on it. Cheap to clone.
+/// Objects of each seed. A seed is watched once, while any controller that names these runs on it. Cheap to clone.
 pub struct SeedObjects<K>(Arc<BySeed<K>>);
 
 struct BySeed<K> {

@@ -138,6 +138,8 @@ impl Store {
             if holds() || now >= deadline {
                 return;
             }
+            // A look at thousands of seeds is slow, and their changes must not keep us looking.
+            let rest = now.elapsed() * 4;
             let ends_of_grace = members.iter().map(|member| member.end_of_grace());
             let next_look = ends_of_grace.filter(|end| *end > now).fold(deadline, Instant::min);
             tokio::select! {
@@ -145,6 +147,7 @@ impl Store {
                 Some(()) = phases.next() => {}
                 () = sleep_until(next_look) => {}
             }
+            sleep_until(deadline.min(now + rest)).await;
         }
     }
 

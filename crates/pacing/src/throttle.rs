@@ -7,7 +7,7 @@ use tokio::time::{Instant, sleep_until};
 
 const LONGEST_WAIT: Duration = Duration::from_secs(60);
 
-/// A token bucket. Callers pass in the order they came, and one that is not polled holds up no other.
+/// A token bucket. Each caller is given its turn as it comes, and one that is not polled holds up no other.
 pub struct Throttle {
     interval: Duration,
     capacity: Duration,

@@ -16,22 +16,22 @@ pub struct RecentLists(Arc<Mutex<VecDeque<(Key, Forwarded)>>>);
 
 impl RecentLists {
     pub fn keep(&self, key: Key, forwarded: Forwarded) {
-        let mut parked = self.0.lock();
-        if parked.len() >= MOST_KEPT {
-            parked.pop_front();
+        let mut kept = self.0.lock();
+        if kept.len() >= MOST_KEPT {
+            kept.pop_front();
         }
-        parked.push_back((key, forwarded));
-        let parking = self.clone();
+        kept.push_back((key, forwarded));
+        let lists = self.clone();
         tokio::spawn(async move {
             tokio::time::sleep(KEPT_FOR).await;
-            parking.take(key);
+            lists.take(key);
         });
     }
 
     pub fn take(&self, key: Key) -> Option<Forwarded> {
-        let mut parked = self.0.lock();
-        let place = parked.iter().position(|(other, _)| *other == key)?;
-        parked.remove(place).map(|(_, forwarded)| forwarded)
+        let mut kept = self.0.lock();
+        let place = kept.iter().position(|(other, _)| *other == key)?;
+        kept.remove(place).map(|(_, forwarded)| forwarded)
     }
 
     /// Frees their memory for a request that needs it.

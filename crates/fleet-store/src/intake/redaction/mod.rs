@@ -134,7 +134,7 @@ impl Redaction {
 }
 
 impl Redacted<'_> {
-    /// Removes the annotations that hold a value which is withheld, or a copy of the object with what `tree` redaction.
+    /// Removes the annotations that hold a value which is withheld, or a copy of the object with what `tree` cuts.
     fn drop_copies(&mut self, tree: &Tree, drops_known_copies: bool) -> serde_json::Result<()> {
         let mut annotations = Vec::new();
         for place in ANNOTATIONS {

@@ -1,4 +1,4 @@
-//! One request of a forwarded request.
+//! Forwarding a request to one seed.
 
 use std::{sync::Arc, time::Duration};
 

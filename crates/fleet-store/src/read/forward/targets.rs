@@ -99,7 +99,7 @@ fn scopes(rule: &Rule, seed: &seedlet_supervisor::Seed, request: &ForwardRequest
     }
 }
 
-/// Refuses what would show a field that the rule redaction, or let a reader guess its value.
+/// Refuses what would show a field that the rule redacts, or let a reader guess its value.
 fn check(rule: &Rule, cached: &Resource, request: &ForwardRequest) -> Result<(), ForwardError> {
     let resource = &request.resource;
     let withheld = |what: &str| {

@@ -9,11 +9,11 @@ use serde::Serialize;
 use serde_json::Value;
 
 use super::{
-    CompareArgs, exit_code,
+    CompareArgs,
+    connect::{self, Fleet},
+    exit_code,
     layout::{names, plain, table},
-    print,
-    session::{self, Session},
-    write_gaps, write_json,
+    print, write_gaps, write_json,
 };
 use crate::{
     cli::Format,
@@ -35,15 +35,15 @@ pub async fn run(args: &CompareArgs) -> anyhow::Result<ExitCode> {
         ignore: args.ignore.clone(),
         only: args.only.clone(),
     };
-    let ask = async |session: Session| {
+    let ask = async |fleet: Fleet| {
         let ask = async |client: &_, scope: &_| compare(client, scope, &target, &filter).await;
-        let answer = session.with_progress(ask).await?;
+        let answer = fleet.with_progress(ask).await?;
         Ok(Answer {
             comparison: answer.value,
             gaps: answer.gaps,
         })
     };
-    let answer = session::with(&args.choice, ask).await?;
+    let answer = connect::with(&args.choice, ask).await?;
     let Comparison { objects, notes, .. } = &answer.comparison;
     let mut out = Vec::new();
     if args.format == Format::Json {

@@ -2,10 +2,10 @@
 
 mod args;
 mod compare;
+mod connect;
 mod layout;
 mod problems;
 mod query;
-mod session;
 
 use std::{io::Write, process::ExitCode};
 

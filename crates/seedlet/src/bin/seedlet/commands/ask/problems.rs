@@ -12,11 +12,11 @@ use seedlet_questions::{
 use serde::Serialize;
 
 use super::{
-    ProblemsArgs, exit_code,
+    ProblemsArgs,
+    connect::{self, Fleet},
+    exit_code,
     layout::{age, fit, names, one_screen},
-    print,
-    session::{self, Session},
-    write_gaps, write_json,
+    print, write_gaps, write_json,
 };
 use crate::{
     cli::Format,
@@ -41,23 +41,23 @@ struct Finding {
 }
 
 pub async fn run(args: &ProblemsArgs) -> anyhow::Result<ExitCode> {
-    let ask = async |session: Session| {
-        let answer = session
-            .with_progress(async |client, _| look(client, &session, args).await)
+    let ask = async |fleet: Fleet| {
+        let answer = fleet
+            .with_progress(async |client, _| look(client, &fleet, args).await)
             .await?;
         if args.watch {
-            return watch(session, args, answer).await;
+            return watch(fleet, args, answer).await;
         }
         print(&answer.render(args)?)?;
         Ok(exit_code(!answer.problems.is_empty(), &answer.gaps))
     };
-    session::with(&args.choice, ask).await
+    connect::with(&args.choice, ask).await
 }
 
-async fn look(client: &Client, session: &Session, args: &ProblemsArgs) -> anyhow::Result<Answer> {
-    let answer = problems::find(client, &session.scope, &args.kinds).await?;
+async fn look(client: &Client, fleet: &Fleet, args: &ProblemsArgs) -> anyhow::Result<Answer> {
+    let answer = problems::find(client, &fleet.scope, &args.kinds).await?;
     let with_its_command = |problem| Finding {
-        command: command(&problem, session, args),
+        command: command(&problem, fleet, args),
         problem,
     };
     Ok(Answer {
@@ -68,7 +68,7 @@ async fn look(client: &Client, session: &Session, args: &ProblemsArgs) -> anyhow
 }
 
 /// A terminal is redrawn, so that ages advance. Anything else gets each answer that differs from the last.
-async fn watch(session: Session, args: &ProblemsArgs, mut answer: Answer) -> anyhow::Result<ExitCode> {
+async fn watch(fleet: Fleet, args: &ProblemsArgs, mut answer: Answer) -> anyhow::Result<ExitCode> {
     let redraws = args.format == Format::Text && std::io::stdout().is_terminal();
     let mut last = None;
     loop {
@@ -80,7 +80,7 @@ async fn watch(session: Session, args: &ProblemsArgs, mut answer: Answer) -> any
         }
         last = Some(answer);
         tokio::time::sleep(WATCH_INTERVAL).await;
-        let again = look(&session.client, &session, args);
+        let again = look(&fleet.client, &fleet, args);
         answer = again.await.unwrap_or_else(|error| Answer {
             seeds: 0,
             problems: Vec::new(),
@@ -93,7 +93,7 @@ async fn watch(session: Session, args: &ProblemsArgs, mut answer: Answer) -> any
 }
 
 /// It goes through the same fleet, since a seed's name need not be that of a context.
-fn command(problem: &Problem, session: &Session, args: &ProblemsArgs) -> String {
+fn command(problem: &Problem, fleet: &Fleet, args: &ProblemsArgs) -> String {
     let Example {
         seed,
         resource,
@@ -101,7 +101,7 @@ fn command(problem: &Problem, session: &Session, args: &ProblemsArgs) -> String 
         name,
         ..
     } = &problem.example;
-    let mut words = match &session.kubeconfig {
+    let mut words = match &fleet.kubeconfig {
         Some(path) => vec!["kubectl".into(), "--kubeconfig".into(), path.display().to_string()],
         None => [
             vec!["seedlet".into(), "fleet".into()],

@@ -7,9 +7,9 @@ use serde_json::Value;
 use super::{
     QueryArgs,
     args::RowFormat,
+    connect::{self, Fleet},
     exit_code,
     layout::{plain, table},
-    session::{self, Session},
     write_gaps, write_json,
 };
 
@@ -24,7 +24,7 @@ pub async fn run(args: &QueryArgs) -> anyhow::Result<ExitCode> {
         (None, None | Some("")) => query::schema(client, scope, None).await,
         (None, table) => query::schema(client, scope, table).await,
     };
-    let found = session::with(&args.choice, async |session: Session| session.with_progress(ask).await).await?;
+    let found = connect::with(&args.choice, async |fleet: Fleet| fleet.with_progress(ask).await).await?;
     let (answer, gaps) = (found.value, found.gaps);
     let mut out = Vec::new();
     match args.format {

@@ -1,6 +1,6 @@
 //! A fleet to ask: a running one, or one that is served in this process for as long as the question takes.
 
-use std::path::PathBuf;
+use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, bail};
 use indicatif::{ProgressBar, ProgressStyle};
@@ -19,15 +19,17 @@ use crate::{
     sources::{Audience, Views},
 };
 
-pub struct Session {
+const TICK: Duration = Duration::from_millis(100);
+
+pub struct Fleet {
     pub client: Client,
     pub scope: Scope,
     /// Set if the fleet runs in another process.
     pub kubeconfig: Option<PathBuf>,
 }
 
-pub async fn with<T>(choice: &FleetChoice, ask: impl AsyncFnOnce(Session) -> anyhow::Result<T>) -> anyhow::Result<T> {
-    let session = |client| Session {
+pub async fn with<T>(choice: &FleetChoice, ask: impl AsyncFnOnce(Fleet) -> anyhow::Result<T>) -> anyhow::Result<T> {
+    let fleet = |client| Fleet {
         client,
         scope: Scope {
             namespace: choice.namespace.clone(),
@@ -36,7 +38,7 @@ pub async fn with<T>(choice: &FleetChoice, ask: impl AsyncFnOnce(Session) -> any
         kubeconfig: choice.running_fleet(),
     };
     if let Some(kubeconfig) = choice.running_fleet() {
-        return Box::pin(ask(session(Client::connect(&kubeconfig).await?))).await;
+        return Box::pin(ask(fleet(Client::connect(&kubeconfig).await?))).await;
     }
     let (mut sources, mut store) = choice.sources().load(Views::Taken)?;
     sources.read_only = true;
@@ -58,7 +60,7 @@ pub async fn with<T>(choice: &FleetChoice, ask: impl AsyncFnOnce(Session) -> any
             .await
             .map(drop)
             .context("the fleet API has stopped")?;
-        Box::pin(ask(session(Client::new(kube::Client::new(service, "default"))))).await
+        Box::pin(ask(fleet(Client::new(kube::Client::new(service, "default"))))).await
     };
     Box::pin(seedlet.run_until(Box::pin(question))).await
 }
@@ -88,11 +90,12 @@ async fn await_seeds(status: &Status) -> anyhow::Result<()> {
     Ok(())
 }
 
-impl Session {
+impl Fleet {
     /// Shows on a terminal how far `ask` has come.
     pub async fn with_progress<T>(&self, ask: impl AsyncFnOnce(&Client, &Scope) -> T) -> T {
         let style = ProgressStyle::with_template("{spinner} {pos} objects read");
         let progress = ProgressBar::new_spinner().with_style(style.expect("the template is valid"));
+        progress.enable_steady_tick(TICK);
         let counter = progress.clone();
         let client = self.client.clone().with_progress(move |rows| counter.inc(rows as u64));
         let outcome = Box::pin(ask(&client, &self.scope)).await;
