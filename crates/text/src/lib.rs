@@ -20,8 +20,13 @@ pub fn printable(text: &str) -> String {
 
 /// The same without a limit.
 pub fn without_controls(text: &str) -> impl Iterator<Item = char> {
-    let hazardous = |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
-    text.chars().map(move |c| if hazardous(c) { ' ' } else { c })
+    text.chars().map(|c| if is_hazardous(c) { ' ' } else { c })
+}
+
+/// Whether a terminal would obey this character, or reorder a line by it.
+pub fn is_hazardous(c: char) -> bool {
+    c.is_control()
+        || matches!(c, '\u{61c}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// A hash that is the same in every process and release (FNV-1a, then mixed), for names and shards.

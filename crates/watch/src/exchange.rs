@@ -1,6 +1,12 @@
 //! What a list or watch of ours learns about the way that its request took.
 
-use std::time::Duration;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
 
 use futures::{FutureExt, future::BoxFuture};
 use http::Extensions;
@@ -15,13 +21,14 @@ pub const SHORTEST_WATCH: Duration = Duration::from_millis(500);
 pub struct Exchange {
     sent: Notify,
     cluster: Mutex<Option<u64>>,
+    went_silent: Mutex<Arc<AtomicBool>>,
     rerouted: Mutex<Option<BoxFuture<'static, ()>>>,
 }
 
 impl Exchange {
     /// That of a request, if it is from a [`ListWatch`](crate::ListWatch).
     pub fn of(extensions: &Extensions) -> Option<&Self> {
-        extensions.get::<std::sync::Arc<Self>>().map(AsRef::as_ref)
+        extensions.get::<Arc<Self>>().map(AsRef::as_ref)
     }
 
     /// Called by the transport once the request has passed the login and has a socket.
@@ -32,6 +39,15 @@ impl Exchange {
     /// Resolves once the request has passed the login and has a socket. Never, with a client that is not ours.
     pub(crate) async fn sent(&self) {
         self.sent.notified().await;
+    }
+
+    /// Called by the transport, with the flag that it sets when it gives up on the request's socket for its silence.
+    pub fn note_socket(&self, went_silent: Arc<AtomicBool>) {
+        *self.went_silent.lock() = went_silent;
+    }
+
+    pub(crate) fn went_silent(&self) -> bool {
+        self.went_silent.lock().load(Relaxed)
     }
 
     /// Called by a client that can come to lead to another cluster.

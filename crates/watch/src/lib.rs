@@ -17,6 +17,7 @@ mod machine;
 mod mirror;
 mod object;
 mod opening;
+mod outage;
 mod paging;
 mod position;
 mod query;

@@ -49,19 +49,13 @@ impl Selector {
 
     /// Like [`matches`](Self::matches), for labels that are kept in another shape.
     pub fn matches_with<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
-        self.0.iter().all(|Requirement { key, test }| {
-            let value = label(key);
-            let among = |values: &[String]| value.is_some_and(|value| values.iter().any(|v| v == value));
-            let number = || value.and_then(|value| value.parse::<i64>().ok());
-            match test {
-                Test::In(values) => among(values),
-                Test::NotIn(values) => !among(values),
-                Test::Exists => value.is_some(),
-                Test::Absent => value.is_none(),
-                Test::Above(bound) => number().is_some_and(|n| n > *bound),
-                Test::Below(bound) => number().is_some_and(|n| n < *bound),
-            }
-        })
+        self.0.iter().all(|Requirement { key, test }| test.passes(label(key)))
+    }
+
+    /// Whether an object with this label can match, whatever its other labels are.
+    pub fn allows(&self, key: &str, value: &str) -> bool {
+        let mut about_the_key = self.0.iter().filter(|requirement| requirement.key == key);
+        about_the_key.all(|requirement| requirement.test.passes(Some(value)))
     }
 
     /// Each key that must have one of some values, with those values: what an index can look up.
@@ -83,6 +77,21 @@ impl Selector {
                 })
                 .collect(),
         )
+    }
+}
+
+impl Test {
+    fn passes(&self, value: Option<&str>) -> bool {
+        let among = |values: &[String]| value.is_some_and(|value| values.iter().any(|v| v == value));
+        let number = || value.and_then(|value| value.parse::<i64>().ok());
+        match self {
+            Self::In(values) => among(values),
+            Self::NotIn(values) => !among(values),
+            Self::Exists => value.is_some(),
+            Self::Absent => value.is_none(),
+            Self::Above(bound) => number().is_some_and(|n| n > *bound),
+            Self::Below(bound) => number().is_some_and(|n| n < *bound),
+        }
     }
 }
 

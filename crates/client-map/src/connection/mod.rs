@@ -97,8 +97,11 @@ impl Connection {
         let transport = new_handle(&parent.invalidated);
         let unless_opened = transport.closed.clone().drop_guard();
         let client = build_client(&credentials, settings, parent, &transport).await?;
-        let probe = async { Ok((version(&client).await?, cluster_uid(&client).await?)) };
-        let (version, uid) = probe
+        let probe = async {
+            let version = version(&client).await?;
+            Ok((cluster_uid(&client, &version).await?, version))
+        };
+        let (uid, version) = probe
             .await
             .map_err(|error| ConnectError::from_probe(&error, &credentials))?;
         unless_opened.disarm();
@@ -254,7 +257,7 @@ impl Connection {
             // Another cluster can answer only on another socket.
             let may_be_another = self.0.transport.has_dialed.swap(false, Relaxed) || self.trouble().server.is_some();
             let uid = if may_be_another {
-                cluster_uid(self.client()).await?
+                cluster_uid(self.client(), &version).await?
             } else {
                 None
             };
@@ -319,7 +322,11 @@ async fn version(client: &Client) -> kube::Result<Arc<Info>> {
     client.apiserver_version().await.map(Arc::new)
 }
 
-async fn cluster_uid(client: &Client) -> kube::Result<Option<String>> {
+async fn cluster_uid(client: &Client, version: &Info) -> kube::Result<Option<String>> {
+    // A whole fleet is no one cluster, and would refuse this read while a seed is down.
+    if version.git_version.contains("+seedlet.") {
+        return Ok(None);
+    }
     let namespaces = Api::<RawObject>::all_with(client.clone(), &ApiResource::erase::<Namespace>(&()));
     match namespaces.get("kube-system").await {
         Ok(namespace) => Ok(namespace.meta().uid.clone()),

@@ -25,6 +25,11 @@ struct Address {
 }
 
 impl ClusterId {
+    /// That of its `kube-system` namespace, if it could be read.
+    pub fn uid(&self) -> Option<&str> {
+        self.uid.as_deref()
+    }
+
     /// Compares the uids or, where one could not be read, the addresses.
     pub fn is_same(&self, other: &Self) -> bool {
         match (&self.uid, &other.uid) {

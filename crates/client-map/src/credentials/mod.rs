@@ -156,6 +156,11 @@ impl Credentials {
         self.access().map(|access| &access.server)
     }
 
+    /// The namespace of their context.
+    pub fn namespace(&self) -> Option<&str> {
+        Some(&self.access()?.namespace)
+    }
+
     /// Whether they log in with this bearer token.
     pub fn has_token(&self, token: &str) -> bool {
         let Some(Access {

@@ -3,6 +3,7 @@
 use std::{
     io,
     pin::Pin,
+    sync::atomic::Ordering::Relaxed,
     task::{Context, Poll, ready},
     time::Duration,
 };
@@ -160,6 +161,9 @@ impl Stream for Arriving {
                 return Poll::Pending;
             };
             ready!(deadline.as_mut().poll(cx));
+            if let Some(answer) = self.answer.as_ref().filter(|answer| answer.shape == Shape::Watch) {
+                answer.channel.went_silent().store(true, Relaxed);
+            }
             return Poll::Ready(Some(Err(io::Error::other("the answer stalled"))));
         };
         Poll::Ready(match frame {

@@ -16,6 +16,7 @@ mod retry;
 mod runtime;
 mod settings;
 mod sockets;
+mod streams;
 mod tls;
 
 use std::{
@@ -38,6 +39,7 @@ use self::{
     login::Authenticator,
     pool::{Pool, SendError},
     retry::Repeats,
+    streams::is_a_log,
 };
 use crate::credentials::Access;
 
@@ -49,6 +51,7 @@ pub use self::{
     runtime::on_runtime,
     settings::ClientSettings,
     sockets::SocketLimit,
+    streams::is_a_watch,
 };
 
 const USER_AGENT: &str = concat!("seedlet/", env!("CARGO_PKG_VERSION"));
@@ -157,6 +160,9 @@ impl Transport {
         }
         let session = self.authenticator.session().await?;
         let mut channel = self.pool.checkout(session.certificate_generation).await?;
+        if let Some(exchange) = exchange {
+            exchange.note_socket(channel.went_silent().clone());
+        }
 
         // HTTP/1.1 has no pings. A short watch stands in for them: one that fails to end is dead.
         let is_short_watch = shape == Shape::Watch && !channel.is_multiplexed();
@@ -273,9 +279,9 @@ impl Transport {
 fn shape_of(head: &Parts) -> Shape {
     if head.extensions.get::<Relayed>().is_some() {
         Shape::Log
-    } else if parameters(&head.uri).any(|parameter| parameter == "watch=true") {
+    } else if is_a_watch(&head.uri) {
         Shape::Watch
-    } else if head.uri.path().ends_with("/log") {
+    } else if is_a_log(&head.uri) {
         Shape::Log
     } else if Exchange::of(&head.extensions).is_some() {
         Shape::Page

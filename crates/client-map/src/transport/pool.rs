@@ -65,13 +65,14 @@ struct Sockets {
 
 pub struct Shared {
     sender: http2::SendRequest<Full<Bytes>>,
-    _socket: SocketGuard,
+    guard: SocketGuard,
 }
 
 /// Closes a socket when it is dropped.
 struct SocketGuard {
     _ends_its_tasks: DropGuard,
     _share_of_the_limit: OwnedSemaphorePermit,
+    went_silent: Arc<AtomicBool>,
 }
 
 pub struct Exclusive {
@@ -79,7 +80,7 @@ pub struct Exclusive {
     certificate_generation: u64,
     forwarding_proxy: Option<Box<Intercept>>,
     was_idle: bool,
-    _socket: SocketGuard,
+    guard: SocketGuard,
 }
 
 pub enum SendError {
@@ -204,6 +205,7 @@ impl Pool {
         let guard = SocketGuard {
             _ends_its_tasks: tasks.0.clone().drop_guard(),
             _share_of_the_limit: permit,
+            went_silent: Arc::default(),
         };
         if protocols == Protocols::Any {
             self.sockets.lock().http1_only = !is_http2;
@@ -217,7 +219,7 @@ impl Pool {
                 certificate_generation,
                 forwarding_proxy,
                 was_idle: false,
-                _socket: guard,
+                guard,
             };
             return Ok(Socket::Http1(socket));
         }
@@ -233,11 +235,13 @@ impl Pool {
             .initial_connection_window_size(32 << 20)
             .handshake(TokioIo::new(stream))
             .await?;
+        let went_silent = guard.went_silent.clone();
         tasks.execute(std::future::poll_fn(move |cx| {
             stream_limit.store(connection.current_max_send_streams(), Relaxed);
-            Pin::new(&mut connection).poll(cx)
+            let end = Pin::new(&mut connection).poll(cx);
+            end.map_err(|error| went_silent.fetch_or(error.is_timeout(), Relaxed))
         }));
-        let shared = Arc::new(Shared { sender, _socket: guard });
+        let shared = Arc::new(Shared { sender, guard });
         self.sockets.lock().shared.push(shared.clone());
         Ok(Socket::Http2(shared))
     }
@@ -246,6 +250,14 @@ impl Pool {
 impl Channel {
     pub fn is_multiplexed(&self) -> bool {
         matches!(self.socket, Socket::Http2(_))
+    }
+
+    /// Set once a ping, or an answer, has not come in time.
+    pub fn went_silent(&self) -> &Arc<AtomicBool> {
+        match &self.socket {
+            Socket::Http2(shared) => &shared.guard.went_silent,
+            Socket::Http1(exclusive) => &exclusive.guard.went_silent,
+        }
     }
 
     pub async fn send(&mut self, mut request: Request<Full<Bytes>>) -> Result<Response<Incoming>, SendError> {

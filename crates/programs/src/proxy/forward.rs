@@ -70,10 +70,7 @@ impl Forwarder {
         head.extensions.insert(Relayed);
         head.version = http::Version::HTTP_11;
         strip(&mut head.headers);
-        let is_watch = head
-            .uri
-            .query()
-            .is_some_and(|query| query.split('&').any(|pair| matches!(pair, "watch=true" | "watch=1")));
+        let is_watch = seedlet_client_map::is_a_watch(&head.uri);
 
         let request = Request::from_parts(head, Body::from(body.to_bytes()));
         match self.route.client.send(request).await {

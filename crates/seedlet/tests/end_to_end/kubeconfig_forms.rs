@@ -102,6 +102,7 @@ impl World {
         vec![
             form("JSON", BothList, self.base()),
             form("YAML", BothList, &yaml),
+            form("a broken second document", BothList, format!("{yaml}---\nusers: [{{\n")),
             Form {
                 file: utf16,
                 ..form("UTF-16 from Windows", BothList, "")
@@ -354,6 +355,11 @@ impl World {
         let child = format!("(while [ -e '{}' ]; do sleep 1; done) >/dev/null &", marker.display());
         Ok(vec![
             form("a plugin", BothList, self.user(exec(&json))),
+            form(
+                "an expiry of never",
+                BothList,
+                self.user(exec(&yaml.replace("2099-01-01T00:00:00Z", "9999-12-31T23:59:59Z"))),
+            ),
             form("a plugin that prints YAML", BothList, self.user(exec(&yaml))),
             form(
                 "a plugin that gives a certificate",

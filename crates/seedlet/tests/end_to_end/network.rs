@@ -261,6 +261,37 @@ async fn a_restore_is_seen_even_if_the_server_has_passed_our_version_again() -> 
     Ok(())
 }
 
+/// The restore undoes nothing that seedlet has seen, and the link is silent meanwhile, so no request fails.
+#[tokio::test]
+async fn a_change_after_a_restore_is_seen_even_if_its_version_is_behind_ours() -> Result<()> {
+    let cluster = Cluster::start().await?;
+    let secrets = |count| (0..count).map(|number| secret(&format!("default/s{number}"), "k", "v"));
+    cluster
+        .api()
+        .await?
+        .apply_all([config_map("changed", 10), config_map("newest", 10)])
+        .await?;
+    cluster.halt();
+    cluster.back_up()?;
+    cluster.resume().await?;
+    cluster.api().await?.load(secrets(50)).await?;
+    let (relay, kubeconfig) = relayed(&cluster).await?;
+    let mut seedlet = TestDaemon::caching(&kubeconfig, &format!("{CACHE}client.silence_timeout = '3s'")).await?;
+    seedlet.await_cached(2).await?;
+    let (_fleet, mut watch) = seedlet.watch_maps().await?;
+
+    seedlet.process()?.signal(Signal::STOP)?;
+    relay.freeze();
+    cluster.halt();
+    cluster.restore()?;
+    cluster.resume().await?;
+    cluster.api().await?.apply(config_map("changed", 20)).await?;
+    cluster.api().await?.load(secrets(150)).await?;
+    seedlet.process()?.signal(Signal::CONT)?;
+    assert_eq!(next_event(&mut watch).await?, "MODIFIED changed");
+    Ok(())
+}
+
 #[tokio::test]
 async fn strict_refuses_while_a_wider_selector_is_still_being_listed() -> Result<()> {
     let cluster = Cluster::start().await?;

@@ -33,15 +33,20 @@ pub struct Watch {
 enum Silence {
     HeldBack,
     CaughtUp,
+    ListIsDue,
     Dead,
 }
 
 impl Machine {
     pub(super) async fn check(&mut self) -> State {
+        if self.exchange.went_silent() {
+            self.outages.note_silence();
+        }
         self.exchange = Arc::default();
         match self.position.check(&self.client, &self.query, &self.exchange).await {
             Ok(Verdict::Resume(current)) => {
                 self.throttled = 0;
+                self.outages.note_resumed();
                 self.standing = Standing::Behind(Some(current));
                 State::OpenWatch
             }
@@ -117,7 +122,11 @@ impl Machine {
                     self.watch_works();
                     State::ReadWatch(watch)
                 }
-                Silence::Dead => self.watch_failed(&Error::Connection("the watch is silent, and overdue".into())),
+                Silence::ListIsDue => State::ReadWatch(watch),
+                Silence::Dead => {
+                    self.outages.note_silence();
+                    self.watch_failed(&Error::Connection("the watch is silent, and overdue".into()))
+                }
             };
         };
         if !watch.has_data {
@@ -160,10 +169,11 @@ impl Machine {
         if is_streamed && self.standing != Standing::Live {
             return (Silence::CaughtUp, CAUGHT_UP_AFTER.max(watch.opened - watch.asked));
         }
-        (
-            Silence::Dead,
-            watch.should_end.saturating_duration_since(Instant::now()) + OVERDUE,
-        )
+        let until = |time: Instant| time.saturating_duration_since(Instant::now());
+        match self.outages.list_at {
+            Some(due) if due < watch.should_end => (Silence::ListIsDue, until(due)),
+            _ => (Silence::Dead, until(watch.should_end) + OVERDUE),
+        }
     }
 
     fn take_in(&mut self, event: Event) {

@@ -6,6 +6,7 @@ use super::{MOST_ATTEMPTS, Machine, State};
 use crate::{
     Step,
     list::{Metadata, Page, Part},
+    outage::Outages,
     position::Position,
     request::{self, Error},
 };
@@ -93,6 +94,7 @@ impl Machine {
             });
         }
         self.broken_watches = 0;
+        self.outages = Outages::default();
         self.become_live(Step::ListEnded);
         let Some(version) = metadata.resource_version else {
             return State::Poll;

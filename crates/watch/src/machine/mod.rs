@@ -28,7 +28,7 @@ use futures::{
 use kube::Client;
 use seedlet_pacing::{Backoff, LONGEST_RETRY_AFTER, MOST_REPEATS, SHORTEST_RETRY_AFTER};
 use seedlet_text::printable;
-use tokio::time::{sleep, timeout};
+use tokio::time::{Instant, sleep, timeout};
 
 use self::{
     following::Watch,
@@ -36,7 +36,7 @@ use self::{
 };
 use crate::{
     Exchange, Query, Step, TableColumn, WatchFailure, delivery::Delivery, list::Page, opening::Opening,
-    paging::PageSize, position::Position, request::Error,
+    outage::Outages, paging::PageSize, position::Position, request::Error,
 };
 
 /// For a kind that cannot be watched, since its lists have no version or it lacks the verb.
@@ -82,6 +82,7 @@ pub struct Machine {
     position: Position,
     standing: Standing,
     delivery: Delivery,
+    outages: Outages,
     page_size: PageSize,
     columns: Option<u64>,
     backoff: Backoff,
@@ -103,6 +104,7 @@ impl Machine {
             position: Position::default(),
             standing: Standing::Behind(None),
             delivery: Delivery::default(),
+            outages: Outages::default(),
             page_size: PageSize::default(),
             columns: None,
             backoff: Backoff::default(),
@@ -134,6 +136,9 @@ impl Machine {
             State::Check => Box::pin(self.check()).await,
             State::OpenWatch => self.open_watch(),
             State::AwaitWatch(opening) => Box::pin(self.await_watch(opening)).await,
+            State::ReadWatch(_) if self.outages.list_at.is_some_and(|due| due <= Instant::now()) => {
+                self.list_again("etcd may have been restored during an outage", Paging::InPages)
+            }
             State::ReadWatch(watch) => self.read_watch(watch).await,
             State::Pause(duration, next) => {
                 if timeout(duration, self.exchange.rerouted()).await.is_ok() {
@@ -154,6 +159,7 @@ impl Machine {
     }
 
     fn pause_after(&mut self, error: &Error, next: State) -> State {
+        self.outages.note_failure();
         let asked = error
             .retry_after()
             .map(|asked| asked.clamp(SHORTEST_RETRY_AFTER, LONGEST_RETRY_AFTER));

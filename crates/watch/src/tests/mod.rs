@@ -95,6 +95,22 @@ async fn a_cut_is_resumed_from_the_last_version_and_does_not_show() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn a_list_follows_an_outage_within_seventy_seconds_and_never_a_cut() {
+    for is_an_outage in [false, true] {
+        let (mut server, watch) = Server::live().await;
+        watch.cut();
+        sleep(Duration::from_secs(if is_an_outage { 3 } else { 1 })).await;
+        server.answer_check("30", "10", &[pod("a", "5")]).await;
+        let watch = server.expect("resourceVersion=10").await.open();
+        sleep(Duration::from_secs(70)).await;
+        drop(watch);
+        server
+            .expect(if is_an_outage { "limit=1000$" } else { "watch=true" })
+            .await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
 async fn who_saw_a_failure_sees_listed_once_the_missed_events_have_come() {
     let (mut server, watch) = Server::live().await;
     watch.cut();

@@ -161,7 +161,8 @@ fn parse_yaml(text: &str) -> Result<Value, KubeconfigError> {
         with_snippet: false,
         budget: serde_saphyr::budget! { max_depth: 128, max_nodes: 500_000, max_total_scalar_bytes: 2 * MAX_BYTES },
     };
-    let documents: Vec<Value> = serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
+    let first = serde_saphyr::read_with_options(&mut text.as_bytes(), options).next();
+    first.unwrap_or(Ok(Value::Null)).map_err(|error| {
         let place = error
             .location()
             .map(|at| format!(" at line {}, column {}", at.line(), at.column()));
@@ -176,8 +177,7 @@ fn parse_yaml(text: &str) -> Result<Value, KubeconfigError> {
             _ => "invalid YAML",
         };
         KubeconfigError::Malformed(format!("{what}{}", place.unwrap_or_default()))
-    })?;
-    Ok(documents.into_iter().next().unwrap_or_default())
+    })
 }
 
 /// Go reads `null` and `""` as unset.

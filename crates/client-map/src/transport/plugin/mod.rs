@@ -260,7 +260,9 @@ fn parse(output: &[u8]) -> anyhow::Result<Issued> {
     if field("token").is_none() && certificate.is_none() {
         bail!("it gave neither a token nor a client certificate with its key");
     }
-    let expiry = field("expirationTimestamp").map(|text| text.parse::<Timestamp>().ok().context("bad expiry"));
+    // The end of the year 9999 means never, and is beyond what a `Timestamp` holds.
+    let expiry = field("expirationTimestamp").filter(|text| !text.starts_with("9999-12-3"));
+    let expiry = expiry.map(|text| text.parse::<Timestamp>().ok().context("bad expiry"));
     // Go writes an expiry that is not set as the year 1.
     let expiry = expiry.transpose()?.filter(|at| *at >= Timestamp::UNIX_EPOCH);
     Ok(Issued {

@@ -55,6 +55,10 @@ pub fn of_chain<'a>(
     } else if parsed.is_ca() && matches!(error, Error::InvalidCertificate(CertificateError::Other(_))) {
         "is that of an authority (CA:TRUE), which is accepted only if the kubeconfig trusts this very certificate"
             .into()
+    } else if format!("{error:?}").contains("CriticalExtension") {
+        "or its issuer has an extension that is marked critical, and that seedlet does not know; \
+         issue it without that mark"
+            .into()
     } else {
         return error;
     };
@@ -75,4 +79,38 @@ pub fn of_handshake(error: std::io::Error) -> anyhow::Error {
         _ => return error.into(),
     };
     anyhow::Error::new(error).context(words)
+}
+
+#[cfg(test)]
+mod tests {
+    use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, CustomExtension, IsCa, KeyPair};
+    use rustls::{
+        RootCertStore,
+        client::{WebPkiServerVerifier, danger::ServerCertVerifier},
+        pki_types::UnixTime,
+    };
+
+    use super::*;
+
+    #[test]
+    fn a_critical_extension_that_we_do_not_know_is_said_in_words() -> anyhow::Result<()> {
+        let mut authority = CertificateParams::default();
+        authority.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
+        let authority = CertifiedIssuer::self_signed(authority, KeyPair::generate()?)?;
+        let mut unknown = CustomExtension::from_oid_content(&[1, 3, 6, 1, 4, 1, 32473, 1], vec![5, 0]);
+        unknown.set_criticality(true);
+        let mut leaf = CertificateParams::new(["localhost".into()])?;
+        leaf.custom_extensions.push(unknown);
+        let leaf = leaf.signed_by(&KeyPair::generate()?, &authority)?;
+
+        let mut roots = RootCertStore::empty();
+        roots.add(authority.der().clone())?;
+        let provider = rustls::crypto::aws_lc_rs::default_provider();
+        let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider.into()).build()?;
+        let outcome = verifier.verify_server_cert(leaf.der(), &[], &"localhost".try_into()?, &[], UnixTime::now());
+        let refusal = of_chain(outcome.unwrap_err(), leaf.der(), std::iter::empty());
+        let said = of_handshake(std::io::Error::other(refusal)).to_string();
+        assert!(said.contains("an extension that is marked critical"), "{said}");
+        Ok(())
+    }
 }
