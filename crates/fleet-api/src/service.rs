@@ -28,9 +28,8 @@ use crate::{
     protocol::{
         failure::Failure,
         options::Options,
-        response::{self, Response},
-        route::{self, Document, Route, Target, View},
-        self_review,
+        response::{self, Response, Stream},
+        route::{self, Document, Review, Route, Target, View},
     },
     reads::{
         discovery,
@@ -38,6 +37,7 @@ use crate::{
         objects::{self, Reader, Record},
         openapi,
         recent_lists::RecentLists,
+        rights::{self, Rights},
         warm_up::WarmUp,
         warnings::warnings,
     },
@@ -186,8 +186,8 @@ impl Handler {
             ));
         }
         let parsed = route::parse(head.uri.path());
-        if let (Some((view, Route::SelfReview)), &Method::POST) = (&parsed, &head.method) {
-            return self.review(&user, view, body).await;
+        if let (Some((view, Route::SelfReview(kind))), &Method::POST) = (&parsed, &head.method) {
+            return self.review(*kind, &user, view, body).await;
         }
         if head.method != Method::GET {
             return Err(Failure::new(
@@ -195,7 +195,10 @@ impl Handler {
                 "the fleet API is read-only",
             ));
         }
-        self.reader.warm_up.admit(self.reader.settings.strict).await?;
+        self.reader
+            .warm_up
+            .admit(self.reader.settings.strict == Some(true))
+            .await?;
         match parsed.ok_or_else(Failure::no_such_path)? {
             (view, Route::Objects(target)) => self.read(head, &user, view, target, record).await,
             (View::Seed(seed), Route::Version) => self.version_of(&seed, record).await,
@@ -213,7 +216,8 @@ impl Handler {
         target: Target,
         record: &mut Record,
     ) -> Result<Response, Failure> {
-        let options = Options::parse(&head.uri)?;
+        let mut options = Options::parse(&head.uri)?;
+        options.watch |= target.is_a_watch;
         let verb = match &target.name {
             _ if options.watch && target.subresource.is_none() => "watch",
             Some(_) => "get",
@@ -229,7 +233,7 @@ impl Handler {
             namespace: place.namespace.clone(),
             seed: place.seed.clone(),
         };
-        self.offers(&action)?;
+        rights::is_offered(&action, &self.reader.settings)?;
         if let Some(access) = &self.access {
             access.authorize(user, &action).await?;
         }
@@ -240,10 +244,14 @@ impl Handler {
             target,
             options,
         };
-        let response = self.reader.read_objects(request, record).await?;
-        if let Some(access) = &self.access
-            && (verb == "watch" || action.subresource.as_deref() == Some("log"))
-        {
+        let mut response = self.reader.read_objects(request, record).await?;
+        let stream = match action.subresource.as_deref() {
+            Some("log") => Stream::Log,
+            _ if verb == "watch" => Stream::Events,
+            _ => return Ok(response),
+        };
+        response.extensions_mut().insert(stream);
+        if let Some(access) = &self.access {
             return Ok(end_when_revoked(response, access.clone(), head.headers.clone(), action));
         }
         Ok(response)
@@ -311,61 +319,16 @@ impl Handler {
             .inspect_err(|_| record.coverage.extend(self.reader.store.absences(seed)))
     }
 
-    /// Whether anyone at all may do this.
-    fn offers(&self, action: &Action) -> Result<(), Failure> {
-        let why = match action.subresource.as_deref() {
-            _ if !["get", "list", "watch"].contains(&action.verb.as_str()) => "the fleet API is read-only",
-            None | Some("status" | "scale") => return Ok(()),
-            Some("log") if action.resource == "pods" && self.reader.settings.logs => return Ok(()),
-            Some("log") if action.resource == "pods" => "logs are switched off; see fleet.logs",
-            Some(_) => "the fleet API serves no subresource but status, scale and pods/log",
+    async fn review(&self, kind: Review, user: &User, view: &View, body: Body) -> Result<Response, Failure> {
+        let body = Limited::new(body, LARGEST_REVIEW).collect().boxed();
+        let body = tokio::time::timeout(self.reader.settings.stall_timeout, body).await;
+        let body = body.ok().and_then(Result::ok).unwrap_or_default().to_bytes();
+        let rights = Rights {
+            reader: &self.reader,
+            access: self.access.as_deref(),
+            user,
+            view,
         };
-        Err(Failure::new(StatusCode::METHOD_NOT_ALLOWED, why))
-    }
-
-    async fn allows(&self, user: &User, action: &Action) -> Result<bool, Failure> {
-        match &self.access {
-            Some(access) => access.allows(user, action).await,
-            None => Ok(true),
-        }
-    }
-
-    async fn review(&self, user: &User, view: &View, body: Body) -> Result<Response, Failure> {
-        let body = tokio::time::timeout(
-            self.reader.settings.stall_timeout,
-            Limited::new(body, LARGEST_REVIEW).collect().boxed(),
-        )
-        .await;
-        let spec = body.ok().and_then(|body| self_review::decode(&body.ok()?.to_bytes()));
-        let spec = spec.ok_or_else(|| Failure::bad_request("the body is not a SelfSubjectAccessReview"))?;
-        let attribute = |name: &str| {
-            spec["resourceAttributes"][name]
-                .as_str()
-                .filter(|text| !text.is_empty())
-                .map(String::from)
-        };
-        let allowed = if spec["resourceAttributes"].is_null() {
-            spec["nonResourceAttributes"]["verb"] == "get"
-        } else {
-            let place = view
-                .place(attribute("namespace").as_deref())
-                .or_else(|_| view.place(None))?;
-            let action = Action {
-                verb: attribute("verb").unwrap_or_default(),
-                resource: route::qualified(
-                    &attribute("resource").unwrap_or_default(),
-                    &attribute("group").unwrap_or_default(),
-                ),
-                subresource: attribute("subresource"),
-                namespace: place.namespace,
-                seed: place.seed,
-            };
-            self.offers(&action).is_ok() && self.allows(user, &action).await?
-        };
-        let review = json!({
-            "kind": "SelfSubjectAccessReview", "apiVersion": "authorization.k8s.io/v1",
-            "metadata": {}, "spec": spec, "status": {"allowed": allowed},
-        });
-        Ok(response::json(StatusCode::CREATED, &review))
+        Ok(response::json(StatusCode::CREATED, &rights.review(kind, &body).await?))
     }
 }

@@ -32,8 +32,9 @@ pub struct ApiSettings {
 /// What a [`FleetService`](crate::FleetService) serves, and within which limits.
 #[derive(Clone)]
 pub struct ServiceSettings {
-    /// Whether an answer fails, rather than warns, when some seed's share is missing or stale.
-    pub strict: bool,
+    /// Whether an answer fails, rather than warns, when some seed's share is missing or stale. By default only a
+    /// Table warns, since only a person sees a Warning.
+    pub strict: Option<bool>,
     /// Whether any kind that a seed serves is offered, and cached once it is asked for.
     pub on_demand: bool,
     /// Whether Pod logs are forwarded from the seeds.
@@ -47,7 +48,7 @@ pub struct ServiceSettings {
 impl Default for ServiceSettings {
     fn default() -> Self {
         Self {
-            strict: false,
+            strict: None,
             on_demand: false,
             logs: false,
             max_watches: 2000,

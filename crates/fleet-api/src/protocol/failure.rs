@@ -28,6 +28,11 @@ impl Failure {
         }
     }
 
+    /// Has the client ask again in a second.
+    pub fn passing_if(self, is_passing: bool) -> Self {
+        Self { is_passing, ..self }
+    }
+
     pub fn bad_request(message: impl AsRef<str>) -> Self {
         Self::new(StatusCode::BAD_REQUEST, message)
     }

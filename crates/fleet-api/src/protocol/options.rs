@@ -48,8 +48,8 @@ impl Options {
                 Err(_) => Err(bad()),
             };
             match &*name {
-                _ if value.is_empty() => {}
                 "watch" => options.watch = flag,
+                _ if value.is_empty() => {}
                 "allowWatchBookmarks" => options.bookmarks = flag,
                 "sendInitialEvents" => options.send_initial_events = Some(flag),
                 "labelSelector" => options.labels = value.parse().map_err(|e| Failure::bad_request(format!("{e}")))?,
@@ -111,6 +111,10 @@ impl Options {
             ),
         ];
         rules.into_iter().find_map(|(broken, rule)| broken.then_some(rule))
+    }
+
+    pub fn is_a_later_page(&self) -> bool {
+        !self.token.is_empty()
     }
 
     /// The latest state, if it is no older than asked for.

@@ -28,6 +28,13 @@ pub const JSON: &str = "application/json";
 
 pub type Response = http::Response<UnsyncBoxBody<Bytes, Gone>>;
 
+/// A response extension: the answer has no end, and can be sent over a WebSocket.
+#[derive(Clone, Copy)]
+pub enum Stream {
+    Events,
+    Log,
+}
+
 pub fn whole(code: StatusCode, content_type: &'static str, body: impl Into<Bytes>) -> Response {
     let mut response = Response::new(Full::new(body.into()).map_err(|never| match never {}).boxed_unsync());
     *response.status_mut() = code;

@@ -24,8 +24,16 @@ pub enum Route {
     Group(String),
     Resources { group: String, version: String },
     OpenApi(Document),
-    SelfReview,
+    SelfReview(Review),
     Objects(Target),
+}
+
+/// What a client asks about itself.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Review {
+    Access,
+    Rules,
+    User,
 }
 
 /// A part of OpenAPI.
@@ -50,6 +58,8 @@ pub struct Target {
     pub namespace: Option<String>,
     pub name: Option<String>,
     pub subresource: Option<String>,
+    /// Whether it is the older path of a watch, as in `/api/v1/watch/pods`.
+    pub is_a_watch: bool,
 }
 
 impl View {
@@ -123,7 +133,9 @@ pub fn parse(path: &str) -> Option<(View, Route)> {
         ["api"] => Route::CoreVersions,
         ["apis"] => Route::Groups,
         ["apis", group] => Route::Group((*group).into()),
-        ["apis", "authorization.k8s.io", "v1", "selfsubjectaccessreviews"] => Route::SelfReview,
+        ["apis", "authorization.k8s.io", "v1", "selfsubjectaccessreviews"] => Route::SelfReview(Review::Access),
+        ["apis", "authorization.k8s.io", "v1", "selfsubjectrulesreviews"] => Route::SelfReview(Review::Rules),
+        ["apis", "authentication.k8s.io", "v1", "selfsubjectreviews"] => Route::SelfReview(Review::User),
         ["api", version, rest @ ..] => within("", version, rest)?,
         ["apis", group, version, rest @ ..] => within(group, version, rest)?,
         _ => return None,
@@ -134,6 +146,8 @@ pub fn parse(path: &str) -> Option<(View, Route)> {
 fn within(group: &str, version: &str, parts: &[&str]) -> Option<Route> {
     let group = group.to_owned();
     let version = version.to_owned();
+    let is_a_watch = matches!(parts, ["watch", _, ..]);
+    let parts = &parts[usize::from(is_a_watch)..];
     let (namespace, parts) = match parts {
         [] => return Some(Route::Resources { group, version }),
         ["namespaces", _, "status"] => (None, parts),
@@ -152,6 +166,7 @@ fn within(group: &str, version: &str, parts: &[&str]) -> Option<Route> {
         namespace,
         name: part(1),
         subresource,
+        is_a_watch,
     }))
 }
 

@@ -1,10 +1,10 @@
-//! SelfSubjectAccessReview, which k9s and `kubectl auth can-i` send as protobuf and others as JSON.
+//! A client's reviews of itself, which k9s and `kubectl auth can-i` send as protobuf and others as JSON.
 
 use prost::Message;
 use serde::Serialize;
 use serde_json::Value;
 
-/// The `spec` of a review.
+/// The `spec` of a SelfSubjectAccessReview.
 pub fn decode(body: &[u8]) -> Option<Value> {
     let Some(envelope) = body.strip_prefix(b"k8s\0") else {
         return serde_json::from_slice::<Value>(body).ok()?.get("spec").cloned();
@@ -14,6 +14,33 @@ pub fn decode(body: &[u8]) -> Option<Value> {
         return None;
     }
     serde_json::to_value(spec).ok()
+}
+
+/// The `spec.namespace` of a SelfSubjectRulesReview.
+pub fn decode_namespace(body: &[u8]) -> Option<String> {
+    let Some(envelope) = body.strip_prefix(b"k8s\0") else {
+        let review: Value = serde_json::from_slice(body).ok()?;
+        return Some(review["spec"]["namespace"].as_str().unwrap_or_default().into());
+    };
+    Some(RulesEnvelope::decode(envelope).ok()?.review?.spec?.namespace)
+}
+
+#[derive(Message)]
+struct RulesEnvelope {
+    #[prost(message, tag = "2")]
+    review: Option<RulesReview>,
+}
+
+#[derive(Message)]
+struct RulesReview {
+    #[prost(message, tag = "2")]
+    spec: Option<RulesSpec>,
+}
+
+#[derive(Message)]
+struct RulesSpec {
+    #[prost(string)]
+    namespace: String,
 }
 
 /// Kubernetes' `runtime.Unknown`, which wraps every message.

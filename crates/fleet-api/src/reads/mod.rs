@@ -7,6 +7,7 @@ pub mod logs;
 pub mod objects;
 pub mod openapi;
 pub mod recent_lists;
+pub mod rights;
 pub mod statistics;
 pub mod warm_up;
 pub mod warnings;

@@ -1,19 +1,32 @@
 //! One reader's connection, and hanging up on a reader that accepts nothing.
 
-use std::time::Duration;
+use std::{convert::Infallible, sync::Arc, time::Duration};
 
-use hyper::body::Incoming;
+use futures::FutureExt;
+use http::Request;
+use hyper::{body::Incoming, service::service_fn};
 use hyper_util::{
     rt::{TokioIo, TokioTimer},
     server::conn::auto,
-    service::TowerToHyperService,
 };
+use parking_lot::Mutex;
 use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use tower::ServiceExt;
+use tower::{BoxError, ServiceExt};
 
-use crate::{FleetService, protocol::response::HANG_UP, service::Admitted};
+use super::{
+    server_name,
+    websocket::{Accepted, Handshake},
+};
+use crate::{
+    FleetService,
+    protocol::{
+        failure::Failure,
+        response::{HANG_UP, Response},
+    },
+    service::Admitted,
+};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Strangers must not be able to hold all the connections.
@@ -21,25 +34,55 @@ const TIME_TO_AUTHENTICATE: Duration = Duration::from_secs(15);
 /// hyper's default would let each stalled reader hold 400 KB more.
 const SEND_BUFFER: usize = 64 << 10;
 
-pub async fn serve(stream: TcpStream, acceptor: TlsAcceptor, service: FleetService, stopped: CancellationToken) {
-    tune(&stream, service.settings().stall_timeout);
-    let Ok(Ok(stream)) = timeout(HANDSHAKE_TIMEOUT, acceptor.accept(stream)).await else {
+/// What all connections share.
+#[derive(Clone)]
+pub struct Port {
+    pub acceptor: TlsAcceptor,
+    pub service: FleetService,
+    pub stopped: CancellationToken,
+    /// Whether the kubeconfig gives each view a server name.
+    pub has_server_names: bool,
+}
+
+/// One reader's connection.
+struct Reader {
+    port: Port,
+    /// The path of the view that it has named in the handshake.
+    view: Option<String>,
+    admitted: CancellationToken,
+    websocket: Mutex<Option<Accepted>>,
+}
+
+impl Reader {
+    async fn answer(self: Arc<Self>, mut request: Request<Incoming>) -> Result<Response, Infallible> {
+        if let Some(view) = &self.view {
+            server_name::restore_view(&mut request, view);
+        } else if !self.port.has_server_names && server_name::may_have_lost_its_view(&request) {
+            let why = "kubectl get --raw may have dropped its context; begin the path with /seeds/NAME or /unique";
+            return Ok(Failure::bad_request(why).response());
+        }
+        request.extensions_mut().insert(Admitted(self.admitted.clone()));
+        let handshake = Handshake::take_from(&mut request);
+        let answer = self.port.service.clone().oneshot(request).await?;
+        let Some(handshake) = handshake else { return Ok(answer) };
+        let (answer, accepted) = handshake.answer(answer);
+        *self.websocket.lock() = accepted;
+        Ok(answer)
+    }
+}
+
+pub async fn serve(stream: TcpStream, port: Port) {
+    tune(&stream, port.service.settings().stall_timeout);
+    let Ok(Ok(stream)) = timeout(HANDSHAKE_TIMEOUT, port.acceptor.accept(stream)).await else {
         return;
     };
-    let closed = stopped.child_token();
+    let closed = port.stopped.child_token();
     let _ends_its_streams = closed.clone().drop_guard();
 
-    // Choosing by ALPN spares waiting, without a deadline, for a first byte.
-    let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-    let builder = auto::Builder::new(Streams {
+    let mut builder = auto::Builder::new(Streams {
         tasks: TaskTracker::new(),
         closed: closed.clone(),
     });
-    let mut builder = if is_http2 {
-        builder.http2_only()
-    } else {
-        builder.http1_only()
-    };
     builder.http1().timer(TokioTimer::new());
     builder
         .http2()
@@ -49,16 +92,23 @@ pub async fn serve(stream: TcpStream, acceptor: TlsAcceptor, service: FleetServi
         .max_send_buf_size(SEND_BUFFER);
 
     let admitted = CancellationToken::new();
-    let admission = Admitted(admitted.clone());
-    let with_admission = move |mut request: http::Request<Incoming>| {
-        request.extensions_mut().insert(admission.clone());
-        request
-    };
-    let service = TowerToHyperService::new(ServiceExt::<http::Request<Incoming>>::map_request(
-        service,
-        with_admission,
-    ));
-    let serving = HANG_UP.scope(closed.clone(), builder.serve_connection(TokioIo::new(stream), service));
+    let reader = Arc::new(Reader {
+        port,
+        view: stream.get_ref().1.server_name().and_then(server_name::view_of),
+        admitted: admitted.clone(),
+        websocket: Mutex::default(),
+    });
+    let service = service_fn(|request| reader.clone().answer(request).boxed());
+    let serving = HANG_UP.scope(closed.clone(), async {
+        builder
+            .serve_connection_with_upgrades(TokioIo::new(stream), service)
+            .await?;
+        let websocket = reader.websocket.lock().take();
+        if let Some(websocket) = websocket {
+            Box::pin(websocket.send()).await?;
+        }
+        Ok::<_, BoxError>(())
+    });
     tokio::select! {
         biased;
         () = closed.cancelled() => {}

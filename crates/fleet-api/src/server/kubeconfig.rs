@@ -1,7 +1,7 @@
 //! The kubeconfig that leads to the fleet API, with a context for each view.
 
 use std::{
-    collections::{BTreeSet, HashSet},
+    collections::{BTreeMap, BTreeSet, HashSet},
     io::ErrorKind,
     path::Path,
 };
@@ -11,9 +11,12 @@ use base64::{Engine, prelude::BASE64_STANDARD};
 use seedlet_client_map::ContextEntry;
 use serde_json::{Value, json};
 
+use super::server_name;
 use crate::auth::identity::write_private;
 
 const USER: &str = "seedlet-fleet";
+/// A context's extension with the namespace that we gave it. Any other was chosen by a person.
+const GIVEN: &str = "seedlet.dev/given";
 
 /// The contexts that lead to a fleet API, and so are no clusters. They may be merged with others, or have other users.
 pub fn views_in(kubeconfig: &seedlet_client_map::Kubeconfig) -> BTreeSet<&str> {
@@ -35,7 +38,9 @@ pub struct Kubeconfig {
     pub is_loopback: bool,
     pub authority_pem: String,
     pub token: String,
-    pub seeds: Vec<String>,
+    pub has_server_names: bool,
+    /// Each with the namespace of its own context, if that is known.
+    pub seeds: BTreeMap<String, Option<String>>,
     /// At the start, the seeds that the file has are kept too.
     pub may_lack_seeds: bool,
 }
@@ -54,7 +59,7 @@ impl Kubeconfig {
             "{} is not a fleet's kubeconfig and is not overwritten; choose another path",
             path.display()
         );
-        let mut seeds = BTreeSet::from_iter(self.seeds.iter().map(String::as_str));
+        let mut seeds = BTreeSet::from_iter(self.seeds.keys().map(String::as_str));
         if self.may_lack_seeds {
             let earlier = before["contexts"].as_array().into_iter().flatten();
             seeds.extend(earlier.filter_map(|context| context["name"].as_str()?.strip_prefix("seeds/")));
@@ -74,16 +79,16 @@ impl Kubeconfig {
             if self.is_loopback {
                 cluster["disable-compression"] = true.into();
             }
+            if let Some(server_name) = server_name::of_view(path).filter(|_| self.has_server_names) {
+                cluster["tls-server-name"] = server_name.into();
+            }
             json!({"name": name, "cluster": cluster})
         };
         let context = |(name, _): &(String, String)| {
             let earlier = before["contexts"]
                 .as_array()
                 .and_then(|all| all.iter().find(|context| context["name"] == *name));
-            let namespace = earlier
-                .and_then(|context| context["context"]["namespace"].as_str())
-                .unwrap_or("default");
-            json!({"name": name, "context": {"cluster": name, "user": USER, "namespace": namespace}})
+            self.context(name, earlier.map_or(&Value::Null, |earlier| &earlier["context"]))
         };
         let current = views
             .iter()
@@ -98,5 +103,24 @@ impl Kubeconfig {
             "users": [{"name": USER, "user": {"token": self.token}}],
         });
         write_private(path, &serde_saphyr::to_string(&document)?)
+    }
+
+    fn context(&self, name: &str, earlier: &Value) -> Value {
+        let mut extensions = earlier["extensions"].as_array().into_iter().flatten();
+        let given_before = extensions.find(|extension| extension["name"] == GIVEN);
+        let given_before = given_before.and_then(|extension| extension["extension"]["namespace"].as_str());
+        let given_before = given_before.unwrap_or("default");
+        let own = name
+            .strip_prefix("seeds/")
+            .and_then(|seed| self.seeds.get(seed)?.as_deref());
+        let given = own.unwrap_or(given_before);
+        let chosen = earlier["namespace"]
+            .as_str()
+            .filter(|namespace| *namespace != given_before);
+        let mut context = json!({"cluster": name, "user": USER, "namespace": chosen.unwrap_or(given)});
+        if given != "default" {
+            context["extensions"] = json!([{"name": GIVEN, "extension": {"namespace": given}}]);
+        }
+        json!({"name": name, "context": context})
     }
 }

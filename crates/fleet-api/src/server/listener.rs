@@ -15,6 +15,7 @@ use tokio::{net::TcpListener, runtime::Handle};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
+use super::server_name;
 use crate::{
     ApiSettings, FleetService,
     auth::{access::Access, identity::Identity},
@@ -50,7 +51,10 @@ impl FleetApi {
         };
         let own_host = host(&url).context("the fleet API's url has no host")?;
         let hosts = ["localhost", "127.0.0.1", "::1", &own_host].map(String::from);
-        let identity = Arc::new(Identity::load(&settings, hosts.into())?);
+        let identity = Arc::new(Identity::load(
+            &settings,
+            [&hosts[..], &server_name::wildcards()].concat(),
+        )?);
         let files = Arc::new(Files {
             store: store.clone(),
             settings: settings.clone(),
@@ -117,7 +121,13 @@ impl FleetApi {
         let stopped = CancellationToken::new();
         let _silences_readers = stopped.clone().drop_guard();
         let most_connections = files.settings.max_connections;
-        let serve = move |stream| connection::serve(stream, acceptor.clone(), service.clone(), stopped.clone());
+        let port = connection::Port {
+            acceptor,
+            service,
+            stopped,
+            has_server_names: files.has_server_names(),
+        };
+        let serve = move |stream| connection::serve(stream, port.clone());
         match threads
             .handle
             .spawn(accept_each(listener, most_connections, serve))

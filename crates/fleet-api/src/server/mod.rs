@@ -4,4 +4,6 @@ pub mod connection;
 pub mod files;
 pub mod kubeconfig;
 pub mod listener;
+mod server_name;
 pub mod threads;
+mod websocket;

@@ -1,6 +1,6 @@
 //! How much of the fleet an answer covers.
 
-use std::fmt;
+use std::{collections::BTreeMap, fmt};
 
 use serde::{Deserialize, Serialize};
 
@@ -14,6 +14,8 @@ pub struct Coverage {
     pub inventory: Vec<String>,
     /// The fields that the rules prune from some of the objects.
     pub pruned: Vec<String>,
+    /// Each seed that is the same cluster as another, with the name of that one.
+    pub aliases: BTreeMap<String, String>,
 }
 
 /// One seed's part of an answer.

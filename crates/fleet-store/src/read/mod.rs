@@ -1,5 +1,6 @@
 //! How objects are read: in pages and watches, with their coverage, or forwarded from the seeds.
 
+mod aliases;
 pub mod catalogs;
 pub mod contributions;
 pub mod coverage;

@@ -95,10 +95,7 @@ impl Selection {
     pub(crate) fn may_match_on(&self, seed: &seedlet_supervisor::Seed) -> bool {
         self.seed.as_ref().is_none_or(|name| name == seed.name())
             && self.seed_labels.matches(seed.labels())
-            && self
-                .labels
-                .required_values()
-                .all(|(key, names)| key != SEED_LABEL || names.iter().any(|n| n == seed.name()))
+            && self.labels.allows(SEED_LABEL, seed.name())
     }
 
     /// What the key of every match starts with.

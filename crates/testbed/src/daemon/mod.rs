@@ -197,6 +197,7 @@ impl Daemon {
         let mut command = Command::new(Binaries::find()?.path("kubectl"));
         command
             .env_clear()
+            .current_dir(self.folder.join(""))
             .env("HOME", self.folder.join(""))
             .env("KUBECONFIG", self.folder.join("fleet.yaml"));
         Ok(command)

@@ -3,15 +3,14 @@
 mod reader;
 mod source;
 mod subject;
+mod wholeness;
 
+use http::StatusCode;
 use seedlet_client_map::discovery::Resource;
-use seedlet_fleet_store::{Coverage, Forwarded, roster_resource};
+use seedlet_fleet_store::{Coverage, Forwarded, SEED_LABEL, roster_resource};
 use tokio_util::task::AbortOnDropHandle;
 
-use self::{
-    source::{Source, require_all},
-    subject::Subject,
-};
+use self::{source::Source, subject::Subject, wholeness::Tolerance};
 use crate::{
     protocol::{
         encode::{Encoder, Shape},
@@ -29,13 +28,30 @@ impl Reader {
         if let Some(seed) = &request.place.seed {
             self.store.seed(seed).ok_or_else(|| Failure::no_such_seed(seed))?;
         }
+        if request.options.include_coverage {
+            record.coverage.aliases = self.store.aliases();
+        }
         let roster = roster_resource();
         if request.target.group == roster.group {
             return self.read_roster(request, roster, record).await;
         }
-        let resource = self.resource(&request).await?;
+        let resource = self
+            .resource(&request)
+            .await
+            .map_err(|failure| self.in_doubt(failure, &request, record))?;
         let mut subject = self.subject(&request, resource)?;
         let mut source = self.source(&request, &subject, record).await?;
+        let mut tolerance = self.tolerance(&request);
+        // With no object to show, "not found" would be the whole answer.
+        let is_absent = || source.collection.list(&subject.selection).is_empty();
+        if self.settings.strict.is_none() && request.target.name.is_some() && !request.is_watch() && is_absent() {
+            tolerance = if tolerance == Tolerance::Anything {
+                Tolerance::OldData
+            } else {
+                tolerance
+            };
+        }
+        self.require(tolerance, record)?;
         if request.is_for("scale") {
             source = self.scale(&request, &mut subject, &source.collection, record).await?;
         }
@@ -44,6 +60,17 @@ impl Reader {
             request.options.limit = None;
         }
         self.answer_from(request, subject, source, &record.coverage).await
+    }
+
+    /// A seed that has not said what it serves may have the kind that the others lack.
+    fn in_doubt(&self, failure: Failure, request: &Request, record: &mut Record) -> Failure {
+        if failure.code != StatusCode::NOT_FOUND || !self.settings.on_demand {
+            return failure;
+        }
+        let mut absent = self.store.absences(request.place.seed.as_deref());
+        absent.retain(|part| request.options.labels.allows(SEED_LABEL, &part.seed));
+        record.coverage.extend(absent);
+        self.require(self.tolerance(request), record).err().unwrap_or(failure)
     }
 
     async fn read_roster(
@@ -150,13 +177,11 @@ impl Reader {
         let store = self.store.clone();
         let collection = question.collection.clone();
         let selection = question.selection.clone();
-        let is_strict = self.settings.strict;
-        let check = move || {
-            if is_strict {
-                require_all(&store.contributions(collection.resource(), &selection).coverage)
-            } else {
-                Ok(())
-            }
+        let is_strict = self.settings.strict == Some(true);
+        // Else an open watch goes on, since it reports no deletion that has not happened.
+        let check = move || match is_strict.then(|| store.gaps(&collection, &selection)).as_deref() {
+            Some([gap, ..]) => Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, gap.to_string())),
+            _ => Ok(()),
         };
         watch::start(question, permit, check).await
     }

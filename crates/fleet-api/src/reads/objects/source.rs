@@ -2,12 +2,11 @@
 
 use http::StatusCode;
 use seedlet_fleet_store::{
-    Collection, Columns, Contributions, Coverage, ForwardError, ForwardRequest, Forwarded, SeedCoverage, Selection,
-    State,
+    Collection, Columns, Contributions, ForwardError, ForwardRequest, Forwarded, SeedCoverage, Selection, State,
 };
 
 use super::{
-    reader::{Reader, Record, Request, UNCACHED},
+    reader::{Reader, Record, Request},
     subject::Subject,
 };
 use crate::protocol::{failure::Failure, twins};
@@ -37,7 +36,7 @@ impl Reader {
         if request.is_watch()
             && let Some(forwarded) = listed.and_then(|listed| self.recent_lists.take(listed))
         {
-            return self.source_of(forwarded, subject, record);
+            return Self::source_of(forwarded, subject, record);
         }
         if !resource.watchable || !subject.foreign.is_empty() {
             return self.forward(request, subject, record).await;
@@ -63,7 +62,7 @@ impl Reader {
         if contributions.lacks_the_version || is_forbidden(&contributions, request) {
             return self.forward(request, subject, record).await;
         }
-        self.judge(&contributions, subject, record)?;
+        Self::judge(&contributions, subject, record)?;
         Ok(Source {
             collection,
             columns: contributions.columns,
@@ -130,10 +129,10 @@ impl Reader {
             self.recent_lists.clear();
             fetched = self.store.forward(&request).await;
         }
-        self.source_of(fetched?, subject, record)
+        Self::source_of(fetched?, subject, record)
     }
 
-    fn source_of(&self, forwarded: Forwarded, subject: &Subject, record: &mut Record) -> Result<Source, Failure> {
+    fn source_of(forwarded: Forwarded, subject: &Subject, record: &mut Record) -> Result<Source, Failure> {
         if !forwarded.has_current_rules() {
             return Err(Failure::new(
                 StatusCode::SERVICE_UNAVAILABLE,
@@ -145,7 +144,7 @@ impl Reader {
             record.coverage.extend(silent.cloned());
             return Err(Failure::passed_on(*code, said));
         }
-        self.judge(&forwarded.contributions, subject, record)?;
+        Self::judge(&forwarded.contributions, subject, record)?;
         let columns = forwarded.contributions.columns.clone();
         Ok(Source {
             collection: forwarded.collection.clone(),
@@ -154,8 +153,8 @@ impl Reader {
         })
     }
 
-    /// Fails if an answer would lack every seed or, with `strict`, any. Else it notes what to warn of.
-    fn judge(&self, all: &Contributions, subject: &Subject, record: &mut Record) -> Result<(), Failure> {
+    /// Fails if an answer would lack every seed. Else it notes what it has of each.
+    fn judge(all: &Contributions, subject: &Subject, record: &mut Record) -> Result<(), Failure> {
         let gaps = Vec::from_iter(all.coverage.gaps());
         if !all.is_answered && !gaps.is_empty() {
             return Err(Failure::unanswered(&gaps));
@@ -168,13 +167,6 @@ impl Reader {
             record.coverage.extend(all.without_table.iter().map(lacks_cells));
         }
         record.is_uncached = !all.is_answered && all.coverage.seeds.iter().any(|part| part.state == State::NotCached);
-        if !self.settings.strict {
-            return Ok(());
-        }
-        require_all(&record.coverage)?;
-        if record.is_uncached {
-            return Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, UNCACHED));
-        }
         Ok(())
     }
 }
@@ -183,11 +175,4 @@ impl Reader {
 fn is_forbidden(all: &Contributions, request: &Request) -> bool {
     let has_refusal = all.coverage.gaps().any(|gap| gap.code == Some(403));
     has_refusal && (request.place.seed.is_some() || !all.is_answered)
-}
-
-pub fn require_all(coverage: &Coverage) -> Result<(), Failure> {
-    match coverage.gaps().next() {
-        Some(gap) => Err(Failure::new(StatusCode::SERVICE_UNAVAILABLE, gap.to_string())),
-        None => Ok(()),
-    }
 }

@@ -187,3 +187,36 @@ async fn a_watch_and_a_log_end_with_the_right_to_them() -> Result<()> {
     assert_eq!(name(&owners_watch.event().await?["object"]), "one@a");
     Ok(())
 }
+
+#[tokio::test]
+async fn a_colleague_with_one_namespace_gets_a_kubeconfig_and_answers() -> Result<()> {
+    let keys = "resources = ['pods', 'cm']\nauthentication = 'garden'\nrole_bindings = true";
+    let mut fleet = Fleet::prepare("colleague", keys).await?;
+    let (user, token) = account(&fleet).await?;
+    let rules = json!([{"apiGroups": ["fleet.seedlet.dev"], "resources": ["pods"], "verbs": ["get", "list"]}]);
+    fleet.a.api.apply_all(grant(&user, "colleague", rules)).await?;
+    fleet.serve().await?;
+    let seedlet = &fleet.seedlet;
+    let theirs = with_user(fleet.a.kubeconfig.clone(), json!({"token": token}));
+    seedlet.folder.write("theirs", theirs.to_string())?;
+    let says = async |line: &str, code| seedlet.says(&Vec::from_iter(line.split(' ')), code).await;
+    says("kubeconfig --user-from theirs -n colleague -o given", 0).await?;
+    says("kubeconfig --user-from theirs -o given", 1).await?;
+    says("kubeconfig --user-from fleet.yaml -o other", 1).await?;
+    let own_token = std::fs::read_to_string(seedlet.folder.join("fleet.yaml.state/token"))?;
+    assert!(!std::fs::read_to_string(seedlet.folder.join("given"))?.contains(own_token.trim()));
+
+    let count = "query --fleet given -n colleague --format csv select\tcount(*)n\tfrom\tpods";
+    assert_eq!(eventually(async || says(count, 0).await).await?, "n\n4\n");
+    assert_has(
+        &says("compare --fleet given -n colleague pod/one", 3).await?,
+        &["absent on b"],
+    );
+    assert_has(&fleet.kubectl("--kubeconfig given auth whoami").await?, &[&user]);
+    let rules = fleet.kubectl("--kubeconfig given auth can-i --list").await?;
+    assert!(
+        rules.contains("pods [] [] [get list]") && !rules.contains("configmaps"),
+        "{rules}"
+    );
+    Ok(())
+}

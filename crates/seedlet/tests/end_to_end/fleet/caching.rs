@@ -92,7 +92,7 @@ async fn rules_choose_seeds_objects_and_fields_and_a_reload_changes_them() -> Re
 
 #[tokio::test]
 async fn a_crd_that_is_late_or_at_another_version_affects_only_its_seed() -> Result<()> {
-    let mut fleet = Fleet::prepare("late", "resources = ['widgets.example.com']").await?;
+    let mut fleet = Fleet::prepare("late", "resources = ['widgets.example.com']\nstrict = false").await?;
     let api = fleet.serve().await?;
     let mut definition = crds::crd("example.com/v1", "Widget", true);
     definition["spec"]["versions"][0]["additionalPrinterColumns"] =

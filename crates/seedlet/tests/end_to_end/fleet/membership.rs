@@ -124,7 +124,7 @@ async fn a_relist_or_a_rotation_yields_only_true_differences_and_another_cluster
 
 #[tokio::test]
 async fn a_seed_that_is_down_keeps_its_objects_and_is_named() -> Result<()> {
-    let (mut fleet, api) = Fleet::start("down", "").await?;
+    let (mut fleet, api) = Fleet::start("down", "strict = false").await?;
     let (silent, never) = relayed(fleet.a.cluster).await?;
     silent.set(Fault::Silence);
     fleet.list_seeds(&[

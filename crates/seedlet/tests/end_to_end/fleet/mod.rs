@@ -8,6 +8,7 @@ mod clients;
 mod command;
 mod differential;
 mod forwarding;
+mod like_a_seed;
 mod membership;
 mod protocol;
 mod readers;
@@ -16,6 +17,7 @@ mod secrets;
 mod states;
 mod store;
 mod views;
+mod wholeness;
 
 use tokio::sync::OnceCell;
 

@@ -94,7 +94,11 @@ async fn log_lines_that_nothing_reads_are_dropped_and_counted() -> Result<()> {
 
 #[tokio::test]
 async fn seeds_beyond_the_limit_on_open_files_are_named_and_the_rest_are_served() -> Result<()> {
-    let fleet = Fleet::prepare("files", "resources = [{ name = 'pods', namespaces = [NS] }]").await?;
+    let fleet = Fleet::prepare(
+        "files",
+        "resources = [{ name = 'pods', namespaces = [NS] }]\nstrict = false",
+    )
+    .await?;
     let names = Vec::from_iter((0..90).map(|number| format!("s{number:02}")));
     let direct = fleet.a.cluster.kubeconfig("admin")?;
     fleet.list_seeds(&Vec::from_iter(names.iter().map(|name| (name.as_str(), &direct))))?;

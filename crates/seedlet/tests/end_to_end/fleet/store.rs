@@ -69,6 +69,7 @@ async fn questions_run_at_once_in_one_process_each_with_its_own_gaps_and_limits(
         let scope = Scope {
             namespace: Some("asked".into()),
             selector: selector.parse().expect("it is a selector"),
+            ..Scope::default()
         };
         let time = std::time::Duration::from_secs(600);
         tokio::spawn(async move { query(&client, &scope, sql, Limits { time, memory_mib }).await })
