@@ -1,12 +1,16 @@
 //! What differs between the seeds of a fleet.
 //!
-//! Each object is flattened to paths and values, without what differs by nature. Seeds with the same are one variant.
+//! `tree` leaves out of each object what differs by nature, and `diff` compares two trees by their kind's `schema`.
+//! Seeds between which it finds no difference are one variant.
 
-mod flatten;
+mod diff;
+mod kinds;
 mod natural;
 mod path;
+mod schema;
 #[cfg(test)]
 mod tests;
+mod tree;
 
 use std::{
     cmp::Reverse,
@@ -14,33 +18,32 @@ use std::{
 };
 
 use anyhow::{bail, ensure};
-use seedlet_client_map::discovery::Served;
-use seedlet_fleet_store::Redaction;
+use seedlet_fleet_store::{Redaction, State};
+use seedlet_text::describe;
 use serde::Serialize;
 use serde_json::Value;
 
+pub use self::{diff::Difference, tree::Filter};
+use self::{diff::differences, kinds::Target, schema::Schema, tree::Tree};
 use crate::{
     Answer, Client, Scope,
-    compare::flatten::Fields,
-    fleet::{Fleet, List, seed_of, text},
+    fleet::{Fleet, seed_of, text},
 };
 
-pub use flatten::Filter;
-
-/// The answer for one kind.
-#[derive(Serialize)]
+/// The answer.
+#[derive(Default, Serialize)]
 pub struct Comparison {
-    /// Such as `deployments.apps`.
+    /// Such as `deployments.apps`. Several have commas between them.
     pub resource: String,
-    /// By namespace and name.
+    /// By kind, namespace and name.
     pub objects: Vec<Compared>,
-    /// What was not compared.
-    pub notes: Vec<String>,
 }
 
-/// The objects of one namespace and name on all seeds.
+/// The objects of one kind, namespace and name on all seeds.
 #[derive(Serialize)]
 pub struct Compared {
+    /// Such as `deployments.apps`.
+    pub resource: String,
     /// Its namespace.
     pub namespace: Option<String>,
     /// Its name.
@@ -60,17 +63,6 @@ pub struct Variant {
     pub differences: Vec<Difference>,
 }
 
-/// One field. Null stands for a field that is not set.
-#[derive(Debug, PartialEq, Serialize)]
-pub struct Difference {
-    /// Such as `spec.containers[name=main].image`.
-    pub path: String,
-    /// In this variant.
-    pub value: Value,
-    /// In the largest.
-    pub usual: Value,
-}
-
 impl Compared {
     /// Whether every seed that has answered has it, and the same.
     pub fn is_uniform(&self) -> bool {
@@ -78,102 +70,181 @@ impl Compared {
     }
 }
 
-/// Compares `KIND/NAME`, or each object of `KIND`.
+/// Each tree with the seeds that have it.
+type Trees = Vec<(Option<Tree>, BTreeSet<String>)>;
+
+/// One question, while its kinds are read.
+struct Comparer<'a> {
+    fleet: &'a Fleet,
+    filter: &'a Filter,
+    /// The paths of `only` that no object has had so far.
+    unmatched: Vec<String>,
+    notes: BTreeSet<String>,
+}
+
+/// Each of `targets` is `KIND/NAME`, or `KIND` for each object of it. None stands for the scope's whole namespace.
 pub async fn compare(
     client: &Client,
     scope: &Scope,
-    target: &str,
+    targets: &[String],
     filter: &Filter,
 ) -> anyhow::Result<Answer<Comparison>> {
     let fleet = Fleet::open(client, scope).await?;
-    let (kind, name) = target
-        .split_once('/')
-        .map_or((target, None), |(kind, name)| (kind, Some(name)));
-    let Served::Yes(resource) = fleet.catalog.resolve(kind) else {
-        bail!("the fleet serves no kind {kind:?}")
+    let mut comparer = Comparer {
+        fleet: &fleet,
+        filter,
+        unmatched: filter.only.clone(),
+        notes: BTreeSet::from_iter(targets.is_empty().then(|| kinds::OF_A_NAMESPACE.into())),
     };
-    let resource_name = resource.qualified_name();
-    let list = match name {
-        Some(name) => List {
-            is_one_off: true,
-            ..List::of(resource).named(name)
-        },
-        None => List::of(resource),
-    };
-    let mut objects = BTreeMap::<_, Vec<(Fields, BTreeSet<String>)>>::new();
-    let mut unmatched = filter.only.clone();
-    // A fleet with `secret_values` serves them, and they are still never shown.
-    let redaction = Redaction::of_credentials(&resource_name);
-    let mut has_credentials = false;
-    let mut failure = None;
-    let sort_in = |mut object: Value| {
-        match redaction.mask(&mut object) {
-            Ok(has_any) => has_credentials |= has_any,
-            Err(error) => return failure = Some(error),
+    let targets = Target::all(&fleet, targets)?;
+    let mut objects = Vec::new();
+    for target in &targets {
+        match comparer.compare(target).await {
+            Ok(compared) => objects.extend(compared),
+            // The other kinds still have something to say.
+            Err(error) if targets.len() > 1 => fleet.gaps.note(None, &describe(error.as_ref())),
+            Err(error) => return Err(error),
         }
-        unmatched.retain(|path| {
-            Filter {
-                only: vec![path.clone()],
-                ..Filter::default()
-            }
-            .flatten(&object, &resource_name)
-            .is_empty()
-        });
-        let metadata = &object["metadata"];
-        let key = (
-            metadata["namespace"].as_str().map(String::from),
-            text(&metadata["name"]).to_owned(),
-        );
-        let variants = objects.entry(key).or_default();
-        let fields = filter.flatten(&object, &resource_name);
-        let seed = seed_of(&object).to_owned();
-        match variants.iter_mut().find(|(known, _)| *known == fields) {
-            Some((_, seeds)) => drop(seeds.insert(seed)),
-            None => variants.push((fields, [seed].into())),
-        }
-    };
-    fleet.objects(&list, sort_in).await?;
-    failure.map_or(Ok(()), Err)?;
-
-    let gaps = fleet.gaps.all();
-    ensure!(
-        name.is_none() || !objects.is_empty() || !gaps.is_empty(),
-        "no seed has {target}"
-    );
-    if let Some(path) = unmatched.first()
+    }
+    if let Some(path) = comparer.unmatched.first()
         && !objects.is_empty()
     {
         bail!("--only {path}: no object has such a field");
     }
-    let mut answered: Vec<_> = fleet
-        .seeds
-        .iter()
-        .filter(|seed| !seed.is_asleep())
-        .map(|seed| &seed.name)
-        .collect();
-    answered.retain(|name| !gaps.iter().any(|gap| gap.seed.as_ref() == Some(name)));
+    fleet.note_pruned(|path| filter.takes_path(path));
+    let mut resources = Vec::from_iter(targets.iter().map(|target| target.resource.qualified_name()));
+    resources.dedup();
+    let mut answer = fleet.answer(Comparison {
+        resource: resources.join(","),
+        objects,
+    });
+    answer.notes.extend(comparer.notes);
+    Ok(answer)
+}
 
-    let sum_up = |((namespace, name), variants)| {
-        let mut variants = rank(variants);
-        if is_a_secret(&resource.kind) {
-            let differences = variants.iter_mut().flat_map(|variant| &mut variant.differences);
-            differences.for_each(hide_free_text);
+impl Comparer<'_> {
+    async fn compare(&mut self, target: &Target<'_>) -> anyhow::Result<Vec<Compared>> {
+        let resource = target.resource.qualified_name();
+        // A fleet with `secret_values` serves them, and they are still never shown.
+        let redaction = Redaction::of_credentials(&resource);
+        let mut objects = BTreeMap::<_, Trees>::new();
+        let mut failure = None;
+        let fleet = self.fleet;
+        let sort_in = |mut object: Value| {
+            if !target.takes(&object) {
+                return;
+            }
+            match redaction.mask(&mut object) {
+                Ok(has_any) => self
+                    .notes
+                    .extend(has_any.then(|| note_on_credentials(&target.resource.kind).into())),
+                Err(error) => return failure = Some(error),
+            }
+            self.unmatched.retain(|path| {
+                let only = vec![path.clone()];
+                Filter {
+                    only,
+                    ..Filter::default()
+                }
+                .tree(&object, &resource)
+                .is_none()
+            });
+            let metadata = &object["metadata"];
+            let namespace = metadata["namespace"].as_str().map(String::from);
+            let trees = objects
+                .entry((namespace, text(&metadata["name"]).to_owned()))
+                .or_default();
+            add(
+                trees,
+                self.filter.tree(&object, &resource),
+                [seed_of(&object).into()].into(),
+                PartialEq::eq,
+            );
+        };
+        let coverage = fleet.objects(&target.list(), sort_in).await?;
+        failure.map_or(Ok(()), Err)?;
+        if let Some(name) = &target.name {
+            let is_known = !objects.is_empty() || !fleet.gaps.all().is_empty();
+            ensure!(is_known, "no seed has {}/{name}", target.resource.singular);
         }
-        let lacks_it = |seed: &&&String| !variants.iter().any(|variant| variant.seeds.contains(**seed));
-        let absent = answered.iter().filter(lacks_it).map(ToString::to_string).collect();
-        Compared {
-            namespace,
-            name,
-            variants,
-            absent,
+        if coverage.pruned.iter().any(|path| path == "metadata.managedFields") && natural::allocates(&resource) {
+            let note = "Without managedFields, which the daemon prunes, ports and addresses that were chosen by hand were not compared.";
+            self.notes.insert(note.into());
         }
+
+        let needs_the_schema = objects.values().any(|trees| trees.len() > 1);
+        let document = if needs_the_schema {
+            self.read_schema(target).await
+        } else {
+            Value::Null
+        };
+        let schema = Schema::of(target.resource, &document);
+        let answered = coverage.seeds.iter().filter(|part| part.state == State::Current);
+        let answered = Vec::from_iter(answered.map(|part| &part.seed));
+        let sum_up = |((namespace, name), trees)| {
+            let mut variants = variants(trees, schema);
+            if is_a_secret(&target.resource.kind) {
+                let differences = variants.iter_mut().flat_map(|variant| &mut variant.differences);
+                differences.for_each(hide_free_text);
+            }
+            let lacks_it = |seed: &&&String| !variants.iter().any(|variant| variant.seeds.contains(**seed));
+            Compared {
+                resource: resource.clone(),
+                namespace,
+                name,
+                absent: answered.iter().filter(lacks_it).map(ToString::to_string).collect(),
+                variants,
+            }
+        };
+        Ok(objects.into_iter().map(sum_up).collect())
+    }
+
+    async fn read_schema(&mut self, target: &Target<'_>) -> Value {
+        let resource = target.resource;
+        let group = if resource.group.is_empty() {
+            "api".into()
+        } else {
+            format!("apis/{}", resource.group)
+        };
+        let request = http::Request::get(format!("/openapi/v3/{group}/{}", resource.version));
+        let document = async { Ok(serde_json::from_slice(&self.fleet.client.send(request).await?)?) }.await;
+        document.unwrap_or_else(|error: anyhow::Error| {
+            let why = describe(error.as_ref());
+            self.notes.insert(format!(
+                "The order of a list may count where it need not, since the schema cannot be read: {why}"
+            ));
+            Value::Null
+        })
+    }
+}
+
+fn add(
+    trees: &mut Trees,
+    tree: Option<Tree>,
+    seeds: BTreeSet<String>,
+    is_same: impl Fn(&Option<Tree>, &Option<Tree>) -> bool,
+) {
+    match trees.iter_mut().find(|(known, _)| is_same(known, &tree)) {
+        Some((_, known)) => known.extend(seeds),
+        None => trees.push((tree, seeds)),
+    }
+}
+
+/// The largest first.
+fn variants(trees: Trees, schema: Schema) -> Vec<Variant> {
+    let between = |tree: &Option<Tree>, usual: &Option<Tree>| differences(tree.as_ref(), usual.as_ref(), schema);
+    let mut distinct = Trees::new();
+    for (tree, seeds) in trees {
+        add(&mut distinct, tree, seeds, |known, tree| {
+            between(known, tree).is_empty()
+        });
+    }
+    distinct.sort_by_key(|(_, seeds)| (Reverse(seeds.len()), seeds.first().cloned()));
+    let describe = |(tree, seeds): &(Option<Tree>, BTreeSet<String>)| Variant {
+        seeds: seeds.clone(),
+        differences: between(tree, &distinct[0].0),
     };
-    let notes = Vec::from_iter(has_credentials.then(|| note_on_credentials(&resource.kind).into()));
-    Ok(fleet.answer(Comparison {
-        objects: objects.into_iter().map(sum_up).collect(),
-        resource: resource_name,
-        notes,
-    }))
+    distinct.iter().map(describe).collect()
 }
 
 fn note_on_credentials(kind: &str) -> &'static str {
@@ -203,30 +274,4 @@ fn hide_free_text(difference: &mut Difference) {
     if !difference.value.is_null() {
         difference.value = other.into();
     }
-}
-
-fn rank(mut variants: Vec<(Fields, BTreeSet<String>)>) -> Vec<Variant> {
-    variants.sort_by_key(|(_, seeds)| (Reverse(seeds.len()), seeds.first().cloned()));
-    let Some((usual, _)) = variants.first() else {
-        return Vec::new();
-    };
-    let describe = |(fields, seeds): &(Fields, BTreeSet<String>)| Variant {
-        seeds: seeds.clone(),
-        differences: differences(fields, usual),
-    };
-    variants.iter().map(describe).collect()
-}
-
-fn differences(fields: &Fields, usual: &Fields) -> Vec<Difference> {
-    let paths: BTreeSet<_> = fields.keys().chain(usual.keys()).collect();
-    let compare = |path: &String| Difference {
-        path: path.clone(),
-        value: fields.get(path).cloned().unwrap_or_default(),
-        usual: usual.get(path).cloned().unwrap_or_default(),
-    };
-    paths
-        .into_iter()
-        .map(compare)
-        .filter(|difference| difference.value != difference.usual)
-        .collect()
 }

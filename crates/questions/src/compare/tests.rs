@@ -1,9 +1,20 @@
 use serde_json::json;
 
+use seedlet_client_map::discovery::Resource;
+
 use super::*;
 
+fn found(filter: &Filter, name: &str, one: &Value, other: &Value) -> Vec<Difference> {
+    let resource = Resource {
+        group: name.split_once('.').map_or("", |(_, group)| group).into(),
+        ..Resource::default()
+    };
+    let [one, other] = [one, other].map(|object| filter.tree(object, name));
+    differences(one.as_ref(), other.as_ref(), Schema::of(&resource, &Value::Null))
+}
+
 fn differing(filter: &Filter, resource: &str, one: &Value, other: &Value) -> Vec<String> {
-    let found = differences(&filter.flatten(one, resource), &filter.flatten(other, resource));
+    let found = found(filter, resource, one, other);
     found.into_iter().map(|difference| difference.path).collect()
 }
 
@@ -88,10 +99,7 @@ fn a_secret_shows_its_keys_only() {
         assert!(Redaction::of_credentials("secrets").mask(&mut secret).unwrap());
         secret
     };
-    let found = differences(
-        &Filter::default().flatten(&redacted("aHVudGVyMg=="), "secrets"),
-        &Fields::new(),
-    );
+    let found = found(&Filter::default(), "secrets", &redacted("aHVudGVyMg=="), &Value::Null);
     assert_eq!(
         found,
         [Difference {
@@ -109,4 +117,48 @@ fn the_order_of_rules_is_no_difference_and_that_of_init_containers_is() {
     assert!(plainly("x", &role(["get", "watch"]), &role(["watch", "get"])).is_empty());
     let pod = |names: [&str; 2]| json!({"initContainers": names.map(|name| json!({"name": name}))});
     assert_eq!(plainly("x", &pod(["a", "b"]), &pod(["b", "a"])), ["initContainers"]);
+}
+
+#[test]
+fn one_more_item_is_one_difference_and_so_is_another_order() {
+    let env = |pairs: &[(&str, &str)]| json!({"env": Vec::from_iter(pairs.iter().map(|(name, value)| json!({"name": name, "value": value})))});
+    let usual = env(&[("A", "1"), ("B", "2")]);
+    assert_eq!(
+        plainly("x", &env(&[("A", "0"), ("A", "1"), ("B", "2")]), &usual),
+        ["env[name=A]"]
+    );
+    assert!(plainly("x", &env(&[("B", "2"), ("A", "1")]), &usual).is_empty());
+    for pairs in [[("A", "1"), ("A", "2")], [("A", "1"), ("B", "$(A)")]] {
+        assert_eq!(plainly("x", &env(&pairs), &env(&[pairs[1], pairs[0]])), ["env"]);
+    }
+
+    let rules =
+        |actions: &str| json!({"rules": Vec::from_iter(actions.chars().map(|one| json!({"action": one, "n": 1})))});
+    for (ours, paths) in [
+        ("xabc", ["rules[0]"]),
+        ("ac", ["rules[1]"]),
+        ("axc", ["rules[1].action"]),
+        ("bac", ["rules"]),
+    ] {
+        assert_eq!(
+            plainly("walls.example.com", &rules(ours), &rules("abc")),
+            paths,
+            "{ours}"
+        );
+    }
+}
+
+#[test]
+fn what_openshift_generates_is_no_difference() {
+    let account = |suffix: &str| {
+        json!({
+            "metadata": {"annotations": {"openshift.io/sa.scc.uid-range": suffix}},
+            "imagePullSecrets": [{"name": format!("default-dockercfg-{suffix}")}, {"name": "ours"}],
+        })
+    };
+    assert!(plainly("serviceaccounts", &account("abcde"), &account("fghij")).is_empty());
+    let secret =
+        |name: &str| json!({"metadata": {"name": name, "annotations": {"kubernetes.io/service-account.name": "ci"}}});
+    assert!(natural::has_a_generated_name(&secret("ci-dockercfg-abcde")));
+    assert!(!natural::has_a_generated_name(&secret("ci-token")));
 }

@@ -32,7 +32,7 @@ pub struct List<'a> {
     pub detail: Detail,
     /// Whether it is not worth caching the whole kind for it.
     pub is_one_off: bool,
-    /// Whether it only adds remarks to an answer. It then has no label selector, and what it lacks is no gap.
+    /// Whether it only adds remarks to an answer. It then selects only by seed, and what it lacks is no gap.
     pub is_aside: bool,
 }
 

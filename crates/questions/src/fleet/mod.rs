@@ -5,34 +5,30 @@ mod json;
 mod list;
 mod seeds;
 
+use std::collections::BTreeSet;
+
 use anyhow::Context;
+use parking_lot::Mutex;
 use seedlet_client_map::discovery::{Catalog, Served};
-pub use seedlet_fleet_store::SEED_LABEL;
-use seedlet_fleet_store::State;
-use seedlet_watch::Selector;
+use seedlet_fleet_store::{Coverage, State};
 use serde_json::Value;
+
+use self::seeds::{Seeds, both};
+use crate::Client;
+
+pub use seedlet_fleet_store::SEED_LABEL;
 
 pub use self::{
     gaps::{Gap, Gaps},
     json::{items, seed_of, text},
     list::{Detail, List, Page, Row},
-    seeds::Seed,
+    seeds::{Scope, Seed},
 };
-use crate::Client;
 
 const FIRST_PAGE_ROWS: usize = 100;
 const PAGE_BYTES: usize = 4 << 20;
 /// Beyond this the fleet counts a list as heavy, and makes it wait.
 const MOST_PAGE_ROWS: usize = 20_000;
-
-/// Which objects a question is about.
-#[derive(Clone, Default)]
-pub struct Scope {
-    /// None for all.
-    pub namespace: Option<String>,
-    /// It may also choose seeds.
-    pub selector: Selector,
-}
 
 /// What a question has found, and how far that can be believed.
 #[derive(Debug, PartialEq)]
@@ -43,32 +39,51 @@ pub struct Answer<T> {
     pub seeds: usize,
     /// What could not be read. Without any, the answer is complete.
     pub gaps: Vec<Gap>,
+    /// What was left out on purpose.
+    pub notes: Vec<String>,
 }
 
 pub struct Fleet {
-    client: Client,
+    pub client: Client,
     pub scope: Scope,
     /// The kinds of all seeds together.
     pub catalog: Catalog,
     /// Those that the scope selects, by name.
     pub seeds: Vec<Seed>,
+    of_the_seeds: String,
     pub gaps: Gaps,
+    pub notes: Vec<String>,
+    /// Each with its resource.
+    pruned: Mutex<BTreeSet<(String, String)>>,
 }
 
 impl Fleet {
     /// Reads the seeds and their kinds.
     pub async fn open(client: &Client, scope: &Scope) -> anyhow::Result<Self> {
-        let gaps = Gaps::default();
-        let seeds = seeds::read(client, &scope.selector, &gaps).await;
+        let catalog = client.catalog().await;
+        let seeds = Seeds::read(client, scope, &catalog).await;
+        let seeds = seeds.context("cannot list the fleet's seeds")?;
         let fleet = Self {
-            seeds: seeds.context("cannot list the fleet's seeds")?,
-            catalog: client.catalog().await,
             client: client.clone(),
             scope: scope.clone(),
-            gaps,
+            catalog,
+            seeds: seeds.chosen,
+            of_the_seeds: seeds.selector,
+            gaps: Gaps::default(),
+            notes: seeds.notes,
+            pruned: Mutex::default(),
         };
-        if let Some(problem) = fleet.catalog.problem() {
-            fleet.gaps.note(None, &problem);
+        // An API that is down matters only to a question about its kinds.
+        let of_all_discovery = fleet
+            .catalog
+            .problem()
+            .filter(|_| fleet.catalog.resources().next().is_none());
+        for problem in seeds.problems.iter().chain(&of_all_discovery) {
+            fleet.gaps.note(None, problem);
+        }
+        for seed in fleet.seeds.iter().filter(|seed| seed.is_missing()) {
+            let reason = format!("seed {} is {}: {}", seed.name, seed.phase(), seed.reason());
+            fleet.gaps.note(Some(&seed.name), reason.trim_end_matches([':', ' ']));
         }
         // A mistyped namespace would read as a healthy one.
         if let Some(namespace) = fleet.unknown_namespace().await {
@@ -77,16 +92,25 @@ impl Fleet {
         Ok(fleet)
     }
 
+    /// A field that the daemon prunes is a gap if the question depends on it.
+    pub fn note_pruned(&self, matters: impl Fn(&str) -> bool) {
+        for (resource, path) in self.pruned.lock().iter().filter(|(_, path)| matters(path)) {
+            self.gaps
+                .note(None, &format!("{resource}: fleet.resources prunes {path}"));
+        }
+    }
+
     pub fn answer<T>(&self, value: T) -> Answer<T> {
         Answer {
             value,
             seeds: self.seeds.iter().filter(|seed| !seed.is_asleep()).count(),
             gaps: self.gaps.all(),
+            notes: self.notes.clone(),
         }
     }
 
     /// Calls `take` with each object.
-    pub async fn objects(&self, list: &List<'_>, mut take: impl FnMut(Value)) -> anyhow::Result<()> {
+    pub async fn objects(&self, list: &List<'_>, mut take: impl FnMut(Value)) -> anyhow::Result<Coverage> {
         let take_page = |page: &Page| {
             for object in page.rows.iter().filter_map(|row| row.object) {
                 take(serde_json::from_str(object.get())?);
@@ -101,13 +125,14 @@ impl Fleet {
         &self,
         list: &List<'_>,
         mut take: impl FnMut(&Page) -> anyhow::Result<()>,
-    ) -> anyhow::Result<()> {
+    ) -> anyhow::Result<Coverage> {
         let name = list.resource.qualified_name();
         let labels = if list.is_aside {
-            String::new()
+            self.of_the_seeds.clone()
         } else {
-            self.scope.selector.to_string()
+            both(&self.scope.selector.to_string(), &self.of_the_seeds)
         };
+        let mut coverage = Coverage::default();
         let mut token = String::new();
         let mut limit = FIRST_PAGE_ROWS;
         loop {
@@ -119,12 +144,15 @@ impl Fleet {
                 .with_context(|| format!("listing {name}"))?;
             let page: Page = serde_json::from_slice(&body).with_context(|| format!("reading the list of {name}"))?;
             if !list.is_aside && token.is_empty() {
-                self.gaps.note_coverage(&name, page.metadata.coverage()?);
+                coverage.clone_from(page.metadata.coverage()?);
+                self.gaps.note_coverage(&name, &coverage);
+                let pruned = coverage.pruned.iter().map(|path| (name.clone(), path.clone()));
+                self.pruned.lock().extend(pruned);
             }
             take(&page)?;
             self.client.count_rows(page.rows.len());
             if page.metadata.token.is_empty() {
-                return Ok(());
+                return Ok(coverage);
             }
             limit = (PAGE_BYTES * page.rows.len() / body.len()).clamp(1, MOST_PAGE_ROWS);
             token = page.metadata.token;
@@ -142,7 +170,11 @@ impl Fleet {
             is_one_off: true,
             ..List::of(namespaces).named(namespace)
         };
-        let body = self.client.send(list.request(None, "", 1, "")).await.ok()?;
+        let body = self
+            .client
+            .send(list.request(None, &self.of_the_seeds, 1, ""))
+            .await
+            .ok()?;
         let page: Page = serde_json::from_slice(&body).ok()?;
         let coverage = page.metadata.coverage().ok()?;
         let is_whole = coverage.inventory.is_empty() && coverage.seeds.iter().all(|part| part.state == State::Current);

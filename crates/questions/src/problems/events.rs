@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 
 use seedlet_client_map::discovery::Served;
-use seedlet_text::printable;
 use serde_json::Value;
 
 use crate::{
@@ -49,10 +48,7 @@ pub async fn attach(fleet: &Fleet, findings: &mut [Finding]) {
         ];
         let at = times.into_iter().find_map(time);
         if finding.event.as_ref().is_none_or(|(latest, _)| *latest <= at) {
-            finding.event = Some((
-                at,
-                printable(&format!("{}: {}", text(&event["reason"]), text(&event["message"]))),
-            ));
+            finding.event = Some((at, format!("{}: {}", text(&event["reason"]), text(&event["message"]))));
         }
     };
     // The findings stand without their Events.

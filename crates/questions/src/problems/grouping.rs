@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use jiff::Timestamp;
 use seedlet_client_map::discovery::Resource;
-use seedlet_text::printable;
 use serde::Serialize;
 use serde_json::Value;
 
@@ -16,7 +15,7 @@ use crate::{
     },
 };
 
-/// One entry of the answer. Every text in it is printable.
+/// One entry of the answer. Its texts are the seeds' own, and may hold any character.
 #[derive(Debug, PartialEq, Serialize)]
 pub struct Problem {
     /// What is wrong.
@@ -64,7 +63,7 @@ pub struct Finding {
 
 impl Finding {
     pub fn of_seed(seed: &Seed) -> Option<Self> {
-        if seed.phase != "Unreachable" {
+        if seed.phase() != "Unreachable" {
             return None;
         }
         let object = Example {
@@ -77,7 +76,7 @@ impl Finding {
         let symptom = Symptom::new(
             Cause::SeedUnreachable,
             time(&seed.object["status"]["since"]),
-            &seed.reason,
+            seed.reason(),
         );
         Some(Self {
             symptom,
@@ -91,13 +90,13 @@ impl Finding {
     pub fn of_object(symptom: Symptom, object: &Value, resource: &Resource) -> Self {
         let metadata = &object["metadata"];
         let example = Example {
-            seed: printable(seed_of(object)),
-            kind: printable(&resource.kind),
-            resource: printable(&resource.qualified_name()),
-            namespace: metadata["namespace"].as_str().map(printable),
-            name: printable(text(&metadata["name"])),
+            seed: seed_of(object).into(),
+            kind: resource.kind.clone(),
+            resource: resource.qualified_name(),
+            namespace: metadata["namespace"].as_str().map(String::from),
+            name: text(&metadata["name"]).into(),
         };
-        let owner = printable(&owner_of(object, &resource.kind));
+        let owner = owner_of(object, &resource.kind);
         Self {
             symptom,
             owner,

@@ -49,6 +49,7 @@ pub async fn find(client: &Client, scope: &Scope, more_kinds: &[String]) -> anyh
             .into_iter()
             .flatten(),
     );
+    fleet.note_pruned(|path| path.starts_with("status") || ["spec", "spec.replicas"].contains(&path));
     events::attach(fleet, &mut findings).await;
     Ok(fleet.answer(grouping::group(findings)))
 }

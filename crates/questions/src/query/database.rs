@@ -13,10 +13,11 @@ use rusqlite::{
     params_from_iter,
 };
 
+use super::printed::{Column, Type};
 use crate::query::{Cell, Limits, Rows, free_name, quantity};
 
 const ONLY_READS: &str = "a query can only read: it cannot write, attach a file or load an extension";
-const STEPS_BETWEEN_CHECKS: i32 = 10_000;
+const STEPS_BETWEEN_CHECKS: i32 = 200;
 const PAGE_BYTES: usize = 4096;
 const ABOUT_A_CELL: usize = size_of::<Cell>();
 
@@ -72,16 +73,35 @@ impl Database {
         connection.create_scalar_function("quantity", 1, flags, |call| {
             Ok(match call.get(0)? {
                 Cell::Text(text) => quantity::parse(&text),
+                Cell::Integer(number) => quantity::parse(&number.to_string()),
                 Cell::Blob(_) => Cell::Null,
                 other => other,
             })
         })?;
+        connection.create_scalar_function("version", 1, flags, |call| {
+            Ok(match call.get(0)? {
+                Cell::Text(text) => quantity::version_key(&text),
+                Cell::Null => None,
+                // As a number, 1.30 would be 1.3.
+                _ => {
+                    return Err(rusqlite::Error::UserFunctionError(
+                        "version() takes a text, such as '1.30'".into(),
+                    ));
+                }
+            })
+        })?;
+        connection.create_collation("age", quantity::compare_ages)?;
         Ok(Self { connection, limits })
     }
 
-    /// The columns have no type, so each cell keeps its own.
-    pub fn create(&self, table: &str, columns: &[String]) -> anyhow::Result<()> {
-        let columns: Vec<_> = columns.iter().map(|column| quoted(column)).collect();
+    /// Each cell keeps its own type. A column of numbers also equals a number in quotes.
+    pub fn create(&self, table: &str, columns: &[Column]) -> anyhow::Result<()> {
+        let define = |column: &Column| match column.r#type {
+            Type::Number => quoted(&column.name) + " NUMERIC",
+            Type::Age => quoted(&column.name) + " COLLATE age",
+            _ => quoted(&column.name),
+        };
+        let columns = Vec::from_iter(columns.iter().map(define));
         Ok(self
             .connection
             .execute_batch(&format!("CREATE TABLE {} ({})", quoted(table), columns.join(", ")))?)
@@ -193,12 +213,7 @@ impl Database {
             (Some(ErrorCode::OutOfMemory | ErrorCode::DiskFull | ErrorCode::TooBig), _) => {
                 anyhow!(self.too_much_memory())
             }
-            (Some(ErrorCode::OperationInterrupted), _) => {
-                anyhow!(
-                    "the query takes longer than {:?}; simplify it, or raise --timeout",
-                    self.limits.time
-                )
-            }
+            (Some(ErrorCode::OperationInterrupted), _) => too_slow(self.limits),
             (_, error) if error.to_string().contains("not authorized") => anyhow!(ONLY_READS),
             (_, rusqlite::Error::SqlInputError { msg, .. }) => anyhow!(msg),
             (_, error) => error.into(),
@@ -209,6 +224,13 @@ impl Database {
         let limit = self.limits.memory_mib;
         format!("the query needs more than {limit} MiB; select fewer columns or objects, or raise --memory-limit")
     }
+}
+
+pub fn too_slow(limits: Limits) -> anyhow::Error {
+    anyhow!(
+        "the query takes longer than {:?}; simplify it, or raise --timeout",
+        limits.time
+    )
 }
 
 fn quoted(name: &str) -> String {
@@ -240,7 +262,7 @@ mod tests {
         let tables = tables.map(|(name, columns)| (name, columns.map(String::from).to_vec()));
         let mut database = Database::open(limits)?;
         for (table, columns) in &tables {
-            database.create(table, columns)?;
+            database.create(table, &Vec::from_iter(columns.iter().map(|name| Column::any(name))))?;
         }
         let Ok(usage) = database.inspect(sql)? else {
             bail!("it lacks a name")

@@ -5,20 +5,22 @@ use seedlet_watch::TableColumn;
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::{
+    Insert,
+    pods::{self, Pod},
+    printed::{Column, Type, cell},
+};
 use crate::{
     fleet::{Detail, Fleet, List, Page, Row},
-    query::{
-        Cell, free_name,
-        tables::{Insert, cell},
-    },
+    query::{Cell, free_name},
 };
 
 /// Where a column's cells come from.
 #[derive(Clone, Copy, PartialEq)]
 enum Origin {
-    Printed(usize),
-    /// A Pod's restarts, which are printed as `3 (5m ago)`. As a text they would be greater than any number.
-    PrintedCount(usize),
+    Printed(usize, Type),
+    /// Computed from a whole Pod.
+    Pod(&'static str),
     Namespace,
     Name,
     Created,
@@ -41,7 +43,7 @@ struct Metadata {
 }
 
 /// Asks for an object that none can be, which gives the columns at little cost.
-pub async fn columns(fleet: &Fleet, resource: &Resource) -> anyhow::Result<Vec<String>> {
+pub async fn columns(fleet: &Fleet, resource: &Resource) -> anyhow::Result<Vec<Column>> {
     let list = List {
         detail: Detail::None,
         is_one_off: true,
@@ -52,7 +54,14 @@ pub async fn columns(fleet: &Fleet, resource: &Resource) -> anyhow::Result<Vec<S
     let take = |page: &Page| {
         names = layout(&page.columns, resource)
             .into_iter()
-            .map(|(name, _)| name)
+            .map(|(name, origin)| Column {
+                name,
+                r#type: if let Origin::Printed(_, r#type) = origin {
+                    r#type
+                } else {
+                    Type::Any
+                },
+            })
             .collect();
         Ok(())
     };
@@ -68,7 +77,8 @@ pub async fn fill(
 ) -> anyhow::Result<()> {
     let wants = |name: &str| columns.iter().any(|column| column == name);
     let needs_metadata = ["namespace", "name", "created", "labels"].into_iter().any(wants);
-    let detail = match (wants("object"), needs_metadata) {
+    let needs_the_pod = is_of_pods(resource) && pods::COLUMNS.into_iter().any(wants);
+    let detail = match (wants("object") || needs_the_pod, needs_metadata) {
         (true, _) => Detail::Object,
         (false, true) => Detail::Metadata,
         (false, false) => Detail::None,
@@ -87,8 +97,13 @@ pub async fn fill(
                 Some(object) if needs_metadata => serde_json::from_str(object.get())?,
                 _ => Described::default(),
             };
-            let cell_from =
-                |origin: &Option<Origin>| origin.map_or(Cell::Null, |origin| origin.read(row, &described.metadata));
+            let pod = match row.object {
+                Some(object) if needs_the_pod => serde_json::from_str(object.get())?,
+                _ => Pod::default(),
+            };
+            let cell_from = |origin: &Option<Origin>| {
+                origin.map_or(Cell::Null, |origin| origin.read(row, &described.metadata, &pod))
+            };
             insert(origins.iter().map(cell_from).collect())?;
         }
         Ok(())
@@ -102,6 +117,11 @@ pub async fn fill(
             take,
         )
         .await
+        .map(drop)
+}
+
+fn is_of_pods(resource: &Resource) -> bool {
+    resource.qualified_name() == "pods"
 }
 
 fn layout(printed: &[TableColumn], resource: &Resource) -> Vec<(String, Origin)> {
@@ -111,51 +131,43 @@ fn layout(printed: &[TableColumn], resource: &Resource) -> Vec<(String, Origin)>
         .map(String::from)
         .to_vec();
     let mut origins = vec![
-        Origin::Printed(seed),
+        Origin::Printed(seed, Type::Any),
         Origin::Namespace,
         Origin::Name,
         Origin::Created,
         Origin::Labels,
         Origin::Object,
     ];
-    for (index, column) in printed.iter().enumerate() {
-        if index == seed || column.format == "name" {
-            continue;
-        }
-        let is_count = resource.qualified_name() == "pods" && column.name == "Restarts";
+    let theirs = printed
+        .iter()
+        .enumerate()
+        .filter(|(index, column)| *index != seed && column.format != "name");
+    let theirs = theirs.map(|(index, column)| {
+        (
+            column.name.to_lowercase(),
+            Origin::Printed(index, Type::of(column, resource)),
+        )
+    });
+    let of_pods = pods::COLUMNS.into_iter().filter(|_| is_of_pods(resource));
+    for (name, origin) in theirs.chain(of_pods.map(|name| (name.into(), Origin::Pod(name)))) {
         let before_object = names.len() - 1;
-        names.insert(before_object, free_name(&column.name.to_lowercase(), &names));
-        origins.insert(
-            before_object,
-            if is_count {
-                Origin::PrintedCount(index)
-            } else {
-                Origin::Printed(index)
-            },
-        );
+        names.insert(before_object, free_name(&name, &names));
+        origins.insert(before_object, origin);
     }
     names.into_iter().zip(origins).collect()
 }
 
 impl Origin {
-    fn read(self, row: &Row, metadata: &Metadata) -> Cell {
-        let printed = |index: usize| {
-            let value = row
-                .cells
-                .get(index)
-                .and_then(|cell| serde_json::from_str(cell.get()).ok());
-            value.as_ref().map_or(Cell::Null, cell)
-        };
+    fn read(self, row: &Row, metadata: &Metadata, pod: &Pod) -> Cell {
         match self {
-            Self::Printed(index) => printed(index),
-            Self::PrintedCount(index) => match printed(index) {
-                Cell::Text(text) => text
-                    .split(' ')
-                    .next()
-                    .and_then(|count| count.parse().ok())
-                    .map_or(Cell::Null, Cell::Integer),
-                other => other,
-            },
+            Self::Printed(index, r#type) => {
+                let value = row
+                    .cells
+                    .get(index)
+                    .and_then(|cell| serde_json::from_str(cell.get()).ok());
+                r#type.read(&value.unwrap_or_default())
+            }
+            Self::Pod(column) => pod.read(column),
             Self::Namespace => cell(&metadata.namespace),
             Self::Name => cell(&metadata.name),
             Self::Created => cell(&metadata.creation_timestamp),

@@ -6,6 +6,8 @@
 mod containers;
 mod database;
 mod kinds;
+mod pods;
+mod printed;
 mod quantity;
 mod tables;
 
@@ -14,6 +16,10 @@ use std::time::Duration;
 use anyhow::bail;
 use futures::{StreamExt, stream};
 
+use self::{
+    database::too_slow,
+    printed::{Column, check_comparisons},
+};
 use crate::{
     Answer, Client, Scope,
     fleet::Fleet,
@@ -29,6 +35,9 @@ pub use rusqlite::types::Value as Cell;
 const SCHEMAS_AT_ONCE: usize = 4;
 /// A name that is further from what was typed is not suggested.
 const MOST_TYPOS: usize = 3;
+
+/// Takes one row.
+type Insert<'a> = dyn FnMut(Vec<Cell>) -> anyhow::Result<()> + Send + 'a;
 
 /// What a statement may use.
 #[derive(Clone, Copy)]
@@ -51,7 +60,7 @@ pub struct Rows {
 pub async fn query(client: &Client, scope: &Scope, sql: &str, limits: Limits) -> anyhow::Result<Answer<Rows>> {
     let fleet = &Fleet::open(client, scope).await?;
     let mut database = Database::open(limits)?;
-    let mut used = Vec::<(Table, Vec<String>)>::new();
+    let mut used = Vec::<(Table, Vec<Column>)>::new();
     let usage = loop {
         match database.inspect(sql)? {
             Ok(usage) => break usage,
@@ -65,7 +74,7 @@ pub async fn query(client: &Client, scope: &Scope, sql: &str, limits: Limits) ->
                 used.push((table, columns));
             }
             Err(Lack::Column(name)) => {
-                let known = used.iter().flat_map(|(_, columns)| columns);
+                let known = used.iter().flat_map(|(_, columns)| columns).map(|column| &column.name);
                 let advice = match nearest(name.rsplit('.').next().unwrap_or_default(), known) {
                     Some(meant) => format!("did you mean {meant:?}?"),
                     None => "--schema lists the columns, and a text needs single quotes".into(),
@@ -74,23 +83,38 @@ pub async fn query(client: &Client, scope: &Scope, sql: &str, limits: Limits) ->
             }
         }
     };
+    let mut reads_amounts = false;
     for (table, mut columns) in used {
-        columns.retain(|column| usage.may_read(&table.name, column));
+        columns.retain(|column| usage.may_read(&table.name, &column.name));
+        columns.iter().try_for_each(|column| check_comparisons(sql, column))?;
+        let columns = Vec::from_iter(columns.into_iter().map(|column| column.name));
+        reads_amounts |= columns.iter().any(|column| pods::amount_named(column).is_some());
         let mut insert = database.inserter(&table.name, &columns);
         table.fill(fleet, &columns, &mut insert).await?;
     }
+    fleet.note_pruned(|path| {
+        let name = path.rsplit('.').next().unwrap_or_default();
+        sql.contains(name) || (reads_amounts && ["spec", "containers", "resources"].contains(&name))
+    });
     let sql = sql.to_owned();
-    let rows = tokio::task::spawn_blocking(move || database.run(&sql)).await??;
+    // One step of a statement can be slow too, and only between steps does it look at the clock.
+    let running = tokio::task::spawn_blocking(move || database.run(&sql));
+    let rows = tokio::time::timeout(limits.time, running)
+        .await
+        .map_err(|_| too_slow(limits))???;
     Ok(fleet.answer(rows))
 }
 
 /// The columns of one table, or of all.
 pub async fn schema(client: &Client, scope: &Scope, only: Option<&str>) -> anyhow::Result<Answer<Rows>> {
     let fleet = &Fleet::open(client, scope).await?;
-    let tables = match only {
-        Some(name) => vec![Table::named(fleet, name)?],
-        None => Table::all(fleet),
-    };
+    let tables = only.map_or_else(
+        || Ok(Table::all(fleet)),
+        |name| Table::named(fleet, name).map(|table| vec![table]),
+    )?;
+    if let Some(problem) = fleet.catalog.problem().filter(|_| only.is_none()) {
+        fleet.gaps.note(None, &problem);
+    }
     let describe = async |table: Table| (table.columns(fleet).await, table.name);
     let mut rows = Vec::new();
     for (columns, name) in stream::iter(tables)
@@ -100,7 +124,7 @@ pub async fn schema(client: &Client, scope: &Scope, only: Option<&str>) -> anyho
         .await
     {
         let columns = match columns {
-            Ok(columns) => columns.join(", "),
+            Ok(columns) => Vec::from_iter(columns.into_iter().map(|column| column.name)).join(", "),
             Err(error) if only.is_some() => return Err(error),
             Err(error) => format!("not known: {}", seedlet_text::describe(error.as_ref())),
         };

@@ -2,8 +2,11 @@
 
 use anyhow::Context;
 use seedlet_client_map::discovery::{Resource, Served};
-use serde_json::Value;
 
+use super::{
+    Insert,
+    printed::{Column, cell},
+};
 use crate::{
     fleet::{Fleet, Seed},
     query::{Cell, containers, kinds, nearest},
@@ -20,9 +23,6 @@ const SEED_COLUMNS: [&str; 9] = [
     "stale_since",
     "labels",
 ];
-
-/// Takes one row.
-pub type Insert<'a> = dyn FnMut(Vec<Cell>) -> anyhow::Result<()> + Send + 'a;
 
 pub struct Table<'a> {
     pub name: String,
@@ -96,10 +96,13 @@ impl<'a> Table<'a> {
         })
     }
 
-    pub async fn columns(&self, fleet: &Fleet) -> anyhow::Result<Vec<String>> {
+    pub async fn columns(&self, fleet: &Fleet) -> anyhow::Result<Vec<Column>> {
         match self.content {
-            Content::Seeds => Ok(SEED_COLUMNS.map(String::from).into()),
-            Content::Containers(_) => Ok(containers::COLUMNS.map(String::from).into()),
+            Content::Seeds if fleet.seeds.iter().any(|seed| seed.object.is_null()) => {
+                anyhow::bail!("this user may not list seeds.fleet.seedlet.dev")
+            }
+            Content::Seeds => Ok(SEED_COLUMNS.map(Column::any).into()),
+            Content::Containers(_) => Ok(containers::COLUMNS.map(Column::any).into()),
             Content::Kind(resource) => kinds::columns(fleet, resource).await,
         }
     }
@@ -128,19 +131,4 @@ fn seed_cell(seed: &Seed, column: &str) -> Cell {
         "stale_since" => &seed.object["status"]["staleSince"],
         field => &seed.object["status"][field],
     })
-}
-
-/// Objects and lists become JSON text, as SQLite's own functions take it.
-pub fn cell(value: &Value) -> Cell {
-    match value {
-        Value::Null => Cell::Null,
-        Value::Bool(is_true) => Cell::Integer((*is_true).into()),
-        Value::Number(number) => number
-            .as_i64()
-            .map(Cell::Integer)
-            .or(number.as_f64().map(Cell::Real))
-            .unwrap_or(Cell::Null),
-        Value::String(text) => Cell::Text(text.clone()),
-        Value::Array(_) | Value::Object(_) => Cell::Text(value.to_string()),
-    }
 }

@@ -3,6 +3,7 @@
 //! A test that expects nothing to happen first waits for something later to happen.
 
 mod admin_port;
+mod answers;
 mod applying;
 mod cli;
 mod controllers;

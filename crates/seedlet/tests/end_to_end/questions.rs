@@ -59,7 +59,10 @@ impl Fleet {
         Ok(serde_json::from_str(
             &self
                 .seedlet
-                .says(&["query", "--context", "?", "--format", "json", sql], 0)
+                .says(
+                    &["query", "--all-contexts", "--context", "?", "--format", "json", sql],
+                    0,
+                )
                 .await?,
         )?)
     }
@@ -97,10 +100,12 @@ async fn problems_are_grouped_and_an_incomplete_answer_is_never_well() -> Result
     let fleet = Fleet::start().await?;
     fleet.twins.apply(pod("default/fine", "fine", "x")).await?;
     assert_eq!(
-        fleet.says("problems --context ?", 0).await?,
+        fleet.says("problems --all-contexts --context ?", 0).await?,
         "No problems on 3 seeds.\n"
     );
-    let shy = fleet.json("problems --context c --context shy*", 1).await?;
+    let shy = fleet
+        .json("problems --all-contexts --context c --context shy*", 1)
+        .await?;
     assert_eq!(
         named_seeds(&shy["gaps"])
             .iter()
@@ -130,7 +135,9 @@ async fn problems_are_grouped_and_an_incomplete_answer_is_never_well() -> Result
         .await?;
     fleet.other.apply(cart("cart:1")).await?;
 
-    let answer = fleet.json("problems --context ? --context dead", 3).await?;
+    let answer = fleet
+        .json("problems --all-contexts --context ? --context dead", 3)
+        .await?;
     let entries = Vec::from_iter(
         items(&answer["problems"]).map(|one| json!([one["cause"], one["owner"], one["count"], one["seeds"]])),
     );
@@ -144,7 +151,7 @@ async fn problems_are_grouped_and_an_incomplete_answer_is_never_well() -> Result
     assert_eq!(entries, expected);
     assert_eq!(named_seeds(&answer["gaps"]), ["dead"]);
     let crashing = &answer["problems"][1];
-    assert_eq!(crashing["event"], "BackOff:  [2Jagain");
+    assert_eq!(crashing["event"], "BackOff: \u{1b}[2Jagain");
     let described = fleet
         .seedlet
         .says(
@@ -162,12 +169,23 @@ async fn problems_are_grouped_and_an_incomplete_answer_is_never_well() -> Result
         .await?;
     assert_has(&described, &["cart-2", "CrashLoopBackOff"]);
     assert_eq!(
-        items(&fleet.json("problems --context ? -n default -l app=starved", 3).await?["problems"]).count(),
+        items(
+            &fleet
+                .json("problems --all-contexts --context ? -n default -l app=starved", 3)
+                .await?["problems"]
+        )
+        .count(),
         1
     );
     fleet
-        .says("problems --context ? -l seedlet.dev/seed=c -n garden", 0)
+        .says("problems --all-contexts --context ? -l seedlet.dev/seed=c -n garden", 0)
         .await?;
+    Ok(())
+}
+
+#[tokio::test]
+async fn problems_sees_a_pod_that_is_half_done_and_an_inventory_that_is_half_read() -> Result<()> {
+    let fleet = Fleet::start().await?;
     let mut half_done = pod_of_cart("half-done");
     let finished = json!({
         "name": "first",
@@ -179,7 +197,9 @@ async fn problems_are_grouped_and_an_incomplete_answer_is_never_well() -> Result
     half_done["spec"]["containers"] = json!([{"name": "first", "image": "x"}, half_done["spec"]["containers"][0]]);
     half_done["status"]["containerStatuses"] = json!([finished, half_done["status"]["containerStatuses"][0]]);
     fleet.other.apply(half_done).await?;
-    fleet.says("problems --context c -l app=half-done", 3).await?;
+    fleet
+        .says("problems --all-contexts --context c -l app=half-done", 3)
+        .await?;
 
     fleet
         .seedlet
@@ -202,7 +222,7 @@ async fn a_mistyped_context_or_namespace_is_named() -> Result<()> {
         .await?;
     assert_eq!(context.status.code(), Some(2));
     assert_has(&everything(&context), &["no context matches typo"]);
-    let namespace = fleet.says("problems --context ? -n defualt", 1).await?;
+    let namespace = fleet.says("problems --all-contexts --context ? -n defualt", 1).await?;
     assert_has(&namespace, &["no seed has the namespace defualt"]);
     Ok(())
 }
@@ -241,11 +261,16 @@ async fn compare_finds_the_variants() -> Result<()> {
     let fleet = differing_fleet().await?;
     let image = "spec.template.spec.containers[name=main].image";
     assert_has(
-        &fleet.says("compare --context ? -n default deploy/cart", 3).await?,
+        &fleet
+            .says("compare --all-contexts --context ? -n default deploy/cart", 3)
+            .await?,
         &["2 seeds agree; c differs", image],
     );
     let answer = fleet
-        .json("compare --context ? --context dead --context shy* deploy/cart", 3)
+        .json(
+            "compare --all-contexts --context ? --context dead --context shy* deploy/cart",
+            3,
+        )
         .await?;
     let object = &answer["objects"][0];
     assert_eq!(
@@ -258,28 +283,37 @@ async fn compare_finds_the_variants() -> Result<()> {
     );
     fleet
         .says(
-            "compare --context ? deploy --ignore spec.template.spec.containers.image",
+            "compare --all-contexts --context ? deploy --ignore spec.template.spec.containers.image",
             0,
         )
         .await?;
-    fleet.says("compare --context ? svc/cart", 0).await?;
-    assert_has(&fleet.says("compare --context ? -A deploy cart", 3).await?, &[image]);
+    fleet.says("compare --all-contexts --context ? svc/cart", 0).await?;
     assert_has(
-        &fleet.says("compare --context ? --context dead svc/cart", 1).await?,
+        &fleet
+            .says("compare --all-contexts --context ? -A deploy cart", 3)
+            .await?,
+        &[image],
+    );
+    assert_has(
+        &fleet
+            .says("compare --all-contexts --context ? --context dead svc/cart", 1)
+            .await?,
         &["incomplete", "seed dead"],
     );
     assert_has(
-        &fleet.says("compare --context ? secret/s", 0).await?,
+        &fleet.says("compare --all-contexts --context ? secret/s", 0).await?,
         &["values were not compared"],
     );
     assert_has(
-        &fleet.says("compare --context ? pods", 3).await?,
+        &fleet.says("compare --all-contexts --context ? pods", 3).await?,
         &["default/hungry", "absent on c"],
     );
-    fleet.says("compare --context ? deploy/nowhere", 1).await?;
+    fleet
+        .says("compare --all-contexts --context ? deploy/nowhere", 1)
+        .await?;
     fleet
         .says(
-            "compare --context ? deploy/cart --only spec.replicas --only spec.typo",
+            "compare --all-contexts --context ? deploy/cart --only spec.replicas --only spec.typo",
             1,
         )
         .await?;
@@ -328,7 +362,7 @@ async fn query_answers_as_kubectl_counts() -> Result<()> {
     ];
     assert_eq!(fleet.seedlet.says(&csv, 0).await?, "a,a_2,b\n'=1+1,-1,\"x,\"\"y\"\n");
     assert_has(
-        &fleet.says("query --context ? --schema", 0).await?,
+        &fleet.says("query --all-contexts --context ? --schema", 0).await?,
         &["events_events_k8s_io", "ready, status, restarts, age"],
     );
     fleet.seedlet.says(&["query", "select count(*) from pods"], 1).await?;
@@ -344,6 +378,7 @@ async fn query_answers_as_kubectl_counts() -> Result<()> {
         .says(
             &[
                 "query",
+                "--all-contexts",
                 "--fleet",
                 "fleet.yaml",
                 "--format",

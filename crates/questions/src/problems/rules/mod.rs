@@ -11,7 +11,6 @@ mod tests;
 pub mod workloads;
 
 use jiff::{SignedDuration, Timestamp};
-use seedlet_text::printable;
 use serde_json::Value;
 
 use crate::{
@@ -36,7 +35,7 @@ impl Symptom {
         Self {
             cause,
             since,
-            reason: printable(reason),
+            reason: reason.into(),
         }
     }
 
