@@ -93,6 +93,14 @@ impl Seedlet {
         }
     }
 
+    /// Leaves out the seeds for which `excludes` is true, whichever source lists them.
+    pub fn exclude(self, excludes: impl Fn(&crate::Seed) -> bool + Send + Sync + 'static) -> Self {
+        Self {
+            supervisor: self.supervisor.exclude(excludes),
+            ..self
+        }
+    }
+
     /// Serves probes and `/metrics`, and on loopback `/status` and the status page, as the daemon does.
     ///
     /// If the port is taken, [`run`](Self::run) fails and [`run_until`](Self::run_until) logs an error.

@@ -54,7 +54,7 @@ pub use seedlet_workers as workers;
 pub mod client_map {
     pub use seedlet_client_map::*;
     pub use seedlet_pacing::Backoff;
-    pub use seedlet_text::{describe, parse_quantity, printable, status_code};
+    pub use seedlet_text::{describe, is_hazardous, parse_quantity, printable, status_code};
     pub use seedlet_watch::*;
 }
 

@@ -24,7 +24,7 @@ mod secrets;
 pub use argocd::ArgoCd;
 pub use cluster_api::ClusterApi;
 pub use cluster_profile::ClusterProfiles;
-pub use contexts::{Contexts, Scan};
+pub use contexts::{ContextFiles, Contexts, Scan};
 pub use gardener::{Gardener, ShootAccess, Shoots};
 pub use scope::Scope;
 pub use secrets::KubeconfigSecrets;

@@ -19,6 +19,7 @@ pub mod status;
 mod task;
 mod worker;
 
+pub use name::dns_label;
 pub use queue::Supervisor;
 pub use restart::RunAgain;
 pub use seed::{Departure, Seed, SeedHandle};

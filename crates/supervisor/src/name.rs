@@ -5,7 +5,7 @@ use seedlet_text::stable_hash;
 const LONGEST: usize = 63;
 
 /// A DNS label stays as it is. Anything else becomes one that depends on nothing but `raw`.
-pub(crate) fn dns_label(raw: &str) -> String {
+pub fn dns_label(raw: &str) -> String {
     let readable = match raw.split(':').collect::<Vec<_>>()[..] {
         ["arn", _, "eks", region, account, cluster] => {
             format!("{}-{region}-{account}", cluster.trim_start_matches("cluster/"))

@@ -39,6 +39,7 @@ pub struct Supervisor {
     stop_timeout: Duration,
     ownership: watch::Receiver<bool>,
     owns: Filter,
+    excludes: Filter,
     sources: Vec<BoxFuture<'static, ()>>,
     workers: Vec<Arc<dyn DynWorker>>,
     tasks: Vec<Task>,
@@ -55,6 +56,7 @@ impl Supervisor {
             stop_timeout: Duration::from_secs(3),
             ownership: watch::channel(true).1,
             owns: Box::new(|_| true),
+            excludes: Box::new(|_| false),
             sources: Vec::new(),
             workers: Vec::new(),
             tasks: Vec::new(),
@@ -118,6 +120,14 @@ impl Supervisor {
         }
     }
 
+    /// Leaves out the seeds for which `excludes` is true, as if no source had listed them.
+    pub fn exclude(self, excludes: impl Fn(&Seed) -> bool + Send + Sync + 'static) -> Self {
+        Self {
+            excludes: Box::new(excludes),
+            ..self
+        }
+    }
+
     /// How long a cancelled worker may take, and at shutdown a [clean-up](crate::Worker::leave). Default 3 s.
     pub fn stop_timeout(self, stop_timeout: Duration) -> Self {
         Self { stop_timeout, ..self }
@@ -158,6 +168,7 @@ impl Supervisor {
             stop_timeout,
             ownership,
             owns,
+            excludes,
             sources,
             workers,
             changed,
@@ -184,6 +195,7 @@ impl Supervisor {
             shared: shared.clone(),
             workers,
             owns,
+            excludes,
             status,
             shutdown: shutdown.clone(),
             wanted: BTreeMap::new(),
@@ -227,6 +239,7 @@ struct Queue {
     shared: Arc<Shared>,
     workers: Vec<Arc<dyn DynWorker>>,
     owns: Filter,
+    excludes: Filter,
     status: Status,
     shutdown: CancellationToken,
     wanted: BTreeMap<String, Listed>,
@@ -260,7 +273,12 @@ impl Queue {
             .iter()
             .map(|(inventory, _)| inventory.clone())
             .collect();
-        let lists: Vec<_> = inventories.iter().map(|inventory| inventory.take_listing()).collect();
+        let mut lists: Vec<_> = inventories.iter().map(|inventory| inventory.take_listing()).collect();
+        let all = lists.iter_mut().filter_map(|list| list.seeds.as_mut());
+        let excluded = all
+            .flat_map(|seeds| seeds.extract_if(.., |seed| (self.excludes)(seed)))
+            .collect();
+        self.status.board().excluded = excluded;
         self.wanted = self.choose(&inventories, &lists);
         self.status.board().listed = self.wanted.values().map(|listed| listed.seed.clone()).collect();
         for (name, slot) in &self.slots {

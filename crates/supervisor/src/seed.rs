@@ -22,6 +22,7 @@ use crate::status::{Phase, SeedStatus};
 #[derive(Clone, PartialEq)]
 pub struct Seed {
     name: String,
+    given_name: String,
     uid: String,
     labels: BTreeMap<String, String>,
     readiness: Readiness,
@@ -56,6 +57,7 @@ impl Seed {
     pub fn new(name: &str, uid: impl Into<String>, credentials: impl Provider) -> Self {
         Self {
             name: crate::name::dns_label(name),
+            given_name: name.into(),
             uid: uid.into(),
             labels: BTreeMap::new(),
             readiness: Readiness::Ready,
@@ -109,6 +111,11 @@ impl Seed {
             }),
             ..self
         }
+    }
+
+    /// The name as its source gave it, such as that of a context.
+    pub fn given_name(&self) -> &str {
+        &self.given_name
     }
 
     /// A DNS label, unique in the fleet.

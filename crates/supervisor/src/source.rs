@@ -124,6 +124,10 @@ impl Inventory {
         }
     }
 
+    pub(crate) fn has_published(&self) -> bool {
+        self.state.lock().seeds.is_some()
+    }
+
     pub(crate) fn clashes(&self) -> Vec<String> {
         self.state.lock().clashes.clone()
     }

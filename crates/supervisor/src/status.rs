@@ -25,6 +25,7 @@ pub(crate) struct Board {
     pub inventories: Vec<(Arc<Inventory>, bool)>,
     /// Every seed of the fleet, those of other shards too.
     pub listed: Vec<Arc<Seed>>,
+    pub excluded: Vec<Arc<Seed>>,
     pub seeds: BTreeMap<String, SeedHandle>,
     pub tasks: Vec<TaskStatus>,
     pub heartbeat: Instant,
@@ -35,6 +36,7 @@ impl Status {
         let board = Board {
             inventories: Vec::new(),
             listed: Vec::new(),
+            excluded: Vec::new(),
             seeds: BTreeMap::new(),
             tasks: Vec::new(),
             heartbeat: Instant::now(),
@@ -52,6 +54,11 @@ impl Status {
     /// Every seed, by name.
     pub fn seeds(&self) -> Vec<SeedHandle> {
         self.board().seeds.values().cloned().collect()
+    }
+
+    /// Those that are listed, and [excluded](crate::Supervisor::exclude).
+    pub fn excluded(&self) -> Vec<Arc<Seed>> {
+        self.board().excluded.clone()
     }
 
     /// One seed.
@@ -97,8 +104,13 @@ impl Status {
 
     /// Whether each source has listed its seeds, or has said why it cannot.
     pub fn have_sources_answered(&self) -> bool {
-        let has_answered = |source: &SourceStatus| source.synced || !source.problems.is_empty();
-        self.sources().iter().all(has_answered)
+        // A source can report a problem beside its seeds, before the seed queue has seen those.
+        let has_failed = |inventory: &Inventory| !inventory.has_published() && !inventory.status().problems.is_empty();
+        let board = self.board();
+        board
+            .inventories
+            .iter()
+            .all(|(inventory, synced)| *synced || has_failed(inventory))
     }
 
     /// Whether the sources have answered, and [so has each seed](SeedHandle::has_answered).

@@ -90,7 +90,8 @@ pub async fn run(binary: &Path) -> anyhow::Result<()> {
     })
     .await?;
 
-    let from_cold = async || super::questions::time(&daemon, &["problems", "--kubeconfig", "seeds"], 0).await;
+    let from_cold =
+        async || super::questions::time(&daemon, &["problems", "--all-contexts", "--kubeconfig", "seeds"], 0).await;
     row(
         "seedlet problems, from cold",
         format!("{:.2?}", median(from_cold).await?),

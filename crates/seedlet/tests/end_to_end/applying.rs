@@ -368,3 +368,39 @@ async fn the_plain_client_of_an_observer_cannot_write() -> Result<()> {
     assert_eq!(bench.writes()?, 0);
     Ok(())
 }
+
+/// Without its owner, nothing would ever collect it.
+#[tokio::test]
+async fn a_child_keeps_an_owner_that_is_deleted_during_the_reconciliation() -> Result<()> {
+    let bench = Bench::start().await?;
+    bench.order("parent", &Value::Null).await?;
+    let parents = SeedObjects::<ConfigMap>::watch(
+        Query::of::<ConfigMap>()
+            .namespace("orders")
+            .fields("metadata.name=parent"),
+    );
+    let seed = bench.seed.clone();
+    let controller = Controller::new("maker")
+        .for_each(&parents)
+        .reconcile(move |request, target| {
+            let parent = parents.get(&request.seed, &request.key);
+            let seed = seed.clone();
+            async move {
+                if let Some(parent) = parent.known()? {
+                    seed.delete("/api/v1/namespaces/orders/configmaps/parent").await?;
+                    let owners = json!({"metadata": {"ownerReferences": [parent.controller_owner_ref(&())]}});
+                    let child: ConfigMap = serde_json::from_value(object("v1", "ConfigMap", "orders/child", owners))?;
+                    target.apply(&child).await?;
+                }
+                Ok(Next::OnChange)
+            }
+        });
+    let story = async |_: &Status| {
+        let child = bench
+            .await_object("/api/v1/namespaces/orders/configmaps/child", |_| true)
+            .await?;
+        assert_eq!(child["metadata"]["ownerReferences"][0]["name"], "parent");
+        Ok(())
+    };
+    bench.run(Seedlet::default(), controller, story).await
+}

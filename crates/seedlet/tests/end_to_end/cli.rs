@@ -12,6 +12,7 @@ async fn help_stays_as_released() -> Result<()> {
         "run",
         "fleet",
         "check",
+        "kubeconfig",
         "doctor",
         "plan",
         "status",
@@ -109,4 +110,34 @@ async fn a_systemd_that_does_not_listen_holds_up_nothing() -> Result<()> {
         .await?
         .stop()
         .await
+}
+
+#[tokio::test]
+async fn check_fails_for_a_file_that_is_not_there() -> Result<()> {
+    for (config, key) in [
+        ("sources = [{ kind = 'kubeconfig', path = 'absent' }]", "sources.0.path"),
+        ("garden.kubeconfig = 'absent'", "garden.kubeconfig"),
+        (
+            "fleet = { resources = ['pods'], token_file = 'absent' }",
+            "fleet.token_file",
+        ),
+    ] {
+        let output = TestDaemon::new(config)?.output(&["check"]).await?;
+        assert_eq!(output.status.code(), Some(2), "{config}");
+        assert_has(&everything(&output), &[key, "absent"]);
+    }
+    Ok(())
+}
+
+#[tokio::test]
+async fn a_failure_is_one_even_if_nobody_reads_about_it() -> Result<()> {
+    let seedlet = TestDaemon::new("sources = [{ kind = 'kubeconfig', path = 'absent' }]")?;
+    for command in ["doctor", "plan"] {
+        let (reader, writer) = std::io::pipe()?;
+        drop(reader);
+        let mut process = tokio::process::Command::from(seedlet.command(&[command]));
+        process.stdout(writer).stderr(std::process::Stdio::null());
+        assert_eq!(process.status().await?.code(), Some(1), "{command}");
+    }
+    Ok(())
 }

@@ -111,7 +111,9 @@ async fn each_runs_on_every_seed_and_writes_only_if_asked() -> Result<()> {
 #[tokio::test]
 async fn a_fleet_for_one_command_leaves_it_the_output_and_the_exit_status() -> Result<()> {
     let (_cluster, _dead, seedlet) = three_contexts().await?;
-    let ask = words("fleet -- kubectl --context unique get namespace -l kubernetes.io/metadata.name=default -o name");
+    let ask = words(
+        "fleet --strict=false -- kubectl --context unique get namespace -l kubernetes.io/metadata.name=default -o name",
+    );
     for printed in <[_; 2]>::from(tokio::try_join!(seedlet.says(&ask, 0), seedlet.says(&ask, 0))?) {
         assert_eq!(printed, "namespace/default.a\nnamespace/default.b\n");
     }

@@ -276,3 +276,27 @@ async fn backups_in_a_folder_are_no_seeds() -> Result<()> {
     assert!(!seedlet.folder.join("ran").exists());
     Ok(())
 }
+
+#[tokio::test]
+async fn seeds_are_chosen_and_excluded_by_either_name_and_a_typo_stops_the_command() -> Result<()> {
+    let (cluster, seedlet) = person(&[]).await?;
+    let own = cluster.kubeconfig("person")?;
+    seedlet
+        .folder
+        .write("all", contexts(&[("admin@Prod", &own), ("staging", &own)]))?;
+    for (flags, chosen) in [
+        ("--context admin-prod", "admin-prod"),
+        ("--exclude 'stag*'", "admin-prod"),
+        ("--exclude admin@Prod", "staging"),
+        ("--exclude admin-prod", "staging"),
+    ] {
+        let output = bash(&seedlet, &format!("$S each {flags} -- echo ran")).await?;
+        assert_ends(&output, 0, &[&format!("{chosen} | ran"), "1 seed"]);
+    }
+    for command in ["each --write", "fleet"] {
+        let output = bash(&seedlet, &format!("$S {command} --exclude prdo -- touch ran")).await?;
+        assert_ends(&output, 2, &["--exclude prdo matches no seed"]);
+    }
+    assert!(!seedlet.folder.join("ran").exists());
+    Ok(())
+}

@@ -164,7 +164,11 @@ async fn troubled() -> Result<(Landscape, Front, TestDaemon)> {
     .await?;
     seedlet.await_settled("a").await?;
     seedlet.await_phase("zed", "Unreachable", "script").await?;
-    seedlet.fleet_api("fleet").await?.list("/api/v1/namespaces").await?;
+    seedlet
+        .fleet_api("fleet")
+        .await?
+        .list("/api/v1/namespaces?labelSelector=seedlet.dev/seed!=zed")
+        .await?;
     Ok((garden, front, seedlet))
 }
 
@@ -330,5 +334,28 @@ async fn with_chromium_the_page_puts_trouble_first_among_a_thousand_seeds() -> R
         &render("/seeds/a").await?,
         &["<ins>+ egress: 10.0.0.1/32 on TCP/443</ins>"],
     );
+    Ok(())
+}
+
+#[tokio::test]
+async fn doctor_calls_no_right_missing_that_is_given_for_some_objects() -> Result<()> {
+    let garden = garden_with_seed(&["Worker"]).await?;
+    let seedlet = TestDaemon::with_garden(&garden.cluster.kubeconfig("limited-garden")?, "")?;
+    let rbac = seedlet
+        .says(&["rbac", "--for", "garden", "--user", "limited-garden"], 0)
+        .await?;
+    let mut objects = documents(&rbac)?;
+    let rules = objects
+        .iter_mut()
+        .filter_map(|object| object.get_mut("rules")?.as_array_mut());
+    for rule in rules
+        .flatten()
+        .filter(|rule| rule["resources"].to_string().contains("/status"))
+    {
+        rule["resourceNames"] = json!(["aws-a"]);
+    }
+    garden.apply_all(objects).await?;
+    let printed = eventually(async || seedlet.says(&["doctor"], 0).await).await?;
+    assert_has(&printed, &["cannot tell", "patch controllerinstallations/status"]);
     Ok(())
 }

@@ -15,7 +15,7 @@ use seedlet_client_map::{
     Credentials, Kubeconfig, KubeconfigReader, Trust,
     provider::{Known, KubeconfigFile},
 };
-use seedlet_supervisor::{Inventory, Seed, Source};
+use seedlet_supervisor::{Inventory, Seed, Source, dns_label};
 use seedlet_text::describe;
 use tokio::time::Instant;
 use wildmatch::WildMatch;
@@ -31,6 +31,8 @@ const REMEMBERED_FOR: Duration = Duration::from_secs(60);
 pub struct Contexts {
     place: Place,
     patterns: Vec<WildMatch>,
+    /// Whether a pattern may also match the name that a context has as a seed.
+    by_seed_name: bool,
     is_own_fleet: Arc<dyn Fn(&Credentials) -> bool + Send + Sync>,
     views_in: fn(&Kubeconfig) -> BTreeSet<&str>,
     /// By the files that are read together, each with when it was last there.
@@ -44,6 +46,10 @@ enum Place {
     FileOrFolder(PathBuf),
     Merged(Vec<PathBuf>),
 }
+
+/// The [payload](Seed::payload) of a context's seed: the files that were read together for it.
+#[derive(PartialEq)]
+pub struct ContextFiles(pub Vec<PathBuf>);
 
 /// What one look at the files of [`Contexts`] has found.
 #[derive(Default)]
@@ -94,6 +100,7 @@ impl Contexts {
         Self {
             place,
             patterns: Vec::new(),
+            by_seed_name: false,
             is_own_fleet: Arc::new(|_| false),
             views_in: |_| BTreeSet::new(),
             readers: Arc::default(),
@@ -118,6 +125,14 @@ impl Contexts {
                 .into_iter()
                 .map(|pattern| WildMatch::new(pattern.as_ref()))
                 .collect(),
+            ..self
+        }
+    }
+
+    /// Has the patterns also match a context's name as a seed, such as `admin-prod` for `admin@Prod`.
+    pub fn or_by_seed_name(self) -> Self {
+        Self {
+            by_seed_name: true,
             ..self
         }
     }
@@ -196,9 +211,13 @@ impl Contexts {
             [only] => format!(" of {}", only.display()),
             _ => String::new(),
         };
-        let is_selected = |name: &&str| self.patterns.is_empty() || self.patterns.iter().any(|p| p.matches(name));
+        let matches = |pattern: &WildMatch, name: &str| {
+            pattern.matches(name) || (self.by_seed_name && pattern.matches(&dns_label(name)))
+        };
+        let is_selected = |name: &&str| self.patterns.is_empty() || self.patterns.iter().any(|p| matches(p, name));
         for name in kubeconfig.contexts().into_iter().filter(is_selected) {
-            scan.unmatched.retain(|pattern| !WildMatch::new(pattern).matches(name));
+            scan.unmatched
+                .retain(|pattern| !matches(&WildMatch::new(pattern), name));
             // Resolved at each scan, since the certificate files that it names may have changed.
             let credentials = kubeconfig.credentials(Some(name), &Trust::everything());
             if views.contains(name) {
@@ -208,7 +227,7 @@ impl Contexts {
             } else {
                 let origin = format!("context {name}{file}");
                 let provider = Known::new(&origin, credentials.map_err(Into::into));
-                seeds.push(Seed::new(name, origin, provider));
+                seeds.push(Seed::new(name, origin, provider).with_payload(ContextFiles(paths.into())));
             }
         }
     }
@@ -224,7 +243,6 @@ impl Source for Contexts {
         loop {
             let this = self.clone();
             let scan = tokio::task::spawn_blocking(move || this.scan()).await?;
-            inventory.report(scan.problems.clone());
             if let Some(seeds) = &scan.seeds {
                 inventory.note(scan.notes());
                 if published != scan.seeds {
@@ -232,6 +250,7 @@ impl Source for Contexts {
                     published = scan.seeds;
                 }
             }
+            inventory.report(scan.problems);
             tokio::time::sleep(POLL_INTERVAL).await;
         }
     }

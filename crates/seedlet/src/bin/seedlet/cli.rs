@@ -41,6 +41,8 @@ pub enum Command {
     Status(StatusArgs),
     /// Print the least RBAC that the config needs
     Rbac(RbacArgs),
+    /// Write a fleet's kubeconfig for a colleague, who logs in with a token of the garden
+    Kubeconfig(KubeconfigArgs),
     /// Print a completion script
     Completions {
         /// The shell to complete in
@@ -68,6 +70,9 @@ impl ConfigFile {
 pub struct SurveyArgs {
     #[command(flatten)]
     pub config: ConfigFile,
+    /// Leave out the seeds or contexts that match; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    pub exclude: Vec<String>,
     /// How long to wait for the garden and the seeds
     #[arg(long, default_value = "30s", value_name = "DURATION", value_parser = parse_duration)]
     pub timeout: Duration,
@@ -105,6 +110,22 @@ pub struct RbacArgs {
     pub user: Option<String>,
 }
 
+#[derive(Args)]
+pub struct KubeconfigArgs {
+    /// The kubeconfig that the daemon has written. Its token is left out
+    #[arg(long, value_name = "FILE", default_value = "fleet.yaml")]
+    pub fleet: PathBuf,
+    /// Take the token or login plugin of this kubeconfig's current context [default: none]
+    #[arg(long, value_name = "FILE")]
+    pub user_from: Option<PathBuf>,
+    /// The namespace of its contexts
+    #[arg(short, long)]
+    pub namespace: Option<String>,
+    /// Where to write it. The file must not exist
+    #[arg(short, long, value_name = "FILE")]
+    pub output: PathBuf,
+}
+
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Side {
     Garden,
@@ -133,9 +154,9 @@ pub struct FleetArgs {
     /// The most memory for cached objects [default: 1024]
     #[arg(long, value_name = "MIB")]
     pub memory_budget: Option<std::num::NonZeroUsize>,
-    /// Fail, rather than warn, when a seed is missing or stale
-    #[arg(long)]
-    pub strict: bool,
+    /// Fail tables too when a seed is missing or stale. With =false, every answer only warns
+    #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
+    pub strict: Option<bool>,
     /// Serve the fleet only while this command runs, with KUBECONFIG set for it
     #[arg(last = true)]
     pub command: Vec<std::ffi::OsString>,
@@ -150,6 +171,9 @@ pub struct SourceArgs {
     /// Take only the contexts that match; may be repeated
     #[arg(long, value_name = "GLOB")]
     pub context: Vec<String>,
+    /// Leave out the seeds or contexts that match; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    pub exclude: Vec<String>,
     /// The inventory. Any but kubeconfig is read from the current context
     #[arg(long, default_value = "kubeconfig")]
     pub source: SourceKind,

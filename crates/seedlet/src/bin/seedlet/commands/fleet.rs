@@ -13,6 +13,7 @@ use seedlet::{
 };
 
 use super::{
+    exclusions,
     source_flags::{await_inventory, state_folder},
     terminal::{self, BAD, count, paint},
 };
@@ -23,6 +24,8 @@ use crate::{
     sources::{Audience, Views},
 };
 
+const WHILE_A_SEED_IS_DOWN: &str =
+    "Only tables are served without every seed. For k9s or `-o json`, pass --exclude SEED or --strict=false.";
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 
 pub async fn run(args: FleetArgs) -> anyhow::Result<()> {
@@ -45,8 +48,8 @@ pub async fn run(args: FleetArgs) -> anyhow::Result<()> {
         tokio::select! {
             outcome = seedlet::termination() => outcome,
             never = api.serve() => match never {},
-            never = show_progress(&status) => match never {},
-            Err(error) = await_inventory(&status) => Err(error),
+            never = show_progress(&status, args.strict) => match never {},
+            Err(error) = await_inventory(&status, &args.sources.exclude) => Err(error),
         }
     };
     seedlet.run_until(stop).await
@@ -67,11 +70,11 @@ pub fn prepare(
     settings.max_connections = descriptors.readers;
     settings.service.on_demand = true;
     settings.service.logs = true;
-    settings.service.strict = args.strict;
+    settings.service.strict = args.strict.or(settings.service.strict);
 
     let sources = sources.dial(Audience::Person, &descriptors);
     let store = Store::new(store);
-    let seedlet = sources.seedlet().worker(store.worker());
+    let seedlet = exclusions::apply(sources.seedlet().worker(store.worker()), &args.sources.exclude);
     let api = FleetApi::new(listener, store, seedlet.status(), settings)?;
     Ok((sources.add_to(seedlet, Views::ExceptOwn(&api)), api))
 }
@@ -96,7 +99,7 @@ fn listen(args: &FleetArgs) -> anyhow::Result<(TcpListener, PathBuf)> {
     Ok((listener, std::path::absolute(output)?))
 }
 
-async fn show_progress(status: &Status) -> Infallible {
+async fn show_progress(status: &Status, strict: Option<bool>) -> Infallible {
     let mut shown = HashMap::new();
     let mut remarks = Vec::new();
     let mut tally = String::new();
@@ -138,6 +141,9 @@ async fn show_progress(status: &Status) -> Infallible {
         if next != tally && !seeds.is_empty() && status.has_answered() {
             tally = next;
             say(&tally);
+            if strict.is_none() && seeds.iter().any(|seed| seed.phase == Phase::Unreachable) {
+                say(WHILE_A_SEED_IS_DOWN);
+            }
         }
         changes.next().await;
     }

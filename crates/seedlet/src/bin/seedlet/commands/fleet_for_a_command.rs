@@ -17,7 +17,10 @@ use seedlet::{
     fleet_api::ApiSettings,
     programs::Inherit,
     stderr,
-    supervisor::Status,
+    supervisor::{
+        Status,
+        status::{Phase, SeedStatus},
+    },
 };
 use tokio::{
     process::Command,
@@ -42,14 +45,20 @@ pub async fn run(args: FleetArgs) -> anyhow::Result<ExitCode> {
     let kubeconfig = std::path::absolute(args.output.clone().unwrap_or(folder.path().join("fleet.yaml")))?;
     let mut settings = ApiSettings::new(address, &kubeconfig);
     settings.state_dir = folder.path().join("state");
+    // k9s reads through informers, and yet a person is looking.
+    let is_k9s = args
+        .command
+        .first()
+        .is_some_and(|executable| Path::new(executable).ends_with("k9s"));
+    settings.service.strict = is_k9s.then_some(false);
     let (seedlet, api) = fleet::prepare(&args, listener, settings)?;
 
     let status = seedlet.status();
     let mut warmed_up = api.service().warmed_up();
     let command = async {
         let get_ready = async {
-            await_inventory_with_notes(&status).await?;
-            await_logins(&status, args.strict).await;
+            await_inventory_with_notes(&status, &args.sources.exclude).await?;
+            await_logins(&status, args.strict == Some(true)).await;
             warmed_up
                 .wait_for(|is_warm| *is_warm)
                 .await
@@ -58,7 +67,11 @@ pub async fn run(args: FleetArgs) -> anyhow::Result<ExitCode> {
         };
         unless_interrupted(get_ready).await?;
         leave_the_terminal_alone();
-        run_command(&args.command, &kubeconfig, &folder.path().join("cache")).await
+        let name_the_missing = || is_k9s.then(|| name_the_missing_seeds(&status));
+        name_the_missing();
+        let outcome = run_command(&args.command, &kubeconfig, &folder.path().join("cache")).await;
+        name_the_missing();
+        outcome
     };
     let serve_it = async {
         tokio::select! {
@@ -67,6 +80,20 @@ pub async fn run(args: FleetArgs) -> anyhow::Result<ExitCode> {
         }
     };
     seedlet.run_until(serve_it).await
+}
+
+/// k9s shows no Warning, and has the screen while it runs.
+fn name_the_missing_seeds(status: &Status) {
+    let seeds = status.seeds().into_iter().map(|seed| seed.status());
+    for seed in seeds.filter(|seed| !seed.asleep && !matches!(seed.phase, Phase::Running | Phase::Degraded)) {
+        let SeedStatus {
+            name, phase, reason, ..
+        } = seed;
+        stderr::say(format!(
+            "Warning: k9s lacks the seed {name}, which is {phase}; its view :seeds shows all. {reason}"
+        ));
+    }
+    stderr::flush();
 }
 
 /// Plugins may need the terminal, so they go first.

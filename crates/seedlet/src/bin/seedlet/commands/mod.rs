@@ -3,8 +3,10 @@
 pub mod ask;
 mod doctor;
 mod each;
+mod exclusions;
 mod fleet;
 mod fleet_for_a_command;
+mod kubeconfig;
 mod plan;
 mod rbac;
 mod run;
@@ -36,6 +38,7 @@ pub async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Plan(args) => unless_interrupted(Box::pin(plan::run(&args))).await?,
         Command::Status(args) => status::run(&args).await?,
         Command::Rbac(args) => rbac::run(&args)?,
+        Command::Kubeconfig(args) => kubeconfig::run(&args)?,
         Command::Check(file) => check(&file)?,
         Command::Completions { shell } => {
             let mut script = Vec::new();
@@ -47,9 +50,14 @@ pub async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Only here and in `doctor` is a missing executable an error, since other commands run on other machines too.
+/// Only here and in `doctor` is a missing file or executable an error, since other commands run on other machines too.
 fn check(file: &ConfigFile) -> anyhow::Result<()> {
     let config = file.load()?;
+    for (key, path) in config.files_to_read() {
+        if let Err(error) = path.metadata() {
+            return Err(ConfigError(format!("{key}: cannot read {}: {error}", path.display())).into());
+        }
+    }
     for (index, program) in config.programs.iter().enumerate() {
         program
             .executable()

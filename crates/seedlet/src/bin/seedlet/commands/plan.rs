@@ -12,7 +12,7 @@ use similar::ChangeTag;
 
 use super::{
     survey::{self, is_settled},
-    terminal::{BAD, DOUBTFUL, GOOD, HEADING, count, paint},
+    terminal::{self, BAD, DOUBTFUL, GOOD, HEADING, count, paint},
 };
 use crate::{cli::SurveyArgs, sources::Audience, wiring::Wiring};
 
@@ -20,9 +20,9 @@ pub async fn run(args: &SurveyArgs) -> anyhow::Result<()> {
     let config = args.config.load()?;
     let harmless = config.without_writes();
     let wiring = Wiring::new(&harmless, Audience::Person);
-    let survey = survey::take(wiring.add_workers(wiring.with_sources()), args.timeout).await;
+    let survey = survey::take(wiring.add_workers(wiring.with_sources()), args).await?;
 
-    let mut out = anstream::stdout();
+    let mut out = terminal::stdout();
     let mut changes = 0;
     let mut unseen = Vec::new();
     for source in survey
@@ -85,6 +85,7 @@ pub async fn run(args: &SurveyArgs) -> anyhow::Result<()> {
     for gap in &unseen {
         writeln!(out, "{} {gap}", paint(BAD, "Could not see"))?;
     }
+    out.flush()?;
     ensure!(unseen.is_empty(), "the plan is incomplete");
     Ok(())
 }

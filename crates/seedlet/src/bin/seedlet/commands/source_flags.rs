@@ -12,6 +12,7 @@ use seedlet::{
     supervisor::Status,
 };
 
+use super::exclusions;
 use crate::{
     cli::SourceArgs,
     config::{Access, Config, ConfigError, ShootAccessSetting, Source, SourceKind},
@@ -58,10 +59,14 @@ impl SourceArgs {
             None => {}
         }
         sources.inventories = vec![match (self.source, &self.kubeconfig) {
-            (SourceKind::Kubeconfig, Some(path)) => Inventory::Files(Contexts::new(path).matching(&self.context)),
-            (SourceKind::Kubeconfig, None) => {
-                Inventory::Files(own_contexts(self.files(), views)?.matching(&self.context))
+            (SourceKind::Kubeconfig, Some(path)) => {
+                Inventory::Files(Contexts::new(path).matching(&self.context).or_by_seed_name())
             }
+            (SourceKind::Kubeconfig, None) => Inventory::Files(
+                own_contexts(self.files(), views)?
+                    .matching(&self.context)
+                    .or_by_seed_name(),
+            ),
             (kind, _) => Inventory::InACluster(Box::new(Source {
                 kind,
                 namespace: self.namespace.clone(),
@@ -175,8 +180,8 @@ fn own_contexts(named: Vec<PathBuf>, views: Views) -> anyhow::Result<Contexts> {
 }
 
 /// As [`await_inventory`], and then shows what the sources have left out.
-pub async fn await_inventory_with_notes(status: &Status) -> anyhow::Result<()> {
-    await_inventory(status).await?;
+pub async fn await_inventory_with_notes(status: &Status, excluded: &[String]) -> anyhow::Result<()> {
+    await_inventory(status, excluded).await?;
     for note in status.sources().iter().flat_map(|source| &source.notes) {
         say(format!("Note: {note}"));
     }
@@ -184,11 +189,11 @@ pub async fn await_inventory_with_notes(status: &Status) -> anyhow::Result<()> {
 }
 
 /// Waits until each source has listed its seeds or failed. Fails if there is no seed at all.
-pub async fn await_inventory(status: &Status) -> anyhow::Result<()> {
+pub async fn await_inventory(status: &Status, excluded: &[String]) -> anyhow::Result<()> {
     status.until(Status::have_sources_answered).await;
     let sources = status.sources();
     if sources.iter().any(|source| source.seeds > 0) {
-        return Ok(());
+        return Ok(exclusions::check(status, excluded)?);
     }
     let remark = sources
         .iter()

@@ -35,10 +35,10 @@ pub async fn run(args: &StatusArgs) -> anyhow::Result<()> {
             .find(|seed| seed.name == *name)
             .with_context(|| format!("there is no seed {name:?}"))
     });
-    let mut out = anstream::stdout();
+    let mut out = terminal::stdout();
     match (seed.transpose()?, args.json) {
-        (Some(seed), true) => writeln!(out, "{}", serde_json::to_string_pretty(seed)?)?,
-        (None, true) => writeln!(out, "{}", serde_json::to_string_pretty(&status)?)?,
+        (Some(seed), true) => terminal::json(&mut out, seed)?,
+        (None, true) => terminal::json(&mut out, &status)?,
         (Some(seed), false) => write_seed(&mut out, seed)?,
         (None, false) => {
             status.put_trouble_first();
@@ -120,7 +120,7 @@ fn write_fleet(out: &mut impl Write, status: &Summary) -> std::io::Result<()> {
     writeln!(out)?;
     let mut rows = vec![heading.map(|text| paint(HEADING, text)).to_vec()];
     rows.extend(status.seeds.iter().map(row));
-    terminal::table(out, &rows, None)
+    terminal::table(out, || rows.iter().cloned(), None)
 }
 
 fn write_seed(out: &mut impl Write, seed: &SeedStatus) -> std::io::Result<()> {
@@ -133,7 +133,7 @@ fn write_seed(out: &mut impl Write, seed: &SeedStatus) -> std::io::Result<()> {
             .into_iter()
             .map(|(name, value)| vec![name.into(), value]),
     );
-    terminal::table(out, &rows, None)?;
+    terminal::table(out, || rows.iter().cloned(), None)?;
     for worker in &seed.workers {
         writeln!(out, "\n{}: {}", paint(HEADING, &worker.name), words::activity(worker))?;
         for problem in worker.problems() {

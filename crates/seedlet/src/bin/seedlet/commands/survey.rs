@@ -1,7 +1,5 @@
 //! A look at the fleet that ends, for `doctor` and `plan`.
 
-use std::time::Duration;
-
 use seedlet::{
     Seedlet,
     supervisor::{
@@ -10,6 +8,9 @@ use seedlet::{
     },
 };
 use tokio::time::timeout;
+
+use super::exclusions;
+use crate::cli::SurveyArgs;
 
 pub struct Survey {
     pub sources: Vec<SourceStatus>,
@@ -23,8 +24,9 @@ pub fn is_settled(seed: &SeedStatus) -> bool {
         .all(|worker| worker.report.settled || worker.state == WorkerState::Finished)
 }
 
-/// Runs until each source and seed has answered or failed, or for `patience`.
-pub async fn take(seedlet: Seedlet, patience: Duration) -> Survey {
+/// Runs until each source and seed has answered or failed, or for the timeout.
+pub async fn take(seedlet: Seedlet, args: &SurveyArgs) -> anyhow::Result<Survey> {
+    let seedlet = exclusions::apply(seedlet, &args.exclude);
     let status = seedlet.status();
     let look = || Survey {
         sources: status.sources(),
@@ -41,8 +43,11 @@ pub async fn take(seedlet: Seedlet, patience: Duration) -> Survey {
     let complete = status.until(|status| status.has_answered() && status.seeds().iter().all(has_seen_all));
     let work = async {
         // Either way it is time.
-        let _ = timeout(patience, complete).await;
-        look()
+        let _ = timeout(args.timeout, complete).await;
+        if status.is_synced() {
+            exclusions::check(&status, &args.exclude)?;
+        }
+        Ok(look())
     };
     seedlet.run_until(work).await
 }

@@ -87,6 +87,35 @@ impl Config {
         Ok(config)
     }
 
+    /// The files and folders that it names for reading, each with its key.
+    pub fn files_to_read(&self) -> Vec<(String, &Path)> {
+        // A gardenlet writes that of the variable, perhaps later.
+        let is_named =
+            |path: &&PathBuf| std::env::var_os("GARDEN_KUBECONFIG").is_none_or(|variable| **path != variable);
+        let mut files = vec![
+            (
+                "garden.kubeconfig".into(),
+                self.garden.kubeconfig.as_ref().filter(is_named),
+            ),
+            ("fleet.tls_cert".into(), self.fleet.tls_cert.as_ref()),
+            ("fleet.tls_key".into(), self.fleet.tls_key.as_ref()),
+            ("fleet.tls_ca".into(), self.fleet.tls_ca.as_ref()),
+            ("fleet.token_file".into(), self.fleet.token_file.as_ref()),
+        ];
+        for (index, source) in self.sources.iter().enumerate() {
+            let keys = [
+                ("path", &source.path),
+                ("kubeconfig", &source.kubeconfig),
+                ("providers", &source.providers),
+            ];
+            files.extend(keys.map(|(key, path)| (format!("sources.{index}.{key}"), path.as_ref())));
+        }
+        let of_seeds = self.seeds.kubeconfigs.iter();
+        files.extend(of_seeds.map(|(seed, path)| (format!("seeds.kubeconfigs.{seed}"), Some(path))));
+        let named = files.into_iter().filter_map(|(key, path)| Some((key, path?.as_path())));
+        named.filter(|(_, path)| *path != IN_CLUSTER).collect()
+    }
+
     fn anchor_paths(&mut self, folder: &Path) {
         let fleet = &mut self.fleet;
         let optional = [

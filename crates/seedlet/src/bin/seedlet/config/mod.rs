@@ -135,7 +135,7 @@ table! { Fleet {
     token_file: Option<PathBuf> = None,
     authentication: Authentication = Authentication::Token,
     role_bindings: bool = false,
-    strict: bool = false,
+    strict: Option<bool> = None,
     drop_unready: bool = false,
     logs: bool = false,
     on_demand: bool = false,

@@ -24,6 +24,12 @@ pub struct FleetChoice {
     /// Only the objects with these labels
     #[arg(short = 'l', long)]
     pub selector: Option<Selector>,
+    /// Leave out the seeds or contexts that match; may be repeated
+    #[arg(long, value_name = "GLOB")]
+    pub exclude: Vec<String>,
+    /// Take a cluster once for each context or seed that leads to it
+    #[arg(long)]
+    pub all_contexts: bool,
     /// Ask a running fleet or daemon, through its kubeconfig
     #[arg(long, value_name = "FILE", conflicts_with_all = ["OwnSources", "config"])]
     fleet: Option<PathBuf>,
@@ -78,6 +84,7 @@ impl FleetChoice {
         SourceArgs {
             kubeconfig: own.kubeconfig.clone(),
             context: own.context.clone(),
+            exclude: self.exclude.clone(),
             source: own.source.unwrap_or(SourceKind::Kubeconfig),
             namespace: None,
             selector: None,
@@ -96,6 +103,7 @@ impl FleetChoice {
             ("--config", path(&self.config)),
             ("--kubeconfig", path(&own.kubeconfig)),
             ("--context", own.context.clone()),
+            ("--exclude", self.exclude.clone()),
             ("--source", spelling(own.source)),
             ("--access", spelling(own.access)),
             ("--access-restriction", own.access_restriction.clone()),
@@ -142,12 +150,9 @@ pub struct ProblemsArgs {
 
 #[derive(Args)]
 pub struct CompareArgs {
-    /// Such as deploy/cart, or deploy for each of them
-    #[arg(value_name = "KIND[/NAME]")]
-    target: String,
-    /// The name, as a word of its own
-    #[arg(hide = true)]
-    name: Option<String>,
+    /// Such as deploy/cart, deploy for each of them, or deploy,svc [default: the whole namespace]
+    #[arg(value_name = "KIND[/NAME]", required_unless_present = "namespace")]
+    targets: Vec<String>,
     #[command(flatten)]
     pub choice: FleetChoice,
     /// Leave out this field, such as spec.replicas; may be repeated
@@ -162,20 +167,30 @@ pub struct CompareArgs {
 }
 
 impl CompareArgs {
-    /// `KIND` or `KIND/NAME`.
-    pub fn target(&self) -> String {
-        match &self.name {
-            Some(name) => format!("{}/{name}", self.target),
-            None => self.target.clone(),
+    /// Each as `KIND` or `KIND/NAME`. As with kubectl, words after a kind are names.
+    pub fn targets(&self) -> Vec<String> {
+        match &self.targets[..] {
+            [kinds, names @ ..] if !names.is_empty() && !self.targets.iter().any(|word| word.contains('/')) => {
+                let of_a_kind = |kind| names.iter().map(move |name| format!("{kind}/{name}"));
+                kinds.split(',').flat_map(of_a_kind).collect()
+            }
+            words => words
+                .iter()
+                .flat_map(|word| word.split(','))
+                .map(String::from)
+                .collect(),
         }
     }
 }
 
 #[derive(Args)]
 pub struct QueryArgs {
-    /// One SELECT, in SQLite's dialect
-    #[arg(required_unless_present = "schema", conflicts_with = "schema")]
+    /// One SELECT, in SQLite's dialect. With - or none, it is read from standard input
+    #[arg(conflicts_with_all = ["schema", "file"])]
     pub sql: Option<String>,
+    /// Read the statement from this file
+    #[arg(short, long, conflicts_with = "schema")]
+    pub file: Option<PathBuf>,
     #[command(flatten)]
     pub choice: FleetChoice,
     /// List the tables and their columns, or those of one table

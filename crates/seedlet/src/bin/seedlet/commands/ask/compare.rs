@@ -2,7 +2,7 @@ use std::{io::Write, process::ExitCode};
 
 use seedlet::client_map::printable;
 use seedlet_questions::{
-    Gap,
+    Answer, Gap,
     compare::{Compared, Comparison, Filter, compare},
 };
 use serde::Serialize;
@@ -13,58 +13,66 @@ use super::{
     connect::{self, Fleet},
     exit_code,
     layout::{names, plain, table},
-    print, write_gaps, write_json,
+    write_notes_and_gaps,
 };
 use crate::{
     cli::Format,
-    commands::terminal::{BAD, GOOD, HEADING, count, paint},
+    commands::terminal::{self, BAD, GOOD, HEADING, count, paint},
 };
 
 const COMMON_START_SHOWN: usize = 100;
 
 #[derive(Serialize)]
-struct Answer {
+struct Document<'a> {
     #[serde(flatten)]
-    comparison: Comparison,
-    gaps: Vec<Gap>,
+    comparison: &'a Comparison,
+    notes: &'a [String],
+    gaps: &'a [Gap],
 }
 
 pub async fn run(args: &CompareArgs) -> anyhow::Result<ExitCode> {
-    let target = args.target();
+    let targets = args.targets();
     let filter = Filter {
         ignore: args.ignore.clone(),
         only: args.only.clone(),
     };
-    let ask = async |fleet: Fleet| {
-        let ask = async |client: &_, scope: &_| compare(client, scope, &target, &filter).await;
-        let answer = fleet.with_progress(ask).await?;
-        Ok(Answer {
-            comparison: answer.value,
-            gaps: answer.gaps,
-        })
-    };
-    let answer = connect::with(&args.choice, ask).await?;
-    let Comparison { objects, notes, .. } = &answer.comparison;
-    let mut out = Vec::new();
+    let ask = async |client: &_, scope: &_| compare(client, scope, &targets, &filter).await;
+    let answer = connect::with(&args.choice, async |fleet: Fleet| fleet.with_progress(ask).await).await?;
+    let Answer {
+        value: comparison,
+        notes,
+        gaps,
+        ..
+    } = &answer;
+    let objects = &comparison.objects;
+    let mut out = terminal::stdout();
     if args.format == Format::Json {
-        write_json(&mut out, &answer)?;
+        terminal::json(
+            &mut out,
+            &Document {
+                comparison,
+                notes,
+                gaps,
+            },
+        )?;
     } else {
-        if target.contains('/') {
+        let has_several_kinds = comparison.resource.contains(',');
+        let name = |object: &Compared| full_name(object, has_several_kinds);
+        if !targets.is_empty() && targets.iter().all(|target| target.contains('/')) {
             objects
                 .iter()
-                .try_for_each(|object| write_in_detail(&mut out, object))?;
+                .try_for_each(|object| write_in_detail(&mut out, &name(object), object))?;
         } else {
-            write_summary(&mut out, objects)?;
+            write_summary(&mut out, objects, name)?;
         }
-        notes.iter().try_for_each(|note| writeln!(out, "{note}"))?;
-        write_gaps(&mut out, &answer.gaps)?;
+        write_notes_and_gaps(&mut out, notes, gaps)?;
     }
-    print(&out)?;
-    Ok(exit_code(!objects.iter().all(Compared::is_uniform), &answer.gaps))
+    out.flush()?;
+    Ok(exit_code(!objects.iter().all(Compared::is_uniform), gaps))
 }
 
-fn write_in_detail(out: &mut Vec<u8>, object: &Compared) -> std::io::Result<()> {
-    writeln!(out, "{}: {}.", paint(HEADING, full_name(object)), verdict(object))?;
+fn write_in_detail(out: &mut impl Write, name: &str, object: &Compared) -> std::io::Result<()> {
+    writeln!(out, "{}: {}.", paint(HEADING, name), verdict(object))?;
     let Some((usual, others)) = object.variants.split_first() else {
         return Ok(());
     };
@@ -75,7 +83,7 @@ fn write_in_detail(out: &mut Vec<u8>, object: &Compared) -> std::io::Result<()> 
         };
         writeln!(out, "\nOn {}, against {against}:", names(&variant.seeds))?;
         for difference in &variant.differences {
-            let (value, usual) = excerpts(&difference.value, &difference.usual);
+            let [value, usual] = show_both(&difference.value, &difference.usual);
             writeln!(out, "  {}", plain(&difference.path))?;
             writeln!(
                 out,
@@ -88,17 +96,20 @@ fn write_in_detail(out: &mut Vec<u8>, object: &Compared) -> std::io::Result<()> 
     Ok(())
 }
 
-fn write_summary(out: &mut Vec<u8>, objects: &[Compared]) -> std::io::Result<()> {
-    let mut rows = vec![vec!["OBJECT".to_owned(), "SEEDS".into()]];
+fn write_summary(
+    out: &mut impl Write,
+    objects: &[Compared],
+    name: impl Fn(&Compared) -> String,
+) -> std::io::Result<()> {
     let (uniform, mixed): (Vec<_>, Vec<_>) = objects.iter().partition(|object| object.is_uniform());
-    rows.extend(
+    let rows = || {
         mixed
             .iter()
             .chain(&uniform)
-            .map(|object| vec![full_name(object), verdict(object)]),
-    );
+            .map(|object| vec![name(object), verdict(object)])
+    };
     if !objects.is_empty() {
-        table(out, &rows)?;
+        table(out, &["OBJECT".into(), "SEEDS".into()], rows)?;
     }
     writeln!(
         out,
@@ -109,13 +120,15 @@ fn write_summary(out: &mut Vec<u8>, objects: &[Compared]) -> std::io::Result<()>
     )
 }
 
-fn full_name(object: &Compared) -> String {
-    plain(
-        &object
-            .namespace
-            .as_ref()
-            .map_or(object.name.clone(), |namespace| format!("{namespace}/{}", object.name)),
-    )
+fn full_name(object: &Compared, with_its_kind: bool) -> String {
+    let kind = with_its_kind.then(|| format!("{} ", object.resource));
+    let namespace = object.namespace.as_ref().map(|namespace| format!("{namespace}/"));
+    plain(&format!(
+        "{}{}{}",
+        kind.unwrap_or_default(),
+        namespace.unwrap_or_default(),
+        object.name
+    ))
 }
 
 /// `38 seeds agree; eu-1, eu-2 differ; absent on us-1`.
@@ -138,10 +151,9 @@ fn verdict(object: &Compared) -> String {
     parts.join("; ")
 }
 
-/// Of two texts with several lines, such as config files, the first line that differs.
-fn excerpts(value: &Value, usual: &Value) -> (String, String) {
-    if let Some(ours) = value.as_str()
-        && let Some(theirs) = usual.as_str()
+/// Two values so that their difference shows. Of texts with several lines, that is the first line that differs.
+fn show_both(value: &Value, usual: &Value) -> [String; 2] {
+    if let [Some(ours), Some(theirs)] = [value, usual].map(Value::as_str)
         && (ours.contains('\n') || theirs.contains('\n'))
     {
         let alike = ours
@@ -150,13 +162,11 @@ fn excerpts(value: &Value, usual: &Value) -> (String, String) {
             .take_while(|(a, b)| a == b)
             .count();
         let line = |text: &str| {
-            format!(
-                "line {}: {}",
-                alike + 1,
-                printable(text.split('\n').nth(alike).unwrap_or("(none)"))
-            )
+            text.split('\n')
+                .nth(alike)
+                .map_or("(none)".into(), |line| Value::from(line).to_string())
         };
-        return (line(ours), line(theirs));
+        return from_near_the_difference([ours, theirs].map(line)).map(|line| format!("line {}: {line}", alike + 1));
     }
     let show = |value: &Value| {
         if value.is_null() {
@@ -165,16 +175,26 @@ fn excerpts(value: &Value, usual: &Value) -> (String, String) {
             value.to_string()
         }
     };
-    let texts = [show(value), show(usual)];
+    from_near_the_difference([value, usual].map(show))
+}
+
+fn from_near_the_difference(texts: [String; 2]) -> [String; 2] {
     let alike = texts[0]
         .chars()
         .zip(texts[1].chars())
         .take_while(|(a, b)| a == b)
         .count();
     let skipped = alike.saturating_sub(COMMON_START_SHOWN);
-    let from_near_the_difference = |text: String| match skipped {
-        0 => printable(&text),
-        _ => format!("…{}", printable(&text.chars().skip(skipped).collect::<String>())),
+    // Such as a space that does not break, or one without a width.
+    let make_visible = |c: char| {
+        if c.is_ascii() && !c.is_control() {
+            c.into()
+        } else {
+            c.escape_debug().to_string()
+        }
     };
-    texts.map(from_near_the_difference).into()
+    texts.map(|text| {
+        let rest = String::from_iter(text.chars().skip(skipped).map(make_visible));
+        format!("{}{}", if skipped > 0 { "…" } else { "" }, printable(&rest))
+    })
 }

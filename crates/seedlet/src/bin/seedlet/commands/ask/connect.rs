@@ -14,7 +14,7 @@ use seedlet_questions::{Client, PATIENCE, Scope};
 
 use super::args::FleetChoice;
 use crate::{
-    commands::source_flags::await_inventory_with_notes,
+    commands::{exclusions, source_flags::await_inventory_with_notes},
     process::Descriptors,
     sources::{Audience, Views},
 };
@@ -24,21 +24,27 @@ const TICK: Duration = Duration::from_millis(100);
 pub struct Fleet {
     pub client: Client,
     pub scope: Scope,
-    /// Set if the fleet runs in another process.
-    pub kubeconfig: Option<PathBuf>,
+    pub place: Place,
+}
+
+pub enum Place {
+    /// In another process, which this kubeconfig leads to.
+    Running(PathBuf),
+    Here(Status),
 }
 
 pub async fn with<T>(choice: &FleetChoice, ask: impl AsyncFnOnce(Fleet) -> anyhow::Result<T>) -> anyhow::Result<T> {
-    let fleet = |client| Fleet {
-        client,
-        scope: Scope {
-            namespace: choice.namespace.clone(),
-            selector: choice.selector.clone().unwrap_or_default(),
-        },
-        kubeconfig: choice.running_fleet(),
+    let mut scope = Scope {
+        namespace: choice.namespace.clone(),
+        selector: choice.selector.clone().unwrap_or_default(),
+        exclude: Vec::new(),
+        with_aliases: choice.all_contexts,
     };
     if let Some(kubeconfig) = choice.running_fleet() {
-        return Box::pin(ask(fleet(Client::connect(&kubeconfig).await?))).await;
+        scope.exclude.clone_from(&choice.exclude);
+        let client = Client::connect(&kubeconfig).await?;
+        let place = Place::Running(kubeconfig);
+        return Box::pin(ask(Fleet { client, scope, place })).await;
     }
     let (mut sources, mut store) = choice.sources().load(Views::Taken)?;
     sources.read_only = true;
@@ -46,6 +52,7 @@ pub async fn with<T>(choice: &FleetChoice, ask: impl AsyncFnOnce(Fleet) -> anyho
     let sources = sources.dial(Audience::Person, &Descriptors::share_out(false));
     let store = Store::new(store);
     let seedlet = sources.add_to(sources.seedlet().worker(store.worker()), Views::Taken);
+    let seedlet = exclusions::apply(seedlet, &choice.exclude);
     let status = seedlet.status();
     let settings = ServiceSettings {
         on_demand: true,
@@ -53,6 +60,7 @@ pub async fn with<T>(choice: &FleetChoice, ask: impl AsyncFnOnce(Fleet) -> anyho
     };
     let service = FleetService::new(store, status.clone(), settings);
     let question = async {
+        await_inventory_with_notes(&status, &choice.exclude).await?;
         await_seeds(&status).await?;
         let mut warmed_up = service.warmed_up();
         warmed_up
@@ -60,14 +68,15 @@ pub async fn with<T>(choice: &FleetChoice, ask: impl AsyncFnOnce(Fleet) -> anyho
             .await
             .map(drop)
             .context("the fleet API has stopped")?;
-        Box::pin(ask(fleet(Client::new(kube::Client::new(service, "default"))))).await
+        let client = Client::new(kube::Client::new(service, "default"));
+        let place = Place::Here(status);
+        Box::pin(ask(Fleet { client, scope, place })).await
     };
     Box::pin(seedlet.run_until(Box::pin(question))).await
 }
 
 /// Waits until each seed has connected or failed. Fails if none has connected.
 async fn await_seeds(status: &Status) -> anyhow::Result<()> {
-    await_inventory_with_notes(status).await?;
     let progress = ProgressBar::new_spinner();
     let have_answered = |status: &Status| {
         let seeds = status.seeds();

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use console::{Term, truncate_str};
 use jiff::Timestamp;
-use seedlet::fleet_store::Age;
+use seedlet::{client_map::is_hazardous, fleet_store::Age};
 
 use crate::commands::terminal::{self, HEADING, paint};
 
@@ -49,17 +49,15 @@ pub fn age(since: Timestamp) -> Age {
 
 /// Outside text on one line, at its full length.
 pub fn plain(text: &str) -> String {
-    text.replace(
-        |c: char| c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}'),
-        " ",
-    )
+    text.replace(is_hazardous, " ")
 }
 
-/// The first row is the heading. On a terminal the widest columns give way.
-pub fn table(out: &mut impl Write, rows: &[Vec<String>]) -> std::io::Result<()> {
-    let mut rows = rows.to_vec();
-    for title in rows.first_mut().into_iter().flatten() {
-        *title = paint(HEADING, &title);
-    }
-    terminal::table(out, &rows, terminal_width())
+/// On a terminal the widest columns give way.
+pub fn table<R: Iterator<Item = Vec<String>>>(
+    out: &mut impl Write,
+    heading: &[String],
+    rows: impl Fn() -> R,
+) -> std::io::Result<()> {
+    let heading = || heading.iter().map(|title| paint(HEADING, plain(title))).collect();
+    terminal::table(out, || std::iter::once(heading()).chain(rows()), terminal_width())
 }

@@ -29,22 +29,12 @@ fn exit_code(has_findings: bool, gaps: &[Gap]) -> ExitCode {
     }
 }
 
-fn write_gaps(out: &mut impl Write, gaps: &[Gap]) -> std::io::Result<()> {
+fn write_notes_and_gaps(out: &mut impl Write, notes: &[String], gaps: &[Gap]) -> std::io::Result<()> {
+    for note in notes {
+        writeln!(out, "{}", layout::plain(note))?;
+    }
     if !gaps.is_empty() {
         writeln!(out, "{}", paint(DOUBTFUL, "This answer is incomplete:"))?;
     }
     gaps.iter().try_for_each(|gap| writeln!(out, "  {}", gap.reason))
-}
-
-/// A reader that has had enough, as `head` has, changes nothing about the exit status.
-fn print(text: &[u8]) -> std::io::Result<()> {
-    match anstream::stdout().write_all(text) {
-        Err(error) if error.kind() == std::io::ErrorKind::BrokenPipe => Ok(()),
-        outcome => outcome,
-    }
-}
-
-fn write_json(out: &mut Vec<u8>, document: &impl serde::Serialize) -> anyhow::Result<()> {
-    serde_json::to_writer_pretty(&mut *out, document)?;
-    Ok(writeln!(out)?)
 }

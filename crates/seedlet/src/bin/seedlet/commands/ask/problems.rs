@@ -4,7 +4,10 @@ use std::{
     time::Duration,
 };
 
-use seedlet::client_map::describe;
+use seedlet::{
+    client_map::{describe, printable, provider::KubeconfigFile},
+    sources::ContextFiles,
+};
 use seedlet_questions::{
     Client, Gap,
     problems::{self, Cause, Example, Problem},
@@ -13,14 +16,14 @@ use serde::Serialize;
 
 use super::{
     ProblemsArgs,
-    connect::{self, Fleet},
+    connect::{self, Fleet, Place},
     exit_code,
-    layout::{age, fit, names, one_screen},
-    print, write_gaps, write_json,
+    layout::{age, fit, names, one_screen, plain},
+    write_notes_and_gaps,
 };
 use crate::{
     cli::Format,
-    commands::terminal::{BAD, GOOD, HEADING, count, paint},
+    commands::terminal::{self, BAD, EscapedJson, GOOD, HEADING, count, paint},
 };
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);
@@ -31,6 +34,7 @@ struct Answer {
     seeds: usize,
     problems: Vec<Finding>,
     gaps: Vec<Gap>,
+    notes: Vec<String>,
 }
 
 #[derive(PartialEq, Serialize)]
@@ -48,7 +52,9 @@ pub async fn run(args: &ProblemsArgs) -> anyhow::Result<ExitCode> {
         if args.watch {
             return watch(fleet, args, answer).await;
         }
-        print(&answer.render(args)?)?;
+        let mut out = terminal::stdout();
+        out.write_all(&answer.render(args)?)?;
+        out.flush()?;
         Ok(exit_code(!answer.problems.is_empty(), &answer.gaps))
     };
     connect::with(&args.choice, ask).await
@@ -64,6 +70,7 @@ async fn look(client: &Client, fleet: &Fleet, args: &ProblemsArgs) -> anyhow::Re
         seeds: answer.seeds,
         problems: answer.value.into_iter().map(with_its_command).collect(),
         gaps: answer.gaps,
+        notes: answer.notes,
     })
 }
 
@@ -84,6 +91,7 @@ async fn watch(fleet: Fleet, args: &ProblemsArgs, mut answer: Answer) -> anyhow:
         answer = again.await.unwrap_or_else(|error| Answer {
             seeds: 0,
             problems: Vec::new(),
+            notes: Vec::new(),
             gaps: vec![Gap {
                 seed: None,
                 reason: describe(error.as_ref()),
@@ -92,7 +100,7 @@ async fn watch(fleet: Fleet, args: &ProblemsArgs, mut answer: Answer) -> anyhow:
     }
 }
 
-/// It goes through the same fleet, since a seed's name need not be that of a context.
+/// With the person's own context, or else through the same fleet.
 fn command(problem: &Problem, fleet: &Fleet, args: &ProblemsArgs) -> String {
     let Example {
         seed,
@@ -101,32 +109,55 @@ fn command(problem: &Problem, fleet: &Fleet, args: &ProblemsArgs) -> String {
         name,
         ..
     } = &problem.example;
-    let mut words = match &fleet.kubeconfig {
-        Some(path) => vec!["kubectl".into(), "--kubeconfig".into(), path.display().to_string()],
-        None => [
-            vec!["seedlet".into(), "fleet".into()],
-            args.choice.source_flags(),
-            vec!["--".into(), "kubectl".into()],
-        ]
-        .concat(),
+    let kubectl = match &fleet.place {
+        Place::Running(path) => vec!["kubectl".into(), "--kubeconfig".into(), path.display().to_string()],
+        Place::Here(_) => {
+            let flags = args.choice.source_flags();
+            [
+                vec!["seedlet".into(), "fleet".into()],
+                flags,
+                vec!["--".into(), "kubectl".into()],
+            ]
+            .concat()
+        }
     };
-    if problem.cause == Cause::SeedUnreachable {
-        words.extend(["get".into(), "seeds.fleet".into()]);
+    let words = if problem.cause == Cause::SeedUnreachable {
+        [kubectl, vec!["get".into(), "seeds.fleet".into()]].concat()
     } else {
-        words.extend(["--context".into(), format!("seeds/{seed}")]);
+        let in_its_view = [kubectl, vec!["--context".into(), format!("seeds/{seed}")]].concat();
+        let mut words = with_its_own_context(&fleet.place, seed).unwrap_or(in_its_view);
         words.extend(namespace.iter().flat_map(|namespace| ["-n".into(), namespace.clone()]));
         words.extend(["describe".into(), format!("{resource}/{name}")]);
-    }
-    // No word has a control character, which alone cannot be quoted.
+        words
+    };
+    // Only a NUL cannot be quoted, and no name has one.
     shlex::try_join(words.iter().map(String::as_str)).unwrap_or_default()
+}
+
+fn with_its_own_context(place: &Place, seed: &str) -> Option<Vec<String>> {
+    let Place::Here(status) = place else { return None };
+    let seed = status.seed(seed)?.description();
+    let ContextFiles(files) = seed.payload()?;
+    let mut words = vec!["kubectl".into()];
+    if KubeconfigFile::from_env().is_none_or(|usual| usual.paths() != files) {
+        let [file] = &files[..] else { return None };
+        // A pipe is used up.
+        file.is_file()
+            .then(|| words.extend(["--kubeconfig".into(), file.display().to_string()]))?;
+    }
+    words.extend(["--context".into(), seed.given_name().into()]);
+    Some(words)
 }
 
 impl Answer {
     fn render(&self, args: &ProblemsArgs) -> anyhow::Result<Vec<u8>> {
         let mut out = Vec::new();
         match args.format {
-            Format::Json if args.watch => writeln!(out, "{}", serde_json::to_string(self)?)?,
-            Format::Json => write_json(&mut out, self)?,
+            Format::Json if args.watch => {
+                serde_json::to_writer(EscapedJson(&mut out), self)?;
+                writeln!(out)?;
+            }
+            Format::Json => terminal::json(&mut out, self)?,
             Format::Text => self.write_text(&mut out)?,
         }
         Ok(out)
@@ -136,7 +167,7 @@ impl Answer {
         for finding in &self.problems {
             finding.write_text(out)?;
         }
-        write_gaps(out, &self.gaps)?;
+        write_notes_and_gaps(out, &self.notes, &self.gaps)?;
         let seeds = count(self.seeds, "seed");
         match (self.problems.len(), self.gaps.len()) {
             (0, 0) => writeln!(out, "{} on {seeds}.", paint(GOOD, "No problems")),
@@ -161,23 +192,31 @@ impl Finding {
         } = &self.problem;
         let place = namespace
             .as_ref()
-            .map(|namespace| format!(" in {namespace}"))
+            .map(|namespace| format!(" in {}", printable(namespace)))
             .unwrap_or_default();
         let lasting = since.map(|since| format!(", for {}", age(since))).unwrap_or_default();
         let extent = match cause {
             Cause::SeedUnreachable => names(seeds),
-            _ => format!("{} on {}", count(self.problem.count, &example.kind), names(seeds)),
+            _ => format!(
+                "{} on {}",
+                count(self.problem.count, &printable(&example.kind)),
+                names(seeds)
+            ),
         };
         let heading = format!(
             "{}  {}{place}: {extent}{lasting}",
             paint(BAD, cause.title()),
-            paint(HEADING, owner)
+            paint(HEADING, printable(owner))
         );
         writeln!(out, "{heading}")?;
-        writeln!(out, "{}", fit(&format!("  {}: {reason}", example.name)))?;
+        writeln!(
+            out,
+            "{}",
+            fit(&format!("  {}: {}", printable(&example.name), printable(reason)))
+        )?;
         if let Some(event) = event {
-            writeln!(out, "{}", fit(&format!("  Event: {event}")))?;
+            writeln!(out, "{}", fit(&format!("  Event: {}", printable(event))))?;
         }
-        writeln!(out, "  $ {}\n", self.command)
+        writeln!(out, "  $ {}\n", plain(&self.command))
     }
 }

@@ -1,5 +1,10 @@
-use std::{io::Write, process::ExitCode};
+use std::{
+    fs::File,
+    io::{IsTerminal, Read, Write},
+    process::ExitCode,
+};
 
+use anyhow::Context;
 use seedlet_questions::query::{self, Cell, Limits, Rows};
 use serde::{Serialize, Serializer};
 use serde_json::Value;
@@ -10,64 +15,70 @@ use super::{
     connect::{self, Fleet},
     exit_code,
     layout::{plain, table},
-    write_gaps, write_json,
+    write_notes_and_gaps,
 };
+use crate::{commands::terminal, config::ConfigError};
+
+const LARGEST_STATEMENT: u64 = 1 << 20;
 
 pub async fn run(args: &QueryArgs) -> anyhow::Result<ExitCode> {
     let limits = Limits {
         time: args.timeout,
         memory_mib: args.memory_limit.get(),
     };
+    let sql = args.schema.is_none().then(|| statement(args)).transpose()?;
     query::limit_memory(limits.memory_mib)?;
-    let ask = async |client: &_, scope: &_| match (&args.sql, args.schema.as_deref()) {
+    let ask = async |client: &_, scope: &_| match (&sql, args.schema.as_deref()) {
         (Some(sql), _) => query::query(client, scope, sql, limits).await,
         (None, None | Some("")) => query::schema(client, scope, None).await,
         (None, table) => query::schema(client, scope, table).await,
     };
-    let found = connect::with(&args.choice, async |fleet: Fleet| fleet.with_progress(ask).await).await?;
-    let (answer, gaps) = (found.value, found.gaps);
-    let mut out = Vec::new();
+    let answer = connect::with(&args.choice, async |fleet: Fleet| fleet.with_progress(ask).await).await?;
+    let Rows { columns, rows } = &answer.value;
+    let as_text = || {
+        rows.iter()
+            .map(|cells| Vec::from_iter(cells.iter().map(|cell| plain(&text(cell)))))
+    };
+    let mut out = terminal::stdout();
     match args.format {
         RowFormat::Table if args.schema.is_some() => {
-            for cells in &answer.rows {
-                writeln!(
-                    out,
-                    "{}",
-                    Vec::from_iter(cells.iter().map(|cell| plain(&text(cell)))).join(": ")
-                )?;
-            }
+            as_text().try_for_each(|row| writeln!(out, "{}", row.join(": ")))?;
         }
-        RowFormat::Table => write_table(&mut out, &answer)?,
-        RowFormat::Csv => write_csv(&mut out, &answer)?,
-        RowFormat::Json => {
-            let rows: Vec<_> = answer
-                .rows
-                .iter()
-                .map(|cells| JsonRow {
-                    columns: &answer.columns,
-                    cells,
-                })
-                .collect();
-            write_json(&mut out, &rows)?;
-        }
+        RowFormat::Table => table(&mut out, columns, as_text)?,
+        RowFormat::Csv => write_csv(&mut out, &answer.value)?,
+        RowFormat::Json => terminal::json(
+            &mut out,
+            &Vec::from_iter(rows.iter().map(|cells| JsonRow { columns, cells })),
+        )?,
     }
-    super::print(&out)?;
-    write_gaps(&mut anstream::stderr(), &gaps)?;
-    Ok(exit_code(false, &gaps))
+    out.flush()?;
+    write_notes_and_gaps(&mut anstream::stderr(), &answer.notes, &answer.gaps)?;
+    Ok(exit_code(false, &answer.gaps))
 }
 
-fn write_table(out: &mut Vec<u8>, answer: &Rows) -> std::io::Result<()> {
-    let mut rows = vec![answer.columns.iter().map(|name| plain(name)).collect()];
-    rows.extend(
-        answer
-            .rows
-            .iter()
-            .map(|cells| cells.iter().map(|cell| plain(&text(cell))).collect::<Vec<_>>()),
-    );
-    table(out, &rows)
+fn statement(args: &QueryArgs) -> anyhow::Result<String> {
+    let source: Box<dyn Read> = match (args.sql.as_deref(), args.file.as_deref().filter(|path| *path != "-")) {
+        (Some(sql), _) if sql != "-" => return Ok(sql.into()),
+        (_, Some(path)) => Box::new(File::open(path).with_context(|| format!("cannot read {}", path.display()))?),
+        (None, None) if std::io::stdin().is_terminal() && args.file.is_none() => Box::new(std::io::empty()),
+        _ => Box::new(std::io::stdin()),
+    };
+    let mut bytes = Vec::new();
+    source
+        .take(LARGEST_STATEMENT + 1)
+        .read_to_end(&mut bytes)
+        .context("cannot read the statement")?;
+    let (sql, _, is_damaged) = encoding_rs::UTF_8.decode(&bytes);
+    let mistake = match sql.trim() {
+        _ if bytes.len() as u64 > LARGEST_STATEMENT => "the statement is larger than 1 MiB",
+        _ if is_damaged => "the statement is neither UTF-8 nor UTF-16 text",
+        "" => "give a SELECT as an argument, with --file or on standard input",
+        sql => return Ok(sql.into()),
+    };
+    Err(ConfigError(mistake.into()).into())
 }
 
-fn write_csv(out: &mut Vec<u8>, answer: &Rows) -> anyhow::Result<()> {
+fn write_csv(out: &mut impl Write, answer: &Rows) -> anyhow::Result<()> {
     let field = |cell: &Cell| match cell {
         Cell::Text(_) | Cell::Blob(_) => defused(&text(cell)),
         _ => text(cell),
@@ -91,10 +102,12 @@ fn defused(text: &str) -> String {
 }
 
 fn text(cell: &Cell) -> String {
-    match json(cell) {
-        Value::Null => String::new(),
-        Value::String(text) => text,
-        number => number.to_string(),
+    match cell {
+        Cell::Null => String::new(),
+        Cell::Integer(number) => number.to_string(),
+        Cell::Real(number) => number.to_string(),
+        Cell::Text(text) => text.clone(),
+        Cell::Blob(bytes) => String::from_utf8_lossy(bytes).into(),
     }
 }
 

@@ -24,7 +24,7 @@ use self::{
     input::{Input, refuse_pipes},
     output::{Outcome, Output, SeedResult},
 };
-use super::{fleet_for_a_command::exit_code, interruption, source_flags::await_inventory_with_notes};
+use super::{exclusions, fleet_for_a_command::exit_code, interruption, source_flags::await_inventory_with_notes};
 use crate::{
     cli::EachArgs,
     config::{ConfigError, ShootAccessSetting},
@@ -76,6 +76,7 @@ pub async fn run(args: &EachArgs) -> anyhow::Result<ExitCode> {
     }
     let sources = sources.dial(Audience::Person, &Descriptors::share_out(false));
     let seedlet = sources.add_to(sources.seedlet(), Views::Skipped);
+    let seedlet = exclusions::apply(seedlet, &args.sources.exclude);
 
     let interrupted = CancellationToken::new();
     let run = Run {
@@ -111,7 +112,7 @@ pub async fn run(args: &EachArgs) -> anyhow::Result<ExitCode> {
 impl Run<'_> {
     async fn on_all_seeds(&self) -> anyhow::Result<ExitCode> {
         let get_ready = async {
-            await_inventory_with_notes(&self.status).await?;
+            await_inventory_with_notes(&self.status, &self.args.sources.exclude).await?;
             anyhow::Ok(self.input.await_if_arriving().await?)
         };
         let Some(ready) = self.interrupted.run_until_cancelled(get_ready).await else {

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::{
     cli::Format,
-    commands::terminal::{BAD, DOUBTFUL, GOOD, HEADING, count, paint},
+    commands::terminal::{BAD, DOUBTFUL, EscapedJson, GOOD, HEADING, count, paint},
 };
 
 /// What is kept of each stream of each seed, for JSON.
@@ -136,7 +136,9 @@ impl Output {
         self.progress.finish_and_clear();
         if self.format == Format::Json {
             let document = json!({"seeds": results, "problems": problems});
-            self.say(Stream::Output, serde_json::to_string_pretty(&document)?).await;
+            let mut text = Vec::new();
+            serde_json::to_writer_pretty(EscapedJson(&mut text), &document)?;
+            self.say(Stream::Output, String::from_utf8(text)?).await;
         }
         for problem in problems {
             self.say(Stream::Error, format!("{} {problem}", paint(BAD, "Problem:")))

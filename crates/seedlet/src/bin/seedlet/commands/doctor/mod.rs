@@ -1,26 +1,25 @@
 //! Checks that a config can work, and says how to mend what cannot.
 
+mod rights;
+
 use std::{collections::BTreeMap, io::Write, sync::Arc};
 
 use anyhow::ensure;
-use futures::{StreamExt, TryStreamExt, stream};
-use k8s_openapi::api::{
-    authorization::v1::{ResourceAttributes, SelfSubjectAccessReview, SelfSubjectAccessReviewSpec},
-    core::v1::ConfigMap,
-};
-use kube::{Api, Client, api::PostParams};
+use k8s_openapi::api::core::v1::ConfigMap;
+use kube::{Api, Client};
 use parking_lot::Mutex;
 use seedlet::{
     Context, Worker,
-    client_map::{Link, Pass, describe, discovery::Served, printable},
+    client_map::{Link, discovery::Served, printable},
     gardener::{CORE_GROUP, EXTENSIONS_GROUP, Seed},
     supervisor::status::{Phase, SeedStatus},
     workers::ModeSetting,
 };
 
+use self::rights::{Finding, check_permissions};
 use super::{
     survey,
-    terminal::{BAD, DOUBTFUL, GOOD, HEADING, count, paint},
+    terminal::{self, BAD, DOUBTFUL, GOOD, HEADING, count, paint},
 };
 use crate::{
     cli::SurveyArgs,
@@ -29,15 +28,6 @@ use crate::{
     sources::Audience,
     wiring::Wiring,
 };
-
-const REVIEWS_AT_ONCE: usize = 8;
-
-enum Finding {
-    Fine(String),
-    /// With its mend.
-    Doubtful(String, String),
-    Failed(String, String),
-}
 
 pub async fn run(args: &SurveyArgs) -> anyhow::Result<()> {
     let config = args.config.load()?;
@@ -50,10 +40,8 @@ pub async fn run(args: &SurveyArgs) -> anyhow::Result<()> {
     let findings = checkup.findings.clone();
     let mut sections = Vec::new();
     let garden = async { Some(check_garden(wiring.sources.garden.as_ref()?, &config).await) };
-    let (garden, survey) = tokio::join!(
-        garden,
-        survey::take(wiring.with_sources().worker(checkup), args.timeout)
-    );
+    let (garden, survey) = tokio::join!(garden, survey::take(wiring.with_sources().worker(checkup), args));
+    let survey = survey?;
 
     sections.extend(garden.map(|findings| ("garden".to_owned(), findings)));
     for program in &config.programs {
@@ -97,7 +85,7 @@ pub async fn run(args: &SurveyArgs) -> anyhow::Result<()> {
         ));
     }
 
-    let mut out = anstream::stdout();
+    let mut out = terminal::stdout();
     let mut failures = 0;
     for (heading, findings) in sections {
         writeln!(out, "{}", paint(HEADING, heading))?;
@@ -115,6 +103,7 @@ pub async fn run(args: &SurveyArgs) -> anyhow::Result<()> {
     if let Some(note) = config.blind_spot() {
         writeln!(out, "Note: {note}")?;
     }
+    out.flush()?;
     ensure!(failures == 0, "{} failed", count(failures, "check"));
     Ok(writeln!(out, "No check failed.")?)
 }
@@ -263,100 +252,4 @@ async fn check_identity(client: Client, seed: &Seed) -> Option<Finding> {
         "its cluster-identity is {found:?}, and the Seed's is {expected:?}"
     ));
     (found != expected).then(|| Finding::Failed(problem, "give this Seed the credentials of its own cluster".into()))
-}
-
-async fn check_permissions(client: &Client, needed: Vec<Permission>, side: &str) -> Vec<Finding> {
-    let questions = Vec::from_iter(needed.iter().flat_map(|needed| {
-        needed
-            .verbs
-            .iter()
-            .map(|verb| review(client.clone(), needed.clone(), verb))
-    }));
-    let refused: Vec<_> = match stream::iter(questions).buffered(REVIEWS_AT_ONCE).try_collect().await {
-        Ok(refused) => refused,
-        Err(error) => {
-            return vec![Finding::Failed(
-                describe(&error),
-                "allow this user to create selfsubjectaccessreviews".into(),
-            )];
-        }
-    };
-    let mend = format!("apply the output of `seedlet rbac --for {side}`");
-    let lacking = |optional: bool| {
-        let mut by_target = BTreeMap::<&str, Vec<&str>>::new();
-        for (target, verb, _) in refused
-            .iter()
-            .flatten()
-            .filter(|(.., is_optional)| *is_optional == optional)
-        {
-            by_target.entry(target).or_default().push(verb);
-        }
-        by_target
-            .into_iter()
-            .map(|(target, verbs)| format!("{} {target}", verbs.join("/")))
-            .collect::<Vec<_>>()
-    };
-    let required = lacking(false);
-    let optional = lacking(true);
-    let list = |lacking: &[String]| lacking.join("\n          ");
-    let verdict = if required.is_empty() {
-        Finding::Fine("has the permissions that the config needs".into())
-    } else {
-        Finding::Failed(format!("may not:\n          {}", list(&required)), mend.clone())
-    };
-    let note = (!optional.is_empty()).then(|| {
-        Finding::Doubtful(
-            format!("may not, and perhaps need not:\n          {}", list(&optional)),
-            mend,
-        )
-    });
-    std::iter::once(verdict).chain(note).collect()
-}
-
-/// What is refused, the verb, and whether it is optional.
-async fn review(
-    client: Client,
-    needed: Permission,
-    verb: &'static str,
-) -> kube::Result<Option<(String, &'static str, bool)>> {
-    let Permission {
-        group,
-        resource,
-        namespace,
-        name,
-        is_optional,
-        ..
-    } = needed;
-    let place = namespace
-        .as_ref()
-        .map(|namespace| format!(" in {namespace}"))
-        .unwrap_or_default();
-    let target = format!("{}{place}", format!("{resource}.{group}").trim_end_matches('.'));
-    let mut parts = resource.split('/').map(String::from);
-    let resource = parts.next();
-    let subresource = parts.next();
-    let group = Some(group);
-    let attributes = ResourceAttributes {
-        verb: Some(verb.into()),
-        group,
-        resource,
-        subresource,
-        namespace,
-        name,
-        ..Default::default()
-    };
-    let spec = SelfSubjectAccessReviewSpec {
-        resource_attributes: Some(attributes),
-        non_resource_attributes: None,
-    };
-    let answer = Api::all(Pass::Reviews.give_to(client))
-        .create(
-            &PostParams::default(),
-            &SelfSubjectAccessReview {
-                spec,
-                ..Default::default()
-            },
-        )
-        .await?;
-    Ok((!answer.status.is_some_and(|status| status.allowed)).then_some((target, verb, is_optional)))
 }
