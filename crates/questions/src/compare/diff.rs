@@ -110,8 +110,8 @@ fn between_lists<'a>(
         found
     };
     let mut pairs = Pairs::new(ours.len(), theirs.len());
-    pairs.join(|a, b| ours[a].key == theirs[b].key && ours[a].tree == theirs[b].tree);
-    pairs.join(|a, b| ours[a].key == theirs[b].key && within(&ours[a], &theirs[b]).is_empty());
+    pairs.join(|a, b| ours[a].tree == theirs[b].tree && ours[a].may_be(&theirs[b]));
+    pairs.join(|a, b| ours[a].may_be(&theirs[b]) && within(&ours[a], &theirs[b]).is_empty());
     pairs.join(|a, b| ours[a].key.is_some() && ours[a].key == theirs[b].key);
     // Of two variables with one name, the last holds.
     let is_reordered = pairs.are_crossed(|a, b| is_ordered || (is_env && ours[a].key == ours[b].key));

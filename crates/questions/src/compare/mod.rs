@@ -167,9 +167,13 @@ impl Comparer<'_> {
             let is_known = !objects.is_empty() || !fleet.gaps.all().is_empty();
             ensure!(is_known, "no seed has {}/{name}", target.resource.singular);
         }
-        if coverage.pruned.iter().any(|path| path == "metadata.managedFields") && natural::allocates(&resource) {
-            let note = "Without managedFields, which the daemon prunes, ports and addresses that were chosen by hand were not compared.";
-            self.notes.insert(note.into());
+        let lacks_managers = coverage.pruned.iter().any(|path| path == "metadata.managedFields");
+        let is_asked =
+            |path: &&&str| self.filter.takes_path(path) && !self.filter.only.iter().any(|only| only == **path);
+        if lacks_managers && let Some(path) = natural::allocated(&resource).iter().find(is_asked) {
+            let why =
+                format!("{resource}: fleet.resources prunes managedFields, which tells whether {path} was chosen");
+            fleet.gaps.note(None, &why);
         }
 
         let needs_the_schema = objects.values().any(|trees| trees.len() > 1);

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::path::{Step, depth_of_match};
-use crate::fleet::{items, text};
+use crate::fleet::{BUILT_IN, items, text};
 
 const OF_ANY_KIND: [&str; 12] = [
     "status",
@@ -61,14 +61,13 @@ const BOOKKEEPING: [&str; 34] = [
 ];
 
 /// ConfigMaps with a cluster's own authorities or address.
-const OF_EACH_CLUSTER: [&str; 6] = [
-    "cluster-info",
-    "extension-apiserver-authentication",
-    "istio-ca-root-cert",
-    "kube-apiserver-legacy-service-account-token-tracking",
-    "kube-root-ca.crt",
-    "openshift-service-ca.crt",
+const OF_EACH_CLUSTER: [(&str, &str); 3] = [
+    ("kube-public", "cluster-info"),
+    ("kube-system", "extension-apiserver-authentication"),
+    ("kube-system", "kube-apiserver-legacy-service-account-token-tracking"),
 ];
+/// ConfigMaps that are copied into every namespace.
+const AUTHORITIES: [&str; 3] = ["istio-ca-root-cert", "kube-root-ca.crt", "openshift-service-ca.crt"];
 
 /// The field managers that allocate.
 const CONTROL_PLANE: [&str; 4] = ["k3s", "kube-apiserver", "kube-controller-manager", "kube-scheduler"];
@@ -110,7 +109,7 @@ fn of_kind(resource: &str) -> &'static [&'static str] {
 }
 
 /// The cluster fills these in, unless a person has.
-fn allocated(resource: &str) -> &'static [&'static str] {
+pub fn allocated(resource: &str) -> &'static [&'static str] {
     match resource {
         "services" => &["spec.clusterIP", "spec.healthCheckNodePort", "spec.ports.nodePort"],
         "persistentvolumeclaims" => &["spec.volumeName"],
@@ -119,15 +118,13 @@ fn allocated(resource: &str) -> &'static [&'static str] {
     }
 }
 
-pub fn allocates(resource: &str) -> bool {
-    !allocated(resource).is_empty()
-}
-
 /// What to leave out of one object.
 pub struct Nature<'a> {
     object: &'a Value,
     always: Vec<String>,
     allocated: &'static [&'static str],
+    /// Kubernetes' own kinds make no difference between an empty list and none. Another kind may.
+    pub keeps_empty_lists: bool,
 }
 
 impl<'a> Nature<'a> {
@@ -136,6 +133,9 @@ impl<'a> Nature<'a> {
             object,
             always: [paths(resource, object), generated(resource, object)].concat(),
             allocated: allocated(resource),
+            keeps_empty_lists: resource
+                .split_once('.')
+                .is_some_and(|(_, group)| !BUILT_IN.contains(&group)),
         }
     }
 
@@ -201,7 +201,8 @@ fn generated(resource: &str, object: &Value) -> Vec<String> {
     let metadata = &object["metadata"];
     let is_set = |place: &str, key: &str| metadata[place][key] == "true";
     let paths: &[&str] = match (resource, text(&metadata["name"])) {
-        ("configmaps", name) if OF_EACH_CLUSTER.contains(&name) => &["data"],
+        ("configmaps", name) if OF_EACH_CLUSTER.contains(&(text(&metadata["namespace"]), name)) => &["data"],
+        ("configmaps", name) if AUTHORITIES.contains(&name) => &["data"],
         ("configmaps", _) if is_set("annotations", "service.beta.openshift.io/inject-cabundle") => {
             &["data.service-ca.crt"]
         }

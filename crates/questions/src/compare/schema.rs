@@ -4,36 +4,26 @@ use seedlet_client_map::discovery::Resource;
 use serde_json::Value;
 
 use super::path::Step;
-use crate::fleet::{items, text};
+use crate::fleet::{BUILT_IN, items, text};
 
-/// Those of the groups that kube-apiserver itself serves, which have one of the lists below.
-const BUILT_IN: [&str; 12] = [
-    "",
-    "admissionregistration.k8s.io",
-    "apiextensions.k8s.io",
-    "apps",
-    "autoscaling",
-    "batch",
-    "discovery.k8s.io",
-    "flowcontrol.apiserver.k8s.io",
-    "networking.k8s.io",
-    "node.k8s.io",
-    "rbac.authorization.k8s.io",
-    "storage.k8s.io",
-];
-/// Lists of those groups that their schema calls atomic, and whose order means nothing.
-const SETS: [&str; 27] = [
+/// Lists of built-in kinds that their schema calls atomic, and whose order means nothing.
+const SETS: [&str; 33] = [
     "accessModes",
     "add",
     "apiGroups",
     "apiVersions",
+    "categories",
+    "clusterRoleSelectors",
     "drop",
     "egress",
+    "enum",
     "except",
+    "externalIPs",
     "from",
     "hosts",
     "ingress",
     "items",
+    "loadBalancerSourceRanges",
     "metrics",
     "nodeSelectorTerms",
     "nonResourceURLs",
@@ -45,6 +35,7 @@ const SETS: [&str; 27] = [
     "resourceNames",
     "resources",
     "rules",
+    "shortNames",
     "subjects",
     "taints",
     "to",

@@ -162,3 +162,22 @@ fn what_openshift_generates_is_no_difference() {
     assert!(natural::has_a_generated_name(&secret("ci-dockercfg-abcde")));
     assert!(!natural::has_a_generated_name(&secret("ci-token")));
 }
+
+#[test]
+fn one_more_item_without_a_key_is_one_difference() {
+    let known = [json!({"key": "a"}), json!({"key": "b", "effect": "NoSchedule"})];
+    let more = json!({"tolerations": [{"operator": "Exists"}, known[0], known[1]]});
+    assert_eq!(
+        plainly("pods", &more, &json!({"tolerations": known})),
+        ["tolerations[0]"]
+    );
+}
+
+#[test]
+fn only_kubernetes_own_objects_get_its_leniency() {
+    let info = |namespace: &str, region: &str| json!({"metadata": {"namespace": namespace, "name": "cluster-info"}, "data": {"region": region}});
+    let differs = |namespace| plainly("configmaps", &info(namespace, "eu"), &info(namespace, "us")).len();
+    assert_eq!((differs("kube-public"), differs("shop")), (0, 1));
+    let differs = |resource| plainly(resource, &json!({"allowed": []}), &json!({"spec": {}})).len();
+    assert_eq!((differs("deployments.apps"), differs("walls.example.com")), (0, 1));
+}

@@ -73,6 +73,15 @@ impl Tree {
 }
 
 impl Item {
+    /// False if their keys tell them apart. Each list has chosen its own kind of key.
+    pub fn may_be(&self, other: &Self) -> bool {
+        let fields = |item: &Self| {
+            let parts = item.key.iter().flat_map(|key| key.split(','));
+            Vec::from_iter(parts.filter_map(|part| Some(part.split_once('=')?.0.to_owned())))
+        };
+        self.key == other.key || fields(self) != fields(other)
+    }
+
     pub fn step(&self) -> Step<'static> {
         Step::Item(self.key.clone().unwrap_or_else(|| self.place.to_string()))
     }
@@ -112,7 +121,7 @@ impl Filter {
         };
         match value {
             Value::Null => None,
-            Value::Array(items) if items.is_empty() => None,
+            Value::Array(items) if items.is_empty() && !nature.keeps_empty_lists => None,
             Value::Object(fields) if !fields.is_empty() => {
                 let field = |(name, value): (&'a String, _)| Some((name.clone(), below(Step::Field(name), value)?));
                 let fields = BTreeMap::from_iter(fields.iter().filter_map(field));

@@ -25,6 +25,29 @@ pub use self::{
     seeds::{Scope, Seed},
 };
 
+/// The groups whose objects kube-apiserver itself defines.
+pub const BUILT_IN: [&str; 19] = [
+    "",
+    "admissionregistration.k8s.io",
+    "apiextensions.k8s.io",
+    "apiregistration.k8s.io",
+    "apps",
+    "autoscaling",
+    "batch",
+    "certificates.k8s.io",
+    "coordination.k8s.io",
+    "discovery.k8s.io",
+    "events.k8s.io",
+    "flowcontrol.apiserver.k8s.io",
+    "networking.k8s.io",
+    "node.k8s.io",
+    "policy",
+    "rbac.authorization.k8s.io",
+    "resource.k8s.io",
+    "scheduling.k8s.io",
+    "storage.k8s.io",
+];
+
 const FIRST_PAGE_ROWS: usize = 100;
 const PAGE_BYTES: usize = 4 << 20;
 /// Beyond this the fleet counts a list as heavy, and makes it wait.

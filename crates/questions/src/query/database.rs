@@ -91,14 +91,16 @@ impl Database {
             })
         })?;
         connection.create_collation("age", quantity::compare_ages)?;
+        connection.create_collation("numbers_first", quantity::compare_numbers_first)?;
         Ok(Self { connection, limits })
     }
 
-    /// Each cell keeps its own type. A column of numbers also equals a number in quotes.
+    /// Each cell keeps its own type. With an affinity, a number and the same in quotes are equal.
     pub fn create(&self, table: &str, columns: &[Column]) -> anyhow::Result<()> {
         let define = |column: &Column| match column.r#type {
             Type::Number => quoted(&column.name) + " NUMERIC",
-            Type::Age => quoted(&column.name) + " COLLATE age",
+            Type::Age => quoted(&column.name) + " TEXT COLLATE age",
+            Type::Natural => quoted(&column.name) + " TEXT COLLATE numbers_first",
             _ => quoted(&column.name),
         };
         let columns = Vec::from_iter(columns.iter().map(define));
@@ -262,7 +264,10 @@ mod tests {
         let tables = tables.map(|(name, columns)| (name, columns.map(String::from).to_vec()));
         let mut database = Database::open(limits)?;
         for (table, columns) in &tables {
-            database.create(table, &Vec::from_iter(columns.iter().map(|name| Column::any(name))))?;
+            database.create(
+                table,
+                &Vec::from_iter(columns.iter().map(|name| Column::computed(name))),
+            )?;
         }
         let Ok(usage) = database.inspect(sql)? else {
             bail!("it lacks a name")

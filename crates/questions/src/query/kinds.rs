@@ -54,13 +54,13 @@ pub async fn columns(fleet: &Fleet, resource: &Resource) -> anyhow::Result<Vec<C
     let take = |page: &Page| {
         names = layout(&page.columns, resource)
             .into_iter()
-            .map(|(name, origin)| Column {
-                name,
-                r#type: if let Origin::Printed(_, r#type) = origin {
-                    r#type
-                } else {
-                    Type::Any
+            .map(|(name, origin)| match origin {
+                Origin::Printed(_, r#type) => Column { name, r#type },
+                Origin::Pod(column) => Column {
+                    name,
+                    ..Column::computed(column)
                 },
+                _ => Column::new(&name, Type::Any),
             })
             .collect();
         Ok(())

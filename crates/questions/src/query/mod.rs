@@ -3,6 +3,7 @@
 //! A statement is first prepared against empty tables, which tells the tables and columns that it uses. Only those are
 //! fetched and filled.
 
+mod comparisons;
 mod containers;
 mod database;
 mod kinds;
@@ -16,10 +17,7 @@ use std::time::Duration;
 use anyhow::bail;
 use futures::{StreamExt, stream};
 
-use self::{
-    database::too_slow,
-    printed::{Column, check_comparisons},
-};
+use self::{comparisons::Statement, database::too_slow, printed::Column};
 use crate::{
     Answer, Client, Scope,
     fleet::Fleet,
@@ -83,14 +81,23 @@ pub async fn query(client: &Client, scope: &Scope, sql: &str, limits: Limits) ->
             }
         }
     };
+    let statement = Statement::new(sql);
+    statement.check_calls()?;
     let mut reads_amounts = false;
     for (table, mut columns) in used {
         columns.retain(|column| usage.may_read(&table.name, &column.name));
-        columns.iter().try_for_each(|column| check_comparisons(sql, column))?;
+        columns.iter().try_for_each(|column| statement.check_column(column))?;
+        let ranked = Vec::from_iter((0..columns.len()).filter(|place| statement.ranks(&columns[*place])));
         let columns = Vec::from_iter(columns.into_iter().map(|column| column.name));
         reads_amounts |= columns.iter().any(|column| pods::amount_named(column).is_some());
         let mut insert = database.inserter(&table.name, &columns);
-        table.fill(fleet, &columns, &mut insert).await?;
+        let mut check_and_insert = |row: Vec<Cell>| {
+            ranked
+                .iter()
+                .try_for_each(|place| require_a_number(&columns[*place], &row[*place]))?;
+            insert(row)
+        };
+        table.fill(fleet, &columns, &mut check_and_insert).await?;
     }
     fleet.note_pruned(|path| {
         let name = path.rsplit('.').next().unwrap_or_default();
@@ -103,6 +110,16 @@ pub async fn query(client: &Client, scope: &Scope, sql: &str, limits: Limits) ->
         .await
         .map_err(|_| too_slow(limits))???;
     Ok(fleet.answer(rows))
+}
+
+/// A text such as `25%` would count as greater than any number.
+fn require_a_number(column: &str, cell: &Cell) -> anyhow::Result<()> {
+    if let Cell::Text(text) = cell {
+        bail!(
+            "one {column} is {text:?}, which is no number; to leave such rows out, add: typeof({column:?}) != 'text'"
+        );
+    }
+    Ok(())
 }
 
 /// The columns of one table, or of all.

@@ -4,18 +4,24 @@ use seedlet_client_map::discovery::Resource;
 use seedlet_watch::TableColumn;
 use serde_json::Value;
 
-use super::{Cell, quantity};
+use super::{Cell, pods::amount_named, quantity};
+use crate::fleet::BUILT_IN;
 
 /// What a printer shows for a field that is not set.
-const NOT_SET: [&str; 5] = ["<none>", "<unset>", "<unknown>", "<nil>", "<invalid>"];
+const NOT_SET: [&str; 4] = ["<none>", "<unset>", "<unknown>", "<nil>"];
 /// Numbers that Kubernetes' own printers declare as text.
-const COUNTS: [&str; 9] = [
+const COUNTS: [&str; 14] = [
     "count",
     "data",
+    "handsize",
+    "matchingprecedence",
     "max unavailable",
     "maxpods",
     "min available",
     "minpods",
+    "nominalconcurrencyshares",
+    "queuelengthlimit",
+    "queues",
     "replicas",
     "restarts",
     "secrets",
@@ -30,6 +36,8 @@ pub enum Type {
     Any,
     /// Printed, so that `<none>` is NULL.
     Text,
+    /// A custom kind's text. It may be a number that its author declared as a string, and then sorts as one.
+    Natural,
     Number,
     Boolean,
     Quantity,
@@ -44,25 +52,38 @@ pub struct Column {
 }
 
 impl Column {
-    pub fn any(name: &str) -> Self {
+    pub fn new(name: &str, r#type: Type) -> Self {
         Self {
             name: name.into(),
-            r#type: Type::Any,
+            r#type,
         }
+    }
+
+    /// One that seedlet makes itself.
+    pub fn computed(name: &str) -> Self {
+        let r#type = match name {
+            "init" | "ready" => Type::Boolean,
+            "restarts" => Type::Number,
+            _ if amount_named(name).is_some() => Type::Quantity,
+            _ => Type::Any,
+        };
+        Self::new(name, r#type)
     }
 }
 
 impl Type {
     pub fn of(column: &TableColumn, resource: &Resource) -> Self {
         let name = column.name.to_lowercase();
-        let is_built_in = !resource.group.contains('.');
+        let is_built_in = BUILT_IN.contains(&resource.group.as_str());
         match column.r#type.as_str() {
             "integer" | "number" => Self::Number,
             "boolean" => Self::Boolean,
             _ if is_built_in && COUNTS.contains(&&*name) => Self::Number,
+            _ if is_built_in && name == "allowvolumeexpansion" => Self::Boolean,
             _ if QUANTITIES.contains(&&*name) => Self::Quantity,
             declared if declared == "date" || AGES.contains(&&*name) || name == "last schedule" => Self::Age,
-            _ => Self::Text,
+            _ if is_built_in => Self::Text,
+            _ => Self::Natural,
         }
     }
 
@@ -72,8 +93,9 @@ impl Type {
         let converted = match self {
             Self::Any => None,
             _ if NOT_SET.contains(&text) => Some(Cell::Null),
-            Self::Text | Self::Age => None,
+            Self::Text | Self::Natural | Self::Age => None,
             _ if ["", "N/A"].contains(&text) => Some(Cell::Null),
+            Self::Number if text == "0%" => Some(Cell::Integer(0)),
             // A Pod's restarts are printed as `3 (5m ago)`.
             Self::Number => text
                 .split(" (")
@@ -89,42 +111,13 @@ impl Type {
     /// What to write for a text that no cell of this type can equal, because it would have been converted.
     pub fn advice_for(self, literal: &str) -> Option<String> {
         match (self, self.read(&literal.into())) {
+            (Self::Number, Cell::Integer(_)) if literal == "0%" => Some("0".into()),
             (_, Cell::Text(_)) | (Self::Number, Cell::Integer(_)) => None,
             (_, Cell::Null) => Some("IS NULL".into()),
             (Self::Boolean, _) => Some(literal.to_lowercase()),
             _ => Some(format!("quantity('{literal}')")),
         }
     }
-}
-
-/// Fails if a column is compared with a text that it would have converted, since that would match no row.
-pub fn check_comparisons(sql: &str, column: &Column) -> anyhow::Result<()> {
-    let lower_case = sql.to_ascii_lowercase();
-    for (start, name) in lower_case.match_indices(&column.name) {
-        let before = &sql[..start];
-        let is_within_a_text = before.matches('\'').count() % 2 == 1;
-        if is_within_a_text || before.ends_with(|c: char| c.is_alphanumeric() || c == '_') {
-            continue;
-        }
-        let after = lower_case[start + name.len()..]
-            .trim_start_matches(['"', '`', ']'])
-            .trim_start();
-        let words = ["in", "not in", "is not", "is", "between"]
-            .into_iter()
-            .find_map(|word| after.strip_prefix(word));
-        let operand = words
-            .unwrap_or(after.trim_start_matches(['=', '!', '<', '>']))
-            .trim_start_matches([' ', '(']);
-        let literal = sql[sql.len() - operand.len()..]
-            .strip_prefix('\'')
-            .and_then(|rest| rest.split('\'').next());
-        if let Some(literal) = literal.filter(|_| operand.len() < after.len())
-            && let Some(advice) = column.r#type.advice_for(literal)
-        {
-            anyhow::bail!("no {name} is the text '{literal}'; write {advice}");
-        }
-    }
-    Ok(())
 }
 
 /// Objects and lists become JSON text, as SQLite's own functions take it.
@@ -139,37 +132,5 @@ pub fn cell(value: &Value) -> Cell {
             .unwrap_or(Cell::Null),
         Value::String(text) => Cell::Text(text.clone()),
         Value::Array(_) | Value::Object(_) => Cell::Text(value.to_string()),
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_comparison_that_could_match_no_row_is_refused() {
-        let check = |r#type, sql: &str| {
-            let column = Column {
-                name: "x".into(),
-                r#type,
-            };
-            check_comparisons(sql, &column).err().map(|error| error.to_string())
-        };
-        for (r#type, sql, advice) in [
-            (Type::Quantity, "p.X >= '9Gi'", "quantity('9Gi')"),
-            (Type::Boolean, "\"x\"='True'", "write true"),
-            (Type::Text, "x in ('<none>')", "IS NULL"),
-        ] {
-            assert!(check(r#type, sql).unwrap().ends_with(advice), "{sql}");
-        }
-        for sql in [
-            "x > quantity('9Gi')",
-            "max = '1'",
-            "x ->> '1'",
-            "object ->> '$.x' = '1'",
-            "x = 'large'",
-        ] {
-            assert_eq!(check(Type::Quantity, sql), None, "{sql}");
-        }
     }
 }

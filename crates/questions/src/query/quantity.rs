@@ -15,15 +15,15 @@ pub fn parse(text: &str) -> Cell {
 
 /// A text that sorts as the version does: `1.9` before `v1.31.0-rc.1` before `1.31`. An image stands for its tag.
 pub fn version_key(text: &str) -> Option<String> {
-    let tag = text
-        .split('@')
-        .next()?
-        .rsplit(':')
-        .next()?
-        .trim()
-        .trim_start_matches(['v', 'V']);
+    let without_digest = text.split('@').next()?;
+    let tag = without_digest.rsplit('/').next()?.rsplit(':').next()?;
+    let tag = tag.trim().trim_start_matches(['v', 'V']);
     let end = tag.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(tag.len());
     let (numbers, rest) = tag.split_at(end);
+    let is_a_hash = !numbers.contains('.') && rest.starts_with(|c: char| c.is_ascii_alphanumeric());
+    if is_a_hash {
+        return None;
+    }
     let numbers = numbers
         .trim_end_matches('.')
         .split('.')
@@ -43,21 +43,32 @@ pub fn version_key(text: &str) -> Option<String> {
     Some(numbers.join(".") + &stage.unwrap_or("~".into()))
 }
 
-/// Orders ages as kubectl prints them, such as `3d2h`. Any other text comes after those.
+/// Orders ages as kubectl prints them, such as `3d2h`. A plain number is seconds, and any other text comes last.
 pub fn compare_ages(one: &str, other: &str) -> Ordering {
     let key = |text| seconds(text).ok_or(text);
     key(one).cmp(&key(other))
 }
 
-fn seconds(age: &str) -> Option<u64> {
+/// Orders whole numbers by their value, and before any other text.
+pub fn compare_numbers_first(one: &str, other: &str) -> Ordering {
+    let key = |text: &str| text.parse::<i64>().map_err(drop);
+    (key(one), one).cmp(&(key(other), other))
+}
+
+fn seconds(age: &str) -> Option<i64> {
+    // That is how a time in the future is printed.
+    if age == "<invalid>" {
+        return Some(-1);
+    }
     let of_a_part = |part: &str| {
         let (number, unit) = part.split_at_checked(part.len().checked_sub(1)?)?;
         let units = [("s", 1), ("m", 60), ("h", 3600), ("d", 86_400), ("y", 365 * 86_400)];
         let (_, seconds) = units.into_iter().find(|(name, _)| *name == unit)?;
-        number.parse::<u64>().ok()?.checked_mul(seconds)
+        number.parse::<i64>().ok()?.checked_mul(seconds)
     };
     let mut parts = age.split_inclusive(char::is_alphabetic).map(of_a_part);
-    parts.try_fold(0_u64, |sum, part| sum.checked_add(part?))
+    let plain = age.parse().ok();
+    plain.or_else(|| parts.try_fold(0_i64, |sum, part| sum.checked_add(part?)))
 }
 
 #[cfg(test)]
@@ -99,6 +110,11 @@ mod tests {
             (version_key("1.31"), version_key("latest")),
             (version_key("v1.31.0+k3s1"), None)
         );
-        assert!(["59s", "2m3s", "10m", "3d2h", "2y", "never"].is_sorted_by(|a, b| compare_ages(a, b).is_lt()));
+        assert_eq!(["reg:5000/nginx", "app:3f9a1c2"].map(version_key), [None, None]);
+        assert!(["2", "10", "1.9", "a"].is_sorted_by(|a, b| compare_numbers_first(a, b).is_lt()));
+        assert!(
+            ["<invalid>", "59s", "2m3s", "200", "10m", "3d2h", "2y", "never"]
+                .is_sorted_by(|a, b| compare_ages(a, b).is_lt())
+        );
     }
 }

@@ -101,8 +101,8 @@ impl<'a> Table<'a> {
             Content::Seeds if fleet.seeds.iter().any(|seed| seed.object.is_null()) => {
                 anyhow::bail!("this user may not list seeds.fleet.seedlet.dev")
             }
-            Content::Seeds => Ok(SEED_COLUMNS.map(Column::any).into()),
-            Content::Containers(_) => Ok(containers::COLUMNS.map(Column::any).into()),
+            Content::Seeds => Ok(SEED_COLUMNS.map(Column::computed).into()),
+            Content::Containers(_) => Ok(containers::COLUMNS.map(Column::computed).into()),
             Content::Kind(resource) => kinds::columns(fleet, resource).await,
         }
     }

@@ -220,6 +220,11 @@ async fn printed_cells_behave_as_what_they_stand_for() -> Result<()> {
             "p",
         ),
         ("select name from cronjobs where not suspend", "false"),
+        ("select count(*) from cronjobs where age > 3600", "0"),
+        (
+            "select name from flowschemas where matchingprecedence = '1' limit 1",
+            "exempt",
+        ),
         ("select name from pods where node is null", "unplaced"),
         ("select name from persistentvolumes order by capacity", "9gi 1ti"),
         (
@@ -233,13 +238,21 @@ async fn printed_cells_behave_as_what_they_stand_for() -> Result<()> {
     ] {
         assert_eq!(fleet.csv(sql).await?, rows, "{sql}");
     }
-    let refusal = fleet
-        .csv("select name from persistentvolumes where capacity > '10Gi'")
-        .await;
-    assert_has(
-        &refusal.err().context("it has an answer")?.to_string(),
-        &["quantity('10Gi')"],
-    );
+    let share = json!({"spec": {"maxUnavailable": "25%"}});
+    fleet
+        .a
+        .apply_all([object("policy/v1", "PodDisruptionBudget", "default/share", share)])
+        .await?;
+    for (rest, advice) in [
+        ("persistentvolumes where capacity > '10Gi'", "quantity('10Gi')"),
+        ("pods where cpu_request < '100m'", "quantity('100m')"),
+        ("containers where ready = 'false'", "write false"),
+        ("seeds where version(version) < '1.31'", "version('1.31')"),
+        (r#"poddisruptionbudgets where "max unavailable" > 5"#, "typeof"),
+    ] {
+        let refusal = fleet.csv(&format!("select name from {rest}")).await;
+        assert_has(&refusal.err().context("it has an answer")?.to_string(), &[advice]);
+    }
 
     let saved = "\u{feff}-- How many?\r\nselect count(*) n\r\n  from cronjobs;\r\n";
     fleet.seedlet.folder.write("q.sql", saved)?;

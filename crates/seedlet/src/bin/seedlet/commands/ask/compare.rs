@@ -166,7 +166,17 @@ fn show_both(value: &Value, usual: &Value) -> [String; 2] {
                 .nth(alike)
                 .map_or("(none)".into(), |line| Value::from(line).to_string())
         };
-        return from_near_the_difference([ours, theirs].map(line)).map(|line| format!("line {}: {line}", alike + 1));
+        let [our_rest, their_rest] = [ours, theirs].map(|text| text.split('\n').skip(alike + 1));
+        let more = if our_rest.eq(their_rest) {
+            ""
+        } else {
+            " (later lines differ too; see --format json)"
+        };
+        let [ours, theirs] = from_near_the_difference([ours, theirs].map(line));
+        return [
+            format!("line {}: {ours}", alike + 1),
+            format!("line {}: {theirs}{more}", alike + 1),
+        ];
     }
     let show = |value: &Value| {
         if value.is_null() {
