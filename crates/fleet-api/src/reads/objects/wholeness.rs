@@ -26,13 +26,19 @@ impl Reader {
     pub(super) fn tolerance(&self, request: &Request) -> Tolerance {
         let options = &request.options;
         let is_a_table = Shape::negotiate(&request.head.headers).is_ok_and(|shape| shape == Shape::Table);
+        // It would take a refused list of Events for an empty one.
+        let is_described = request
+            .head
+            .headers
+            .get("kubectl-command")
+            .is_some_and(|name| name == "kubectl describe");
         let takes_any_version = options.version_given && options.version.is_none();
         let resumes = request.is_watch() && options.version.is_some() && options.send_initial_events != Some(true);
         match self.settings.strict {
             Some(true) => Tolerance::Nothing,
             Some(false) => Tolerance::Anything,
             // A later page is of the same moment as the first.
-            None if is_a_table || options.is_a_later_page() => Tolerance::Anything,
+            None if is_a_table || is_described || options.is_a_later_page() => Tolerance::Anything,
             None if takes_any_version || resumes => Tolerance::OldData,
             None => Tolerance::NoSeed,
         }
@@ -71,5 +77,7 @@ fn advice(gaps: &[&SeedCoverage]) -> String {
         0 => String::new(),
         more => format!(" and likewise for {more} more, which `kubectl get seeds.fleet` shows,"),
     };
-    format!("; to go without, add -l '{SEED_LABEL} notin ({names})',{rest} or ask one seed with --context seeds/NAME")
+    format!(
+        "; to go without, list with -l '{SEED_LABEL} notin ({names})',{rest} ask one seed with --context seeds/NAME, or start seedlet fleet with --exclude or --strict=false"
+    )
 }

@@ -82,6 +82,11 @@ async fn k9s_and_those_who_ask_for_it_get_the_rest() -> Result<()> {
     for (rest, code, parts) in [
         ("-- /bin/sh k9s", 1, ["seed b", "notin (b)"]),
         ("--strict=false -- /bin/sh k9s", 0, ["pod/one", "Warning: seed b"]),
+        (
+            &format!("-- {kubectl} -n lenient describe pod one"),
+            0,
+            ["Name:", "Warning: seed b"],
+        ),
         ("--exclude b -- /bin/sh k9s", 0, ["pod/one", "pod/twin"]),
         ("-- ./k9s", 0, ["pod/one", "k9s lacks the seed b"]),
     ] {
