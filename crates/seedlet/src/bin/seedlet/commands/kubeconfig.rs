@@ -24,7 +24,9 @@ pub fn run(args: &KubeconfigArgs) -> anyhow::Result<()> {
     let name = kubeconfig["users"][0]["name"].take();
     kubeconfig["users"] = json!([{"name": name, "user": user.clone().unwrap_or(json!({}))}]);
     if let Some(namespace) = &args.namespace {
-        for context in kubeconfig["contexts"].as_array_mut().into_iter().flatten() {
+        // In `unique`, a namespace is named with its seed.
+        let contexts = kubeconfig["contexts"].as_array_mut().into_iter().flatten();
+        for context in contexts.filter(|context| context["name"] != "unique") {
             context["context"]["namespace"] = namespace.as_str().into();
         }
     }
@@ -60,5 +62,16 @@ fn login_in(path: &Path) -> anyhow::Result<Value> {
     let login = ["token", "tokenFile", "exec"]
         .into_iter()
         .find_map(|way| Some(json!({way: user?["user"].get(way)?})));
-    login.with_context(|| format!("the current context of {} has no token or login plugin", path.display()))
+    let mut login =
+        login.with_context(|| format!("the current context of {} has no token or login plugin", path.display()))?;
+    // The new file may lie in another folder. A program without a slash is looked for in PATH.
+    let folder = std::path::absolute(path)?.with_file_name("");
+    for place in ["/tokenFile", "/exec/command"] {
+        if let Some(Value::String(file)) = login.pointer_mut(place)
+            && (place == "/tokenFile" || file.contains('/'))
+        {
+            *file = folder.join(&file).display().to_string();
+        }
+    }
+    Ok(login)
 }
