@@ -249,6 +249,8 @@ struct Queue {
 
 impl Queue {
     async fn run(mut self, inventory_changed: &Notify) {
+        self.status.board().has_started = true;
+        self.status.changed.send_replace(());
         loop {
             self.status.board().heartbeat = tokio::time::Instant::now();
             tokio::select! {

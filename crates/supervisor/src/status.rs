@@ -29,6 +29,8 @@ pub(crate) struct Board {
     pub seeds: BTreeMap<String, SeedHandle>,
     pub tasks: Vec<TaskStatus>,
     pub heartbeat: Instant,
+    /// Until then, sources can still be added.
+    pub has_started: bool,
 }
 
 impl Status {
@@ -40,6 +42,7 @@ impl Status {
             seeds: BTreeMap::new(),
             tasks: Vec::new(),
             heartbeat: Instant::now(),
+            has_started: false,
         };
         Self {
             board: Arc::new(Mutex::new(board)),
@@ -135,7 +138,8 @@ impl Status {
 
     /// Whether every source has listed its seeds at least once.
     pub fn is_synced(&self) -> bool {
-        self.board().inventories.iter().all(|(_, synced)| *synced)
+        let board = self.board();
+        board.has_started && board.inventories.iter().all(|(_, synced)| *synced)
     }
 
     /// The time since the seed queue last turned. It turns every second, unless the process is stuck.
@@ -412,5 +416,16 @@ impl fmt::Display for Phase {
 impl fmt::Display for Mode {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&format!("{self:?}").to_lowercase())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A fleet API is made before the sources are added, and would take the fleet for empty.
+    #[test]
+    fn a_supervisor_that_has_not_started_is_not_synced() {
+        assert!(!Status::new().is_synced());
     }
 }
