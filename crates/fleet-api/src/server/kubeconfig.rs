@@ -3,6 +3,7 @@
 use std::{
     collections::{BTreeMap, BTreeSet, HashSet},
     io::ErrorKind,
+    os::unix::fs::MetadataExt,
     path::Path,
 };
 
@@ -102,6 +103,10 @@ impl Kubeconfig {
             "contexts": Vec::from_iter(views.iter().map(context)),
             "users": [{"name": USER, "user": {"token": self.token}}],
         });
+        // A needless write could undo a `kubectl config use-context` of the same moment.
+        if document == before && path.metadata()?.mode() & 0o777 == 0o600 {
+            return Ok(());
+        }
         write_private(path, &serde_saphyr::to_string(&document)?)
     }
 
@@ -122,5 +127,33 @@ impl Kubeconfig {
             context["extensions"] = json!([{"name": GIVEN, "extension": {"namespace": given}}]);
         }
         json!({"name": name, "context": context})
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_file_is_replaced_only_if_it_would_differ() -> anyhow::Result<()> {
+        let folder = tempfile::tempdir()?;
+        let path = folder.path().join("fleet.yaml");
+        let inode_with = |namespace: Option<&str>| {
+            let kubeconfig = Kubeconfig {
+                url: "https://127.0.0.1:1".into(),
+                is_loopback: true,
+                authority_pem: String::new(),
+                token: "t".into(),
+                has_server_names: true,
+                seeds: [("a".into(), namespace.map(String::from))].into(),
+                may_lack_seeds: false,
+            };
+            kubeconfig.write(&path)?;
+            anyhow::Ok(path.metadata()?.ino())
+        };
+        let first = inode_with(None)?;
+        assert_eq!(inode_with(Some("default"))?, first);
+        assert_ne!(inode_with(Some("shop"))?, first);
+        Ok(())
     }
 }
