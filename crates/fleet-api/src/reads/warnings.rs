@@ -1,5 +1,6 @@
 //! An answer's coverage in words, for the person who reads what kubectl prints. No program reads these.
 
+use seedlet_fleet_store::State;
 use seedlet_text::printable;
 
 use crate::reads::objects::{Record, UNCACHED};
@@ -15,6 +16,16 @@ pub fn warnings(record: &Record) -> Vec<String> {
         warnings.push(format!("{} more seeds are missing or stale: {names}", rest.len()));
     }
     warnings.extend_from_slice(&record.coverage.inventory);
-    warnings.extend(record.is_uncached.then(|| UNCACHED.into()));
+    let left_out = record
+        .coverage
+        .seeds
+        .iter()
+        .filter(|part| part.state == State::NotCached);
+    match Vec::from_iter(left_out)[..] {
+        _ if record.is_uncached => warnings.push(UNCACHED.into()),
+        [] => {}
+        [only] => warnings.push(only.to_string()),
+        [first, ref others @ ..] => warnings.push(format!("{first}; likewise {} more", others.len())),
+    }
     warnings
 }

@@ -151,6 +151,7 @@ async fn compare_tells_what_was_chosen_from_what_was_allocated_and_shows_it() ->
             r#"+ line 1: "a ""#,
             r#"+ line 2: "\tb""#,
             r#"+ "a\u{a0}b""#,
+            r#"- line 1: "a" (later lines differ too"#,
         ],
     );
 

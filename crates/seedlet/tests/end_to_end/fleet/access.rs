@@ -116,7 +116,7 @@ async fn the_garden_decides_about_other_tokens() -> Result<()> {
 #[tokio::test]
 async fn the_kubeconfig_keeps_the_chosen_context_and_replaces_no_other_file() -> Result<()> {
     let (mut fleet, _) = Fleet::start("chosen", "").await?;
-    fleet.kubectl("config use-context seeds/b").await?;
+    assert_has(&fleet.kubectl("config use-context seeds/b").await?, &["Switched"]);
     fleet.serve().await?;
     assert_eq!(fleet.kubectl("config current-context").await?, "seeds/b\n");
     fleet.seedlet.stop().await?;
@@ -197,11 +197,12 @@ async fn a_colleague_with_one_namespace_gets_a_kubeconfig_and_answers() -> Resul
     fleet.a.api.apply_all(grant(&user, "colleague", rules)).await?;
     fleet.serve().await?;
     let seedlet = &fleet.seedlet;
-    let theirs = with_user(fleet.a.kubeconfig.clone(), json!({"token": token}));
-    seedlet.folder.write("theirs", theirs.to_string())?;
+    let theirs = with_user(fleet.a.kubeconfig.clone(), json!({"tokenFile": "token"}));
+    seedlet.folder.write("home/token", token)?;
+    seedlet.folder.write("home/theirs", theirs.to_string())?;
     let says = async |line: &str, code| seedlet.says(&Vec::from_iter(line.split(' ')), code).await;
-    says("kubeconfig --user-from theirs -n colleague -o given", 0).await?;
-    says("kubeconfig --user-from theirs -o given", 1).await?;
+    says("kubeconfig --user-from home/theirs -n colleague -o given", 0).await?;
+    says("kubeconfig --user-from home/theirs -o given", 1).await?;
     says("kubeconfig --user-from fleet.yaml -o other", 1).await?;
     let own_token = std::fs::read_to_string(seedlet.folder.join("fleet.yaml.state/token"))?;
     assert!(!std::fs::read_to_string(seedlet.folder.join("given"))?.contains(own_token.trim()));

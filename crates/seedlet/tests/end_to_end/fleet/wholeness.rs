@@ -100,9 +100,13 @@ async fn k9s_and_those_who_ask_for_it_get_the_rest() -> Result<()> {
 
 #[tokio::test]
 async fn what_a_daemon_does_not_cache_is_a_gap_in_every_question() -> Result<()> {
-    let keys = "resources = [{ name = 'pods', seeds = ['a'], namespaces = [NS], prune = ['spec.containers.env'] }]";
+    let keys = "resources = [{ name = 'pods', seeds = ['a'], namespaces = [NS], prune = ['spec.containers.env', 'metadata.managedFields'] }]";
     let mut fleet = Fleet::prepare("uncached", keys).await?;
-    fleet.serve().await?;
+    let api = fleet.serve().await?;
+    assert_has(
+        &warnings(&table(&api, "/api/v1/pods").await?),
+        &["seed a is not cached whole", "1 more"],
+    );
     for (line, code, gaps) in [
         (
             "query select\tcount(*)from\tpods",
@@ -117,6 +121,11 @@ async fn what_a_daemon_does_not_cache_is_a_gap_in_every_question() -> Result<()>
         ),
         (
             "compare -n uncached --exclude b --ignore spec.containers.env pod/one",
+            1,
+            &["whether spec.nodeName was chosen"],
+        ),
+        (
+            "compare -n uncached --exclude b --ignore spec.containers.env --ignore spec.nodeName pod/one",
             0,
             &[],
         ),
