@@ -163,9 +163,10 @@ impl Shoot {
     /// Whether it is past its creation, and neither migrating nor being restored or deleted.
     pub fn is_at_rest(&self) -> bool {
         let settled = |operation: &Operation| match operation.r#type.as_str() {
-            "Migrate" => false,
+            "Reconcile" => true,
             "Create" | "Restore" => operation.state == "Succeeded",
-            _ => true,
+            // `Migrate`, `LiveMigrate`, and whatever Gardener adds.
+            _ => false,
         };
         self.metadata.deletion_timestamp.is_none() && self.status.last_operation.as_ref().is_some_and(settled)
     }
@@ -243,5 +244,22 @@ impl ManagedSeed {
             .as_ref()
             .map(|shoot| shoot.name.as_str())
             .filter(|name| !name.is_empty())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn a_shoot_is_at_rest_only_after_an_operation_that_we_know() {
+        let is_at_rest = |operation: &str| {
+            let shoot = json!({"status": {"lastOperation": {"type": operation, "state": "Succeeded"}}});
+            serde_json::from_value::<Shoot>(shoot).unwrap().is_at_rest()
+        };
+        assert_eq!(["Create", "Reconcile", "Restore"].map(is_at_rest), [true; 3]);
+        assert_eq!(["Migrate", "LiveMigrate", "Delete", "New"].map(is_at_rest), [false; 4]);
     }
 }
