@@ -85,8 +85,8 @@ async fn at_a_terminal_only_the_plugins_that_read_it_take_turns() -> Result<()> 
     let cluster = Cluster::start().await?;
     let seedlet = TestDaemon::new("")?.with_variable("SEEDLET_CLIENT__PLUGIN_TIMEOUT", "20s");
     let wait_for = |condition: &str| format!("until {condition}; do sleep 0.2; done");
-    // Each of these waits for all the others to start.
-    let together = wait_for(r#"[ "$(wc -l < started)" -ge 30 ]"#);
+    // Each of these waits until four have started.
+    let together = wait_for(r#"[ "$(wc -l < started)" -ge 4 ]"#);
     for number in 0..30 {
         let script = format!("echo {number} >> started; {together}; {}", answer(Cluster::TOKEN));
         add_plugin(&seedlet, &cluster, &format!("cloud-{number}"), &script)?;
@@ -215,4 +215,54 @@ async fn an_endless_answer_or_event_is_cut_off() -> Result<()> {
         .await_phase("expired", "Unreachable", "they expired at")
         .await
         .map(drop)
+}
+
+#[tokio::test]
+async fn eight_plugins_run_at_once_and_those_that_hang_keep_no_other_out() -> Result<()> {
+    let cluster = Cluster::start().await?;
+    let seedlet = TestDaemon::new(&format!("{FOLDER}client.plugin_timeout = '10m'"))?;
+    for number in 0..12 {
+        // The whole seconds since the machine started, which no change of the clock moves.
+        let script = format!("cut -d. -f1 /proc/uptime >> starts; exec sleep 60{number}");
+        add_plugin(&seedlet, &cluster, &format!("s{number}"), &script)?;
+    }
+    let mut seedlet = seedlet.started().await?;
+    until(|| lines_in(&seedlet, "starts") == 12).await?;
+    let starts = std::fs::read_to_string(seedlet.folder.join("starts"))?;
+    let starts: Vec<u64> = starts.lines().map(str::parse).collect::<Result<_, _>>()?;
+    // The ninth had to wait for a place.
+    assert!(starts[8] - starts[0] >= 5, "{starts:?}");
+    seedlet.stop().await.map(drop)
+}
+
+#[tokio::test]
+async fn a_question_about_one_seed_logs_in_to_no_other() -> Result<()> {
+    let cluster = Cluster::start().await?;
+    let seedlet = TestDaemon::new("")?;
+    for name in ["a", "b"] {
+        add_plugin(
+            &seedlet,
+            &cluster,
+            name,
+            &format!("echo run >> {name}; {}", answer(Cluster::TOKEN)),
+        )?;
+    }
+    for (selector, code, part) in [
+        ("seedlet.dev/seed=a", 0, "default"),
+        ("seedlet.dev/seed=c", 1, "matches no seed"),
+    ] {
+        let line = [
+            "query",
+            "--kubeconfig",
+            "all",
+            "-l",
+            selector,
+            "select name from namespaces",
+        ];
+        let output = seedlet.output(&line).await?;
+        assert_eq!(output.status.code(), Some(code), "{}", everything(&output));
+        assert_has(&everything(&output), &[part]);
+    }
+    assert_eq!(["a", "b"].map(|name| lines_in(&seedlet, name)), [1, 0]);
+    Ok(())
 }

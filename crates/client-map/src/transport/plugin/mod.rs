@@ -1,7 +1,7 @@
 //! Running an exec plugin.
 //!
 //! Each runs in a process group of its own. The kernel stops one that touches the terminal from there, which is how
-//! we learn that it needs its turn. All others run side by side.
+//! we learn that it needs its turn. Others run side by side, eight at a time.
 
 mod messages;
 mod terminal;
@@ -23,6 +23,7 @@ use serde_json::{Value, json};
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     process::{Child, ChildStderr, ChildStdout, Command},
+    sync::{Semaphore, SemaphorePermit},
     time::{Instant, MissedTickBehavior, interval},
 };
 
@@ -36,9 +37,14 @@ use crate::credentials::{ClientCertificate, Plugin};
 const LARGEST_OUTPUT: usize = 1 << 20;
 /// A person needs longer than a program.
 const TIME_FOR_A_PERSON: Duration = Duration::from_secs(300);
+/// One that takes longer probably waits for a dead network, and gives its place to the next.
+const LONGEST_TURN: Duration = Duration::from_secs(10);
 const TICK: Duration = Duration::from_millis(50);
 /// How long we read on after the plugin's exit, if something that it started holds its pipes open.
 const LINGER: Duration = Duration::from_millis(200);
+
+/// A plugin such as `aws` takes a core for a second, and a kubeconfig can have hundreds.
+static PLACES: Semaphore = Semaphore::const_new(8);
 
 // The terminal belongs to the process, and so does what we know of it.
 static RUNNING: AtomicUsize = AtomicUsize::new(0);
@@ -63,18 +69,38 @@ pub struct Issued {
 /// `name` is shown before what the plugin prints.
 pub async fn run(plugin: Arc<Plugin>, name: String, settings: Arc<ClientSettings>) -> anyhow::Result<Issued> {
     let issue = async {
+        let _login = Login::begin();
+        let place = PLACES.acquire().await?;
         let gets_our_input = settings.interactive && plugin.may_prompt && !IS_TERMINAL_TAKEN.load(Relaxed);
         let _turn = if gets_our_input && terminal::lacks_job_control() {
             Some(terminal::wait_in_line().await)
         } else {
             None
         };
-        let output = Run::start(&plugin, name, &settings, gets_our_input)?.finish().await?;
+        let output = Run::start(&plugin, name, &settings, gets_our_input)?
+            .finish(place)
+            .await?;
         parse(&output)
     };
     issue
         .await
         .with_context(|| format!("exec plugin {}", plugin.command.display()))
+}
+
+/// Counts as under way, also while it waits for its place.
+struct Login;
+
+impl Login {
+    fn begin() -> Self {
+        RUNNING.fetch_add(1, Relaxed);
+        Self
+    }
+}
+
+impl Drop for Login {
+    fn drop(&mut self) {
+        RUNNING.fetch_sub(1, Relaxed);
+    }
 }
 
 struct Run {
@@ -90,6 +116,8 @@ struct Run {
     messages: Messages,
     terminal: Option<Terminal>,
     turn: Option<Turn>,
+    /// Among those that may run at once.
+    place: Option<SemaphorePermit<'static>>,
     has_audience: bool,
     started: Instant,
     patience: Duration,
@@ -127,7 +155,6 @@ impl Run {
             .context("it has no process id")?;
         let has_terminal = !IS_TERMINAL_TAKEN.load(Relaxed);
         let prints = has_terminal && (settings.interactive || settings.print_plugin_messages);
-        RUNNING.fetch_add(1, Relaxed);
         Ok(Self {
             stdout: child.stdout.take(),
             stderr: child.stderr.take(),
@@ -139,6 +166,7 @@ impl Run {
             messages: Messages::new(name, prints),
             terminal: if has_terminal { Terminal::open() } else { None },
             turn: None,
+            place: None,
             has_audience: prints && (settings.interactive || std::io::stderr().is_terminal()),
             started: Instant::now(),
             patience: settings.plugin_timeout,
@@ -146,7 +174,8 @@ impl Run {
     }
 
     /// Returns its standard output.
-    async fn finish(mut self) -> anyhow::Result<Vec<u8>> {
+    async fn finish(mut self, place: SemaphorePermit<'static>) -> anyhow::Result<Vec<u8>> {
+        self.place = Some(place);
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut said = Vec::new();
@@ -159,6 +188,9 @@ impl Run {
                 read = read(&mut self.stderr, &mut said) => read?,
                 status = self.child.wait(), if self.exit.is_none() => self.note_exit(status?),
                 _ = ticks.tick() => self.look_after_it().await?,
+            }
+            if self.awaits_a_person() || self.started.elapsed() >= LONGEST_TURN {
+                self.place = None;
             }
             self.messages.take_in(&std::mem::take(&mut said));
             ensure!(self.output.len() <= LARGEST_OUTPUT, "it printed more than 1 MiB");
@@ -193,12 +225,17 @@ impl Run {
         (are_closed || (at.elapsed() >= LINGER && !awaits_answer)).then_some(status)
     }
 
+    fn awaits_a_person(&self) -> bool {
+        self.has_audience && (self.turn.is_some() || self.messages.has_shown_any())
+    }
+
     async fn look_after_it(&mut self) -> anyhow::Result<()> {
         if let Some(terminal) = &self.terminal
             && self.exit.is_none()
             && terminal::has_stopped(self.group)
         {
             if self.turn.is_none() {
+                self.place = None;
                 self.turn = Some(
                     terminal
                         .hand_to(self.group)
@@ -211,8 +248,7 @@ impl Run {
             kill_process_group(self.group, Signal::CONT)?;
         }
         self.messages.show_prompt();
-        let awaits_a_person = self.has_audience && (self.turn.is_some() || self.messages.has_shown_any());
-        let patience = if awaits_a_person {
+        let patience = if self.awaits_a_person() {
             TIME_FOR_A_PERSON.max(self.patience)
         } else {
             self.patience
@@ -230,7 +266,6 @@ impl Run {
 
 impl Drop for Run {
     fn drop(&mut self) {
-        RUNNING.fetch_sub(1, Relaxed);
         if !self.is_complete {
             // Fails only if the group has just ended.
             let _ = kill_process_group(self.group, Signal::KILL);

@@ -2,7 +2,7 @@
 
 use std::{path::PathBuf, time::Duration};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use seedlet::{
     fleet_api::{FleetService, ServiceSettings},
@@ -52,7 +52,7 @@ pub async fn with<T>(choice: &FleetChoice, ask: impl AsyncFnOnce(Fleet) -> anyho
     let sources = sources.dial(Audience::Person, &Descriptors::share_out(false));
     let store = Store::new(store);
     let seedlet = sources.add_to(sources.seedlet().worker(store.worker()), Views::Taken);
-    let seedlet = exclusions::apply(seedlet, &choice.exclude);
+    let seedlet = exclusions::apply_with(seedlet, &choice.exclude, scope.selector.clone());
     let status = seedlet.status();
     let settings = ServiceSettings {
         on_demand: true,
@@ -90,6 +90,7 @@ async fn await_seeds(status: &Status) -> anyhow::Result<()> {
     status.until(have_answered).await;
     let seeds = status.seeds();
     progress.finish_and_clear();
+    ensure!(!seeds.is_empty(), "the selector matches no seed");
     if seeds.iter().all(|seed| seed.connection().is_none()) {
         for seed in &seeds {
             seedlet::stderr::say(format!("  {}: {}", seed.name(), seed.phase().1));
