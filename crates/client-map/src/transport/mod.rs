@@ -19,6 +19,8 @@ mod sockets;
 mod streams;
 mod tls;
 
+pub(crate) use self::tls::UNKNOWN_AUTHORITY;
+
 use std::{
     sync::{Arc, atomic::AtomicBool},
     time::Duration,

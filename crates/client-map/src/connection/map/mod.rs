@@ -16,9 +16,13 @@ use seedlet_pacing::Backoff;
 use seedlet_text::describe;
 use tokio::time::{Instant, timeout};
 
-use crate::{ClientSettings, ConnectError, Connection, Credentials, connection::Parent, transport::Identity};
+use crate::{
+    ClientSettings, ConnectError, Connection, Credentials,
+    connection::Parent,
+    transport::{Identity, UNKNOWN_AUTHORITY},
+};
 
-/// Rejected credentials that were minted are minted again, but no sooner than this after the last time.
+/// Minted credentials that are rejected, or lack the server's authority, are minted again, but no sooner than this after the last time.
 const REMINT_PAUSE: Duration = Duration::from_secs(30);
 
 /// Gives the credentials for each key of a [`ClientMap`].
@@ -324,9 +328,12 @@ impl<K: Clone + Eq + Hash, F: Factory<K>> ClientMap<K, F> {
 
 impl State {
     fn note(&mut self, error: &ConnectError) {
-        if let ConnectError::Rejected(_) = error
-            && let Some(minted) = &mut self.minted
-        {
+        let may_be_outdated = match error {
+            ConnectError::Rejected(_) => true,
+            ConnectError::Unreachable(why) => why.contains(UNKNOWN_AUTHORITY),
+            ConnectError::Credentials(_) | ConnectError::Invalidated => false,
+        };
+        if may_be_outdated && let Some(minted) = &mut self.minted {
             minted.lasts = minted.lasts.min(REMINT_PAUSE);
         }
     }

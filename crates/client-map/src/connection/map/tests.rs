@@ -1,4 +1,4 @@
-use std::{convert::Infallible, sync::atomic::AtomicU32};
+use std::sync::atomic::AtomicU32;
 
 use futures::FutureExt;
 use http::{Request, Response};
@@ -18,6 +18,8 @@ struct World {
     minor: AtomicU32,
     rotate_after_each_read: AtomicBool,
     minted: AtomicBool,
+    /// Why no socket can be opened.
+    failure: Mutex<Option<&'static str>>,
     reads: AtomicU32,
     paths: Mutex<Vec<String>>,
     forgotten: Mutex<Vec<&'static str>>,
@@ -63,7 +65,11 @@ impl Factory<&'static str> for Arc<World> {
         let world = self.clone();
         let service = tower::service_fn(move |request| {
             let world = world.clone();
-            async move { Ok::<_, Infallible>(world.answer(credential, request).await) }
+            async move {
+                let failure = *world.failure.lock();
+                failure.map_or(Ok(()), |why| Err(std::io::Error::other(why)))?;
+                Ok::<_, std::io::Error>(world.answer(credential, request).await)
+            }
         });
         let credentials = Credentials::from_client(kube::Client::new(service, "default"), credential);
         let expiry = Timestamp::now() + Duration::from_secs(900);
@@ -224,4 +230,19 @@ async fn keys_that_are_due_within_one_tick_are_checked_together() {
         ),
         (90, 90, 100)
     );
+}
+
+#[tokio::test(start_paused = true)]
+async fn credentials_are_minted_anew_for_another_authority_but_not_for_a_server_that_is_down() {
+    for (failure, reads) in [("connection refused", 1), (UNKNOWN_AUTHORITY, 2)] {
+        let (world, map) = world();
+        world.minted.store(true, SeqCst);
+        map.get(&"a").await.unwrap();
+        *world.failure.lock() = Some(failure);
+        for _ in 0..2 {
+            pass(20).await;
+            map.get(&"a").await.unwrap();
+        }
+        assert_eq!(world.reads.load(SeqCst), reads, "{failure}");
+    }
 }

@@ -23,7 +23,10 @@ use rustls::{
 use self::refusal::Refusal;
 use crate::credentials::{Access, ClientCertificate, pem::certificates};
 
-pub use self::{client_key::load_certificate, refusal::of_handshake as explain_handshake};
+pub use self::{
+    client_key::load_certificate,
+    refusal::{UNKNOWN_AUTHORITY, of_handshake as explain_handshake},
+};
 
 static PROVIDER: LazyLock<Arc<CryptoProvider>> = LazyLock::new(|| Arc::new(crypto::aws_lc_rs::default_provider()));
 

@@ -65,11 +65,13 @@ pub fn of_chain<'a>(
     Refusal(format!("the server's certificate {why}")).into()
 }
 
+pub const UNKNOWN_AUTHORITY: &str = "the server's certificate is not signed by an authority that we trust";
+
 pub fn of_handshake(error: std::io::Error) -> anyhow::Error {
     let words = match error.get_ref().and_then(|cause| cause.downcast_ref::<Error>()) {
         Some(Error::Other(refusal)) => return anyhow::anyhow!("{refusal}"),
         Some(Error::InvalidCertificate(CertificateError::UnknownIssuer | CertificateError::BadSignature)) => {
-            "the server's certificate is not signed by an authority that we trust"
+            UNKNOWN_AUTHORITY
         }
         Some(
             Error::PeerIncompatible(_)
