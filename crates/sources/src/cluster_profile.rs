@@ -1,13 +1,23 @@
-use std::path::{Path, PathBuf};
+use std::{
+    collections::BTreeMap,
+    path::{Path, PathBuf},
+};
 
 use anyhow::{Context, bail};
-use kube::core::{ApiResource, GroupVersionKind};
 use seedlet_client_map::{Credentials, Kubeconfig, Trust, parse_tree, provider::Provider};
 use seedlet_supervisor::{Inventory, Seed, Source};
-use seedlet_watch::{DecodeError, Query, RawObject};
+use seedlet_watch::{DecodeError, RawObject};
 use serde_json::{Value, json};
 
-use crate::{Scope, one_context, scope::Described};
+use crate::{
+    Scope,
+    json::{items, text},
+    one_context,
+    scope::Described,
+};
+
+/// Before the names of the extensions by which a profile adds to its plugin's command.
+const ADDITIONAL: &str = "clusterprofiles.multicluster.x-k8s.io/exec/additional-";
 
 /// The ClusterProfiles of SIG Multicluster's inventory, in all namespaces unless the scope names one.
 ///
@@ -58,14 +68,10 @@ impl Source for ClusterProfiles {
     }
 
     async fn run(&self, inventory: &Inventory) -> anyhow::Result<()> {
-        let kind = GroupVersionKind::gvk("multicluster.x-k8s.io", "v1alpha1", "ClusterProfile");
-        let namespace = self.scope.namespace.clone().unwrap_or_default();
-        let query = Query::new(ApiResource::from_gvk(&kind))
-            .namespace(namespace)
-            .labels(&self.scope.selector);
         let this = self.clone();
+        let to_seed = move |profile: &RawObject| this.describe(profile).map(Some);
         self.scope
-            .follow(query, inventory, move |profile| this.describe(profile).map(Some))
+            .follow_served("multicluster.x-k8s.io", "clusterprofiles", inventory, to_seed)
             .await
     }
 }
@@ -90,7 +96,8 @@ impl Access {
             let parse = |user: Value| Kubeconfig::parse(one_context(&offer["cluster"], &user).as_bytes());
             // The cluster's half comes from the inventory and is vetted. The plugin is the operator's own.
             parse(json!({}))?.credentials(None, &self.trust)?;
-            return Ok(parse(json!({"exec": provider["execConfig"]}))?.credentials(None, &Trust::everything())?);
+            let plugin = plugin_of(provider, &offer["cluster"])?;
+            return Ok(parse(json!({"exec": plugin}))?.credentials(None, &Trust::everything())?);
         }
         let offered = json!(Vec::from_iter(self.offers.iter().map(|offer| &offer["name"])));
         bail!(
@@ -122,6 +129,77 @@ fn read_providers(path: &Path) -> anyhow::Result<Vec<Value>> {
     Ok(providers.clone())
 }
 
-fn items(list: &Value) -> impl Iterator<Item = &Value> {
-    list.as_array().into_iter().flatten()
+/// The provider's plugin, with those of the profile's arguments and variables that its policies let in.
+fn plugin_of(provider: &Value, cluster: &Value) -> anyhow::Result<Value> {
+    let additional = |what: &str| {
+        let found = items(&cluster["extensions"]).find(|entry| entry["name"] == format!("{ADDITIONAL}{what}"));
+        found.map(|entry| entry["extension"].clone())
+    };
+    let mut plugin = provider["execConfig"].clone();
+
+    match text(&provider["profileSourcedCLIArgsPolicy"]) {
+        "" | "Ignore" => {}
+        "Append" => {
+            let theirs = serde_json::from_value::<Vec<String>>(additional("args").unwrap_or(json!([])));
+            let theirs = theirs.ok().context("its additional-args are no list of texts")?;
+            plugin["args"] = items(&plugin["args"])
+                .cloned()
+                .chain(theirs.into_iter().map(Value::from))
+                .collect();
+        }
+        other => bail!("profileSourcedCLIArgsPolicy is {other:?}; expected Append or Ignore"),
+    }
+
+    let replaces = match text(&provider["profileSourcedEnvVarsPolicy"]) {
+        "" | "Ignore" => return Ok(plugin),
+        "AppendIfNotExists" => false,
+        "Replace" => true,
+        other => bail!("profileSourcedEnvVarsPolicy is {other:?}; expected AppendIfNotExists, Replace or Ignore"),
+    };
+    let theirs = serde_json::from_value::<BTreeMap<String, String>>(additional("envs").unwrap_or(json!({})));
+    let mut variables = theirs.ok().context("its additional-envs are no map of texts")?;
+    for ours in items(&plugin["env"]) {
+        let name = text(&ours["name"]);
+        if !(replaces && variables.contains_key(name)) {
+            variables.insert(name.into(), text(&ours["value"]).into());
+        }
+    }
+    plugin["env"] = variables
+        .iter()
+        .map(|(name, value)| json!({"name": name, "value": value}))
+        .collect();
+    Ok(plugin)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn with_policies(args: &str, variables: &str) -> anyhow::Result<String> {
+        let provider = json!({
+            "execConfig": {"args": ["ours"], "env": [{"name": "A", "value": "ours"}]},
+            "profileSourcedCLIArgsPolicy": args,
+            "profileSourcedEnvVarsPolicy": variables,
+        });
+        let cluster = json!({"extensions": [
+            {"name": format!("{ADDITIONAL}args"), "extension": ["theirs"]},
+            {"name": format!("{ADDITIONAL}envs"), "extension": {"A": "theirs", "B": "theirs"}},
+        ]});
+        let plugin = plugin_of(&provider, &cluster)?;
+        let args = Vec::from_iter(items(&plugin["args"]).map(text));
+        let values = Vec::from_iter(items(&plugin["env"]).map(|variable| text(&variable["value"])));
+        Ok(format!("{}; {}", args.join(" "), values.join(" ")))
+    }
+
+    #[test]
+    fn a_profile_adds_to_a_plugin_only_what_the_policies_allow() -> anyhow::Result<()> {
+        assert_eq!(with_policies("", "")?, "ours; ours");
+        assert_eq!(
+            with_policies("Append", "AppendIfNotExists")?,
+            "ours theirs; ours theirs"
+        );
+        assert_eq!(with_policies("Ignore", "Replace")?, "ours; theirs theirs");
+        assert!(with_policies("append", "").is_err() && with_policies("", "Append").is_err());
+        Ok(())
+    }
 }

@@ -18,6 +18,7 @@ mod cluster_profile;
 mod contexts;
 mod entries;
 mod gardener;
+mod json;
 mod scope;
 mod secrets;
 

@@ -1,6 +1,13 @@
 //! What the sources that live in a cluster have in common.
 
-use seedlet_client_map::{Link, Trust};
+use std::pin::pin;
+
+use anyhow::bail;
+use futures::StreamExt;
+use seedlet_client_map::{
+    Link, Trust,
+    discovery::{Catalog, Served},
+};
 use seedlet_supervisor::{Inventory, Seed};
 use seedlet_watch::{DecodeError, Mirror, Query, RawObject, Selector, Signal};
 
@@ -71,6 +78,37 @@ impl Scope {
         };
         let mirror = Mirror::start_with(self.link.client(), query, &signal, to_candidate);
         entries::publish(&self.link, vec![mirror], &signal, inventory).await
+    }
+
+    /// The same for this scope's objects of a kind, in whichever version is served. An upgrade can retire one.
+    pub(crate) async fn follow_served(
+        &self,
+        group: &str,
+        plural: &str,
+        inventory: &Inventory,
+        to_seed: impl Fn(&RawObject) -> Result<Option<Seed>, DecodeError> + Clone + Send + 'static,
+    ) -> anyhow::Result<()> {
+        loop {
+            let connection = self.link.connection().await?;
+            let catalog = connection.discovery().catalog().await;
+            let Served::Yes(resource) = catalog.find(group, None, plural) else {
+                bail!(
+                    catalog
+                        .problem()
+                        .unwrap_or_else(|| format!("{plural}.{group} is not served"))
+                );
+            };
+            let query = Query::new(resource.api_resource())
+                .namespace(self.namespace.clone().unwrap_or_default())
+                .labels(&self.selector);
+            let differs = |next: &Catalog| std::future::ready(next.find(group, None, plural) != Served::Yes(resource));
+            let mut upgrades = pin!(connection.discovery().subscribe().filter(differs));
+            tokio::select! {
+                outcome = self.follow(query, inventory, to_seed.clone()) => return outcome,
+                _ = upgrades.next() => {}
+                () = connection.retired() => tokio::task::yield_now().await,
+            }
+        }
     }
 }
 

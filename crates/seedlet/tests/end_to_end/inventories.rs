@@ -56,13 +56,13 @@ async fn argo_cds_entries_are_read_as_it_reads_them() -> Result<()> {
 
 #[tokio::test]
 async fn cluster_profiles_and_vclusters_are_seeds() -> Result<()> {
-    let version = "multicluster.x-k8s.io/v1alpha1";
+    let version = "multicluster.x-k8s.io/v1beta1";
     let mut crd = crds::crd(version, "ClusterProfile", true);
     crd["metadata"]["annotations"] = json!({"api-approved.kubernetes.io": "unapproved"});
     let hub = Landscape::start(vec![crd]).await?;
     let own = hub.cluster.kubeconfig("seedlet")?;
-    let input =
-        json!({"extensions": [{"name": "client.authentication.k8s.io/exec", "extension": {"cluster": "chosen"}}]});
+    let input = json!({"extensions": [{"name": "client.authentication.k8s.io/exec", "extension": {"cluster": "chosen"}},
+ {"name": "clusterprofiles.multicluster.x-k8s.io/exec/additional-args", "extension": ["added"]}]});
     let cluster = with(own["clusters"][0]["cluster"].clone(), input);
     let profile = |name: &str, provider: &str, cluster: &Value, healthy: &str| {
         let status = json!({
@@ -99,14 +99,14 @@ async fn cluster_profiles_and_vclusters_are_seeds() -> Result<()> {
     let seedlet = TestDaemon::with_garden(&own, config)?;
     let answer = json!({"apiVersion": EXEC_VERSION, "kind": "ExecCredential", "status": {"token": Cluster::TOKEN}});
     let plugin = exec(&format!(
-        "case $KUBERNETES_EXEC_INFO in *chosen*) echo '{answer}';; esac"
+        "case $KUBERNETES_EXEC_INFO$0$* in *chosen*added) echo '{answer}';; esac"
     ));
     let plugin = with(plugin["exec"].clone(), json!({"provideClusterInfo": true}));
     seedlet.folder.write(
         "providers.json",
         format!(
             "\u{feff}{}",
-            json!({"providers": [{"name": "ours", "execConfig": plugin}]})
+            json!({"providers": [{"name": "ours", "execConfig": plugin, "profileSourcedCLIArgsPolicy": "Append"}]})
         ),
     )?;
     let seedlet = seedlet.started().await?;
