@@ -54,7 +54,10 @@ async fn shoots_join_sleep_and_wake_and_are_never_missed_meanwhile() -> Result<(
     let like_web = |name: &str, rest: Value| with(shoot(&format!("garden-dev/{name}"), &[relay.address]), rest);
     let restricted = |name: &str| json!({"spec": {"accessRestrictions": [{"name": name}]}});
     let others = [
-        shoot("garden-dev/new", &[]),
+        like_web(
+            "new",
+            json!({"status": {"lastOperation": {"type": "Create", "state": "Processing"}}}),
+        ),
         like_web("eu", restricted("eu-access-only")),
         like_web("secret", restricted("other")),
         like_web("far", json!({"spec": {"region": "us-east-1"}})),
@@ -67,7 +70,7 @@ async fn shoots_join_sleep_and_wake_and_are_never_missed_meanwhile() -> Result<(
     let seedlet = garden.seedlet(config)?.started().await?;
     seedlet.await_seeds(&["dev--eu", "dev--new", "dev--web"]).await?;
     assert_eq!(
-        seedlet.await_phase("dev--new", "Waiting", "no address").await?["asleep"],
+        seedlet.await_phase("dev--new", "Waiting", "being created").await?["asleep"],
         true
     );
     assert_has(
@@ -140,7 +143,7 @@ async fn renewals_and_other_addresses_cost_no_list() -> Result<()> {
 }
 
 #[tokio::test]
-async fn a_shoot_and_a_managed_seed_follow_a_new_address() -> Result<()> {
+async fn a_shoot_and_a_managed_seed_follow_a_new_address_and_authority() -> Result<()> {
     let garden = Garden::start(DAY).await?;
     let (old, _) = relayed(&garden.landscape.cluster).await?;
     let (new, _) = relayed(&garden.landscape.cluster).await?;
@@ -165,7 +168,64 @@ async fn a_shoot_and_a_managed_seed_follow_a_new_address() -> Result<()> {
     seedlet
         .await_status(|status| items(&status["seeds"]).all(|seed| seed["connections"] == 2))
         .await?;
-    until(|| old.open() == 0 && new.open() >= 2).await
+    until(|| old.open() == 0 && new.open() >= 2).await?;
+
+    let rotation = json!({"status": {"credentials": {"rotation": {"certificateAuthorities": {"phase": "Prepared"}}}}});
+    garden
+        .landscape
+        .apply(with(shoot("garden/host", &[new.address]), rotation))
+        .await?;
+    seedlet
+        .await_status(|status| items(&status["seeds"]).all(|seed| seed["connections"] == 3))
+        .await
+        .map(drop)
+}
+
+#[tokio::test]
+async fn a_shoot_that_fails_to_wake_up_is_missed_under_its_projects_name() -> Result<()> {
+    let garden = Garden::start(DAY).await?;
+    garden.landscape.apply(namespace("garden-ops-5aef3", "project")).await?;
+    let operation = json!({"type": "Reconcile", "state": "Failed", "description": "no quota"});
+    let status = json!({"status": {"technicalID": "shoot--ops--web", "hibernated": true, "lastOperation": operation}});
+    let address = [garden.landscape.cluster.address()];
+    garden
+        .landscape
+        .apply(with(shoot("garden-ops-5aef3/web", &address), status))
+        .await?;
+    garden.place("garden-dev/fine", &address).await?;
+    let seedlet = garden.seedlet("")?;
+    let line = ["problems", "--source", "shoots", "--kubeconfig", "garden.yaml"];
+    let output = seedlet.output(&line).await?;
+    assert_eq!(output.status.code(), Some(1), "{}", everything(&output));
+    assert_has(&everything(&output), &["incomplete", "ops--web", "no quota"]);
+    Ok(())
+}
+
+#[tokio::test]
+async fn the_wait_for_a_kubeconfig_is_not_part_of_its_deadline() -> Result<()> {
+    let garden = Garden::start(DAY).await?;
+    garden
+        .place("garden/host", &[garden.landscape.cluster.address()])
+        .await?;
+    // At two a second, the last waits for longer than twice the timeout.
+    let names = Vec::from_iter((0..30).map(|number| format!("s{number}")));
+    for name in &names {
+        let spec = json!({"spec": {"shoot": {"name": "host"}}});
+        let managed = object(
+            "seedmanagement.gardener.cloud/v1alpha1",
+            "ManagedSeed",
+            &format!("garden/{name}"),
+            spec,
+        );
+        garden.landscape.apply_all([managed, seed(name, Era::Now)]).await?;
+    }
+    let seedlet = garden.seedlet("client.request_timeout = '5s'")?.started().await?;
+    let has_connected = |seed: &Value| seed["connections"] == 1;
+    seedlet
+        .await_status(|status| items(&status["seeds"]).filter(|seed| has_connected(seed)).count() == 30)
+        .await?;
+    assert!(!seedlet.log().contains("no credentials within"));
+    Ok(())
 }
 
 /// The real server says what the member may do. Only the stand-in can issue kubeconfigs, so no Shoot is reached.

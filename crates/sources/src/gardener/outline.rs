@@ -5,44 +5,96 @@ use std::collections::BTreeMap;
 use seedlet_watch::{DecodeError, RawObject};
 use serde_json::Value;
 
+use crate::json::{items, text};
+
 /// Before the keys of the labels that we give a Shoot.
 pub const LABEL_PREFIX: &str = "shoot.seedlet.dev/";
 
+/// Those for which Gardener issues a kubeconfig. It advertises other things in the same list.
+const API_SERVER_ADDRESSES: [&str; 4] = ["external", "internal", "unmanaged", "wildcard-tls-seed-bound"];
+
 pub struct Outline(Value);
+
+/// What a Shoot's kubeconfig depends on.
+#[derive(Clone, PartialEq)]
+pub struct Endpoint {
+    addresses: Vec<String>,
+    /// The phase of the rotation of its authorities.
+    ca_rotation: String,
+}
+
+/// Whether a Shoot has an API server to connect to.
+#[derive(Debug, PartialEq)]
+pub enum State {
+    Awake,
+    /// It has none, as its owner wants, or as is usual while Gardener works on it.
+    Asleep(&'static str),
+    /// It should have one.
+    Missing(String),
+}
 
 impl Outline {
     pub fn of(shoot: &RawObject) -> Result<Self, DecodeError> {
         shoot.decode().map(Self)
     }
 
-    /// Its namespace, without `garden-`.
+    /// As its technical id has it, since a project's namespace may have any name. Until a seed has taken the Shoot,
+    /// its namespace without `garden-`.
     pub fn project(&self) -> &str {
-        let namespace = self.0["metadata"]["namespace"].as_str().unwrap_or_default();
-        namespace.strip_prefix("garden-").unwrap_or(namespace)
+        let metadata = &self.0["metadata"];
+        let id = text(&self.0["status"]["technicalID"]);
+        // Old Shoots have single hyphens.
+        let of_the_id = ["--", "-"].into_iter().find_map(|hyphens| {
+            let inner = id.strip_prefix("shoot")?.strip_suffix(text(&metadata["name"]))?;
+            inner.strip_prefix(hyphens)?.strip_suffix(hyphens)
+        });
+        let namespace = text(&metadata["namespace"]);
+        of_the_id.or(namespace.strip_prefix("garden-")).unwrap_or(namespace)
     }
 
-    /// The URLs of its API server. Gardener advertises other things in the same list.
-    pub fn addresses(&self) -> Vec<String> {
-        let is_api_server = |address: &&Value| {
-            let name = address["name"].as_str().unwrap_or_default();
-            name != "service-account-issuer" && !name.starts_with("ingress/")
+    pub fn endpoint(&self) -> Endpoint {
+        let status = &self.0["status"];
+        let of_the_api_server = items(&status["advertisedAddresses"])
+            .filter(|address| API_SERVER_ADDRESSES.contains(&text(&address["name"])));
+        Endpoint {
+            addresses: of_the_api_server.map(|address| text(&address["url"]).into()).collect(),
+            ca_rotation: text(&status["credentials"]["rotation"]["certificateAuthorities"]["phase"]).into(),
+        }
+    }
+
+    pub fn state(&self) -> State {
+        let status = &self.0["status"];
+        let operation = &status["lastOperation"];
+        let progress = text(&operation["state"]);
+        let is_available = items(&status["conditions"])
+            .any(|condition| condition["type"] == "APIServerAvailable" && condition["status"] == "True");
+        let is_deleted = self.0["metadata"]["deletionTimestamp"].is_string();
+        let has_an_address = !self.endpoint().addresses.is_empty();
+        let reason = if is_deleted {
+            "it is being deleted"
+        } else if self.0["spec"]["hibernation"]["enabled"] == true {
+            return State::Asleep("it is hibernated");
+        } else if status["hibernated"] == true {
+            "it is waking up"
+        } else if operation["type"] == "Create" && progress != "Succeeded" && !(is_available && has_an_address) {
+            "it is being created"
+        } else if has_an_address {
+            return State::Awake;
+        } else {
+            return State::Missing("it has no address".into());
         };
-        let advertised = self.0["status"]["advertisedAddresses"].as_array().into_iter().flatten();
-        advertised
-            .filter(is_api_server)
-            .filter_map(|address| address["url"].as_str())
-            .map(String::from)
-            .collect()
-    }
-
-    /// From the wish to sleep until it is awake again.
-    pub fn is_hibernated(&self) -> bool {
-        self.0["spec"]["hibernation"]["enabled"] == true || self.0["status"]["hibernated"] == true
+        match progress {
+            "Error" | "Failed" | "Aborted" | "Pending" => {
+                State::Missing(format!("{reason} ({progress}): {}", text(&operation["description"])))
+            }
+            "Processing" => State::Asleep(reason),
+            _ if is_deleted => State::Asleep(reason),
+            _ => State::Missing(format!("{reason}, and its gardenlet has not begun")),
+        }
     }
 
     pub fn restrictions(&self) -> impl Iterator<Item = &str> {
-        let restrictions = self.0["spec"]["accessRestrictions"].as_array().into_iter().flatten();
-        restrictions.map(|restriction| restriction["name"].as_str().unwrap_or_default())
+        items(&self.0["spec"]["accessRestrictions"]).map(|restriction| text(&restriction["name"]))
     }
 
     pub fn labels(&self) -> BTreeMap<String, String> {
@@ -62,5 +114,72 @@ impl Outline {
             .into_iter()
             .filter_map(|(key, value)| Some((format!("{LABEL_PREFIX}{key}"), value?.into())))
             .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    fn shoot(status: Value) -> Outline {
+        let mut shoot = json!({"metadata": {"namespace": "garden-dev-5aef3", "name": "web"}});
+        shoot["status"] = status;
+        Outline(shoot)
+    }
+
+    fn during(operation: &str, state: &str) -> Outline {
+        shoot(json!({
+            "advertisedAddresses": [{"name": "external", "url": "https://api.example.com"}],
+            "lastOperation": {"type": operation, "state": state, "description": "why"},
+        }))
+    }
+
+    #[test]
+    fn the_project_is_that_of_the_technical_id() {
+        for (id, project) in [("shoot--dev--web", "dev"), ("shoot-a-b-web", "a-b"), ("", "dev-5aef3")] {
+            assert_eq!(shoot(json!({"technicalID": id})).project(), project);
+        }
+    }
+
+    #[test]
+    fn a_shoot_is_asleep_only_while_all_goes_as_meant() {
+        let missing = |reason: &str| State::Missing(reason.into());
+        let waking = |state| {
+            let mut shoot = during("Reconcile", state);
+            shoot.0["status"]["hibernated"] = true.into();
+            shoot
+        };
+        let deleted = |state| {
+            let mut shoot = during("Delete", state);
+            shoot.0["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z".into();
+            shoot
+        };
+        let mut without_workers = during("Create", "Error");
+        without_workers.0["status"]["conditions"] = json!([{"type": "APIServerAvailable", "status": "True"}]);
+        let only_a_dashboard =
+            json!({"advertisedAddresses": [{"name": "virtualservice/plutono/0", "url": "https://x"}]});
+        for (shoot, state) in [
+            (during("Reconcile", "Failed"), State::Awake),
+            (during("Create", "Succeeded"), State::Awake),
+            (without_workers, State::Awake),
+            (during("Create", "Processing"), State::Asleep("it is being created")),
+            (
+                during("Create", "Pending"),
+                missing("it is being created (Pending): why"),
+            ),
+            (waking("Processing"), State::Asleep("it is waking up")),
+            (waking("Failed"), missing("it is waking up (Failed): why")),
+            (
+                waking("Succeeded"),
+                missing("it is waking up, and its gardenlet has not begun"),
+            ),
+            (deleted("Processing"), State::Asleep("it is being deleted")),
+            (deleted("Error"), missing("it is being deleted (Error): why")),
+            (shoot(only_a_dashboard), missing("it has no address")),
+        ] {
+            assert_eq!(shoot.state(), state);
+        }
     }
 }

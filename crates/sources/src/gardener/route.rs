@@ -23,7 +23,7 @@ use tokio_stream::wrappers::WatchStream;
 use super::{
     ShootAccess,
     issuer::{HOUR, issue},
-    outline::Outline,
+    outline::{Endpoint, Outline},
 };
 use crate::Scope;
 
@@ -33,7 +33,7 @@ pub const NAMESPACE: &str = "garden";
 pub struct Routes {
     pub scope: Scope,
     pub throttle: Arc<Throttle>,
-    pub addresses: Addresses,
+    pub endpoints: Endpoints,
     pub seed: String,
     pub self_hosted: bool,
     pub access: ShootAccess,
@@ -67,6 +67,21 @@ impl Routes {
         )))
     }
 
+    /// Whether the next read will ask the garden to issue one. The read itself reports any failure.
+    async fn needs_a_kubeconfig(&self) -> bool {
+        if let Some(secret) = &self.secret
+            && !matches!(secret.credentials_if_present().await, Ok(None))
+        {
+            return false;
+        }
+        let taken = self.taken.borrow().clone();
+        match taken {
+            Some(Route::Shoot(_)) => true,
+            Some(Route::Login) => false,
+            None => matches!(self.shoot().await, Ok(Some(_))),
+        }
+    }
+
     async fn login(&self) -> anyhow::Result<Credentials> {
         let no_route = format!("{} and no ManagedSeed", self.advice());
         let login = match &self.login {
@@ -90,7 +105,7 @@ impl Routes {
     /// Nothing is watched for a route before it is taken.
     fn changes_of_the_route(&self) -> BoxStream<'static, ()> {
         let mut taken = self.taken.subscribe();
-        let addresses = self.addresses.clone();
+        let endpoints = self.endpoints.clone();
         let login = self.login.clone();
         let changes = async move {
             let route = taken
@@ -99,7 +114,7 @@ impl Routes {
                 .ok()
                 .and_then(|route| route.clone());
             match (route, login) {
-                (Some(Route::Shoot(shoot)), _) => addresses.changes_of(shoot),
+                (Some(Route::Shoot(shoot)), _) => endpoints.changes_of(shoot),
                 (Some(Route::Login), Ok(login)) => login.changes(),
                 _ => stream::empty().boxed(),
             }
@@ -128,6 +143,12 @@ impl Provider for Routes {
         }
     }
 
+    async fn turn(&self) {
+        if self.needs_a_kubeconfig().await {
+            self.throttle.turn().await;
+        }
+    }
+
     async fn credentials(&self) -> anyhow::Result<Credentials> {
         if let Some(secret) = &self.secret
             && let Some(credentials) = secret.credentials_if_present().await?
@@ -142,7 +163,6 @@ impl Provider for Routes {
         }
         if let Some(shoot) = self.shoot().await? {
             self.taken.send_replace(Some(Route::Shoot(shoot.clone())));
-            self.throttle.turn().await;
             return issue(&self.scope, &shoot, self.access, HOUR).await;
         }
         let credentials = self.login().await?;
@@ -159,15 +179,15 @@ impl Provider for Routes {
     }
 }
 
-/// The addresses of the Shoots behind ManagedSeeds. Clones share one watch, which starts with the first that needs it.
+/// The endpoints of the Shoots behind ManagedSeeds. Clones share one watch, which starts with the first that needs it.
 #[derive(Clone)]
-pub struct Addresses {
+pub struct Endpoints {
     link: Link,
     changed: Signal,
-    mirror: Arc<OnceLock<Mirror<Vec<String>>>>,
+    mirror: Arc<OnceLock<Mirror<Endpoint>>>,
 }
 
-impl Addresses {
+impl Endpoints {
     pub fn new(link: Link) -> Self {
         Self {
             link,
@@ -176,13 +196,13 @@ impl Addresses {
         }
     }
 
-    fn of(&self, shoot: &ObjectKey) -> Option<Vec<String>> {
+    fn of(&self, shoot: &ObjectKey) -> Option<Endpoint> {
         let mirror = self.mirror.get_or_init(|| {
             // The watch serves every seed, so it must not log under the first one's span.
             let _span = tracing::debug_span!(parent: None, "shoots").entered();
             let query = Query::new(Shoot::resource()).namespace(NAMESPACE);
             Mirror::start_with(self.link.client(), query, &self.changed, |shoot| {
-                Ok(Outline::of(shoot)?.addresses())
+                Ok(Outline::of(shoot)?.endpoint())
             })
         });
         mirror.read().objects.get(shoot).cloned()

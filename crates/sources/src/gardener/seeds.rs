@@ -9,7 +9,7 @@ use seedlet_watch::{ObjectKey, Query};
 use super::{
     ShootAccess,
     issuer::{USUAL_RATE, throttle},
-    route::{Addresses, NAMESPACE, Routes},
+    route::{Endpoints, NAMESPACE, Routes},
 };
 use crate::{
     Scope,
@@ -36,7 +36,7 @@ pub struct Gardener {
     is_viewer_asked_for: bool,
     read_secrets: bool,
     throttle: Arc<Throttle>,
-    addresses: Addresses,
+    endpoints: Endpoints,
 }
 
 impl Gardener {
@@ -44,7 +44,7 @@ impl Gardener {
     pub fn new(scope: Scope) -> Self {
         Self {
             secrets: Secrets::new(scope.link.clone(), scope.trust.clone()),
-            addresses: Addresses::new(scope.link.clone()),
+            endpoints: Endpoints::new(scope.link.clone()),
             scope,
             names: Vec::new(),
             wait_until_ready: true,
@@ -151,7 +151,7 @@ impl Gardener {
         Routes {
             scope: self.scope.clone(),
             throttle: self.throttle.clone(),
-            addresses: self.addresses.clone(),
+            endpoints: self.endpoints.clone(),
             seed: name.clone(),
             self_hosted: seed.is_self_hosted_shoot(),
             access: self.shoot_access,

@@ -9,7 +9,7 @@ use seedlet_watch::{DecodeError, ObjectKey, Query, RawObject};
 use super::{
     ShootAccess,
     issuer::{HOUR, USUAL_RATE, issue, throttle},
-    outline::{LABEL_PREFIX, Outline},
+    outline::{Endpoint, LABEL_PREFIX, Outline, State},
     projects::{Reach, next_reach, reach},
 };
 use crate::{
@@ -78,24 +78,20 @@ impl Shoots {
             );
             return Ok(Candidate::left_out(note));
         }
-        let addresses = outline.addresses();
-        let has_an_address = !addresses.is_empty();
         let provider = ShootKubeconfig {
             scope: self.scope.clone(),
             throttle: self.throttle.clone(),
             access: self.access,
             shoot: shoot.key(),
-            addresses,
+            endpoint: outline.endpoint(),
         };
         // Neither name may have two hyphens in a row, so no two Shoots get the same.
         let name = format!("{}--{}", outline.project(), metadata.name);
         let seed = Seed::new(&name, metadata.uid, provider).with_labels(labels);
-        Ok(if outline.is_hibernated() {
-            seed.asleep("it is hibernated").into()
-        } else if has_an_address {
-            seed.into()
-        } else {
-            seed.asleep("it has no address yet").into()
+        Ok(match outline.state() {
+            State::Awake => seed.into(),
+            State::Asleep(reason) => seed.asleep(reason).into(),
+            State::Missing(reason) => seed.unready(reason).into(),
         })
     }
 
@@ -141,13 +137,13 @@ struct ShootKubeconfig {
     throttle: Arc<Throttle>,
     access: ShootAccess,
     shoot: ObjectKey,
-    /// With others it is another provider, and so is asked at once.
-    addresses: Vec<String>,
+    /// With another it is another provider, and so is asked at once.
+    endpoint: Endpoint,
 }
 
 impl PartialEq for ShootKubeconfig {
     fn eq(&self, other: &Self) -> bool {
-        self.shoot == other.shoot && self.access == other.access && self.addresses == other.addresses
+        self.shoot == other.shoot && self.access == other.access && self.endpoint == other.endpoint
     }
 }
 

@@ -158,7 +158,8 @@ pub fn shoot_in_garden(shoot: &str, seed: &str, era: Era) -> [Value; 2] {
 
 /// A Shoot named `namespace/name`, with these addresses.
 pub fn shoot(name: &str, addresses: &[std::net::SocketAddr]) -> Value {
-    let advertise = |(index, address)| json!({"name": format!("address-{index}"), "url": format!("https://{address}")});
+    let names = ["external", "wildcard-tls-seed-bound", "internal"];
+    let advertise = |(name, address)| json!({"name": name, "url": format!("https://{address}")});
     let rest = json!({
         "spec": {
             "provider": {"type": "aws"},
@@ -166,7 +167,7 @@ pub fn shoot(name: &str, addresses: &[std::net::SocketAddr]) -> Value {
             "purpose": "production",
             "kubernetes": {"version": "1.34.3"},
         },
-        "status": {"seedName": "a", "advertisedAddresses": Vec::from_iter(addresses.iter().enumerate().map(advertise))},
+        "status": {"seedName": "a", "advertisedAddresses": Vec::from_iter(names.iter().zip(addresses).map(advertise))},
     });
     core("Shoot", name, rest)
 }
