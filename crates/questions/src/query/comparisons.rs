@@ -23,6 +23,15 @@ const AFTER_A_CONDITION: [&str; 9] = ["", ";", ")", "and", "group", "limit", "or
 /// A statement without its comments. All but its texts is in lower case, and names have no quotes.
 pub struct Statement(Vec<String>);
 
+/// Which uses of a name mean a table's column.
+#[derive(Clone, Copy)]
+pub enum Owner<'a> {
+    /// No other table has another type under that name.
+    Any,
+    /// Those that name this table, or its alias.
+    Table(&'a str),
+}
+
 /// The tokens on both sides of a column or a call.
 struct Operand<'a> {
     before: &'a [String],
@@ -40,15 +49,19 @@ impl Statement {
         Self(code.map(normal).collect())
     }
 
-    /// Fails if a column is compared with a text that it would have converted, or if a text is taken for a flag.
-    pub fn check_column(&self, Column { name, r#type }: &Column) -> anyhow::Result<()> {
-        for operand in self.uses_of(name) {
+    /// Fails if a column is compared with a text that it would have converted, or if its texts are taken for more.
+    pub fn check_column(&self, column: &Column, owner: Owner) -> anyhow::Result<()> {
+        let Column { name, r#type } = column;
+        for operand in self.uses_of(name, owner) {
             for text in operand.texts() {
                 if let Some(advice) = r#type.advice_for(text) {
                     bail!("no {name} is the text '{text}'; write {advice}");
                 }
             }
-            if matches!(r#type, Type::Text | Type::Natural) && operand.is_a_flag() {
+            if *r#type == Type::Text && operand.is_ranked_against_a_number() {
+                bail!("{name} holds texts, which do not sort as numbers; write cast({name} as real)");
+            }
+            if *r#type == Type::Text && operand.is_a_flag() {
                 bail!("{name} holds texts, not true or false; write one, as in {name} = 'True'");
             }
         }
@@ -70,21 +83,32 @@ impl Statement {
     }
 
     /// Whether it asks if a column of numbers is greater or less, without a look at what its cells are.
-    pub fn ranks(&self, column: &Column) -> bool {
+    pub fn ranks(&self, column: &Column, owner: Owner) -> bool {
         let is_ranked = |operand: Operand| {
             let sides = [back(operand.before, 0), at(operand.after_not(), 0)];
             sides.iter().any(|side| RANKINGS.contains(side) || *side == "between") && operand.texts().is_empty()
         };
         let has_numbers = matches!(column.r#type, Type::Number | Type::Quantity);
-        has_numbers && !self.0.iter().any(|token| token == "typeof") && self.uses_of(&column.name).any(is_ranked)
+        has_numbers && !self.0.iter().any(|token| token == "typeof") && self.uses_of(&column.name, owner).any(is_ranked)
     }
 
-    fn uses_of<'a>(&'a self, name: &'a str) -> impl Iterator<Item = Operand<'a>> {
-        let is_a_use = move |place: &usize| self.0[*place] == name && !["(", "."].contains(&at(&self.0, place + 1));
-        (0..self.0.len()).filter(is_a_use).map(|place| {
-            let has_a_table = back(&self.0[..place], 0) == ".";
-            self.operand(place.saturating_sub(2 * usize::from(has_a_table)), place + 1)
+    fn uses_of<'a>(&'a self, name: &'a str, owner: Owner<'a>) -> impl Iterator<Item = Operand<'a>> {
+        (0..self.0.len()).filter_map(move |place| {
+            let before = &self.0[..place];
+            let qualifier = (back(before, 0) == ".").then(|| back(before, 1));
+            let is_the_name = self.0[place] == name && !["(", "."].contains(&at(&self.0, place + 1));
+            let is_meant = || match owner {
+                Owner::Any => true,
+                Owner::Table(table) => qualifier.is_some_and(|qualifier| self.stands_for(qualifier, table)),
+            };
+            let start = place.saturating_sub(2 * usize::from(qualifier.is_some()));
+            (is_the_name && is_meant()).then(|| self.operand(start, place + 1))
         })
+    }
+
+    fn stands_for(&self, alias: &str, table: &str) -> bool {
+        let words = Vec::from_iter(self.0.iter().map(String::as_str).filter(|token| *token != "as"));
+        alias == table || words.windows(2).any(|pair| pair == [table, alias])
     }
 
     fn operand(&self, start: usize, end: usize) -> Operand<'_> {
@@ -120,6 +144,14 @@ impl<'a> Operand<'a> {
             others.push(back(self.before, 1));
         }
         others.into_iter().filter_map(text_of).collect()
+    }
+
+    fn is_ranked_against_a_number(&self) -> bool {
+        let is_a_number = |token: &str| token.parse::<u64>().is_ok();
+        let after = self.after_not();
+        let ranks_the_next = RANKINGS.contains(&at(after, 0)) || at(after, 0) == "between";
+        (ranks_the_next && is_a_number(at(after, 1)))
+            || (RANKINGS.contains(&back(self.before, 0)) && is_a_number(back(self.before, 1)))
     }
 
     /// As in `where not paused`, or `paused = true`.
@@ -170,7 +202,7 @@ mod tests {
     fn refusal(r#type: Type, sql: &str) -> Option<String> {
         let statement = Statement::new(sql);
         let checked = statement
-            .check_column(&Column::new("x", r#type))
+            .check_column(&Column::new("x", r#type), Owner::Any)
             .and(statement.check_calls());
         checked.err().map(|error| error.to_string())
     }
@@ -188,8 +220,9 @@ mod tests {
             (Type::Boolean, "case x when 'False' then 1 end", "write false"),
             (Type::Text, "x in ('n1', '<none>')", "IS NULL"),
             (Type::Text, "x is not '<none>'", "IS NULL"),
-            (Type::Natural, "where not x", "x = 'True'"),
-            (Type::Natural, "where x = true", "x = 'True'"),
+            (Type::Text, "where x < 1", "cast(x as real)"),
+            (Type::Text, "where not x", "x = 'True'"),
+            (Type::Text, "where x = true", "x = 'True'"),
             (Type::Any, "version(trim(x)) < '1.31'", "version('1.31')"),
             (Type::Any, "'1Gi' < max(quantity(x))", "quantity('1Gi')"),
         ] {

@@ -91,7 +91,6 @@ impl Database {
             })
         })?;
         connection.create_collation("age", quantity::compare_ages)?;
-        connection.create_collation("numbers_first", quantity::compare_numbers_first)?;
         Ok(Self { connection, limits })
     }
 
@@ -100,7 +99,7 @@ impl Database {
         let define = |column: &Column| match column.r#type {
             Type::Number => quoted(&column.name) + " NUMERIC",
             Type::Age => quoted(&column.name) + " TEXT COLLATE age",
-            Type::Natural => quoted(&column.name) + " TEXT COLLATE numbers_first",
+            Type::Text => quoted(&column.name) + " TEXT",
             _ => quoted(&column.name),
         };
         let columns = Vec::from_iter(columns.iter().map(define));

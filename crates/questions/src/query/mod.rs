@@ -17,7 +17,11 @@ use std::time::Duration;
 use anyhow::bail;
 use futures::{StreamExt, stream};
 
-use self::{comparisons::Statement, database::too_slow, printed::Column};
+use self::{
+    comparisons::{Owner, Statement},
+    database::too_slow,
+    printed::Column,
+};
 use crate::{
     Answer, Client, Scope,
     fleet::Fleet,
@@ -84,11 +88,25 @@ pub async fn query(client: &Client, scope: &Scope, sql: &str, limits: Limits) ->
     let statement = Statement::new(sql);
     statement.check_calls()?;
     let mut reads_amounts = false;
-    for (table, mut columns) in used {
+    for (table, columns) in &mut used {
         columns.retain(|column| usage.may_read(&table.name, &column.name));
-        columns.iter().try_for_each(|column| statement.check_column(column))?;
-        let ranked = Vec::from_iter((0..columns.len()).filter(|place| statement.ranks(&columns[*place])));
-        let columns = Vec::from_iter(columns.into_iter().map(|column| column.name));
+    }
+    for (table, columns) in &used {
+        let owner = |column: &Column| {
+            let mut all = used.iter().flat_map(|(_, columns)| columns);
+            let is_ambiguous = all.any(|other| other.name == column.name && other.r#type != column.r#type);
+            if is_ambiguous {
+                Owner::Table(&table.name)
+            } else {
+                Owner::Any
+            }
+        };
+        for column in columns {
+            statement.check_column(column, owner(column))?;
+        }
+        let is_ranked = |place: &usize| statement.ranks(&columns[*place], owner(&columns[*place]));
+        let ranked = Vec::from_iter((0..columns.len()).filter(is_ranked));
+        let columns = Vec::from_iter(columns.iter().map(|column| column.name.clone()));
         reads_amounts |= columns.iter().any(|column| pods::amount_named(column).is_some());
         let mut insert = database.inserter(&table.name, &columns);
         let mut check_and_insert = |row: Vec<Cell>| {

@@ -36,8 +36,6 @@ pub enum Type {
     Any,
     /// Printed, so that `<none>` is NULL.
     Text,
-    /// A custom kind's text. It may be a number that its author declared as a string, and then sorts as one.
-    Natural,
     Number,
     Boolean,
     Quantity,
@@ -82,8 +80,7 @@ impl Type {
             _ if is_built_in && name == "allowvolumeexpansion" => Self::Boolean,
             _ if QUANTITIES.contains(&&*name) => Self::Quantity,
             declared if declared == "date" || AGES.contains(&&*name) || name == "last schedule" => Self::Age,
-            _ if is_built_in => Self::Text,
-            _ => Self::Natural,
+            _ => Self::Text,
         }
     }
 
@@ -93,7 +90,7 @@ impl Type {
         let converted = match self {
             Self::Any => None,
             _ if NOT_SET.contains(&text) => Some(Cell::Null),
-            Self::Text | Self::Natural | Self::Age => None,
+            Self::Text | Self::Age => None,
             _ if ["", "N/A"].contains(&text) => Some(Cell::Null),
             Self::Number if text == "0%" => Some(Cell::Integer(0)),
             // A Pod's restarts are printed as `3 (5m ago)`.

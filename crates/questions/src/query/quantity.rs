@@ -49,12 +49,6 @@ pub fn compare_ages(one: &str, other: &str) -> Ordering {
     key(one).cmp(&key(other))
 }
 
-/// Orders whole numbers by their value, and before any other text.
-pub fn compare_numbers_first(one: &str, other: &str) -> Ordering {
-    let key = |text: &str| text.parse::<i64>().map_err(drop);
-    (key(one), one).cmp(&(key(other), other))
-}
-
 fn seconds(age: &str) -> Option<i64> {
     // That is how a time in the future is printed.
     if age == "<invalid>" {
@@ -67,7 +61,7 @@ fn seconds(age: &str) -> Option<i64> {
         number.parse::<i64>().ok()?.checked_mul(seconds)
     };
     let mut parts = age.split_inclusive(char::is_alphabetic).map(of_a_part);
-    let plain = age.parse().ok();
+    let plain = age.split('.').next()?.parse().ok();
     plain.or_else(|| parts.try_fold(0_i64, |sum, part| sum.checked_add(part?)))
 }
 
@@ -111,9 +105,8 @@ mod tests {
             (version_key("v1.31.0+k3s1"), None)
         );
         assert_eq!(["reg:5000/nginx", "app:3f9a1c2"].map(version_key), [None, None]);
-        assert!(["2", "10", "1.9", "a"].is_sorted_by(|a, b| compare_numbers_first(a, b).is_lt()));
         assert!(
-            ["<invalid>", "59s", "2m3s", "200", "10m", "3d2h", "2y", "never"]
+            ["<invalid>", "59s", "2m3s", "200.5", "10m", "3d2h", "2y", "never"]
                 .is_sorted_by(|a, b| compare_ages(a, b).is_lt())
         );
     }

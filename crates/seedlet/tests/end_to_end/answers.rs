@@ -222,6 +222,11 @@ async fn printed_cells_behave_as_what_they_stand_for() -> Result<()> {
         ),
         ("select name from cronjobs where not suspend", "false"),
         ("select count(*) from cronjobs where age > 3600", "0"),
+        ("select count(*) from cronjobs where age > 0.5 * 86400", "0"),
+        (
+            "select p.name from pods p join containers c using (seed, namespace) where not c.ready",
+            "unplaced",
+        ),
         (
             "select name from flowschemas where matchingprecedence = '1' limit 1",
             "exempt",
@@ -248,6 +253,7 @@ async fn printed_cells_behave_as_what_they_stand_for() -> Result<()> {
         ("persistentvolumes where capacity > '10Gi'", "quantity('10Gi')"),
         ("pods where cpu_request < '100m'", "quantity('100m')"),
         ("containers where ready = 'false'", "write false"),
+        ("pods where ready < 1", "cast(ready as real)"),
         ("seeds where version(version) < '1.31'", "version('1.31')"),
         (r#"poddisruptionbudgets where "max unavailable" > 5"#, "typeof"),
     ] {
