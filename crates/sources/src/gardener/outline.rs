@@ -68,12 +68,14 @@ impl Outline {
         let progress = text(&operation["state"]);
         let is_available = items(&status["conditions"])
             .any(|condition| condition["type"] == "APIServerAvailable" && condition["status"] == "True");
-        let is_deleted = self.0["metadata"]["deletionTimestamp"].is_string();
         let has_an_address = !self.endpoint().addresses.is_empty();
-        let reason = if is_deleted {
-            "it is being deleted"
-        } else if self.0["spec"]["hibernation"]["enabled"] == true {
+        // Gardener sets `Processing` again for each retry, and keeps the errors.
+        let last_error = items(&status["lastErrors"]).next();
+        let is_failing = last_error.is_some() || matches!(progress, "Error" | "Failed" | "Aborted" | "Pending");
+        let reason = if self.0["spec"]["hibernation"]["enabled"] == true {
             return State::Asleep("it is hibernated");
+        } else if operation["type"] == "Delete" && !(is_failing && is_available && has_an_address) {
+            "it is being deleted"
         } else if status["hibernated"] == true {
             "it is waking up"
         } else if operation["type"] == "Create" && progress != "Succeeded" && !(is_available && has_an_address) {
@@ -83,13 +85,13 @@ impl Outline {
         } else {
             return State::Missing("it has no address".into());
         };
-        match progress {
-            "Error" | "Failed" | "Aborted" | "Pending" => {
-                State::Missing(format!("{reason} ({progress}): {}", text(&operation["description"])))
-            }
-            "Processing" => State::Asleep(reason),
-            _ if is_deleted => State::Asleep(reason),
-            _ => State::Missing(format!("{reason}, and its gardenlet has not begun")),
+        let description = text(&last_error.unwrap_or(operation)["description"]);
+        if is_failing {
+            State::Missing(format!("{reason}, but that fails: {description}"))
+        } else if progress == "Processing" || operation["type"] == "Delete" {
+            State::Asleep(reason)
+        } else {
+            State::Missing(format!("{reason}, and its gardenlet has not begun"))
         }
     }
 
@@ -151,11 +153,10 @@ mod tests {
             shoot.0["status"]["hibernated"] = true.into();
             shoot
         };
-        let deleted = |state| {
-            let mut shoot = during("Delete", state);
-            shoot.0["metadata"]["deletionTimestamp"] = "2026-01-01T00:00:00Z".into();
-            shoot
-        };
+        let mut retried = waking("Processing");
+        retried.0["status"]["lastErrors"] = json!([{"description": "before"}]);
+        let mut stuck = during("Delete", "Error");
+        stuck.0["status"]["conditions"] = json!([{"type": "APIServerAvailable", "status": "True"}]);
         let mut without_workers = during("Create", "Error");
         without_workers.0["status"]["conditions"] = json!([{"type": "APIServerAvailable", "status": "True"}]);
         let only_a_dashboard =
@@ -164,19 +165,24 @@ mod tests {
             (during("Reconcile", "Failed"), State::Awake),
             (during("Create", "Succeeded"), State::Awake),
             (without_workers, State::Awake),
+            (stuck, State::Awake),
+            (retried, missing("it is waking up, but that fails: before")),
             (during("Create", "Processing"), State::Asleep("it is being created")),
             (
                 during("Create", "Pending"),
-                missing("it is being created (Pending): why"),
+                missing("it is being created, but that fails: why"),
             ),
             (waking("Processing"), State::Asleep("it is waking up")),
-            (waking("Failed"), missing("it is waking up (Failed): why")),
+            (waking("Failed"), missing("it is waking up, but that fails: why")),
             (
                 waking("Succeeded"),
                 missing("it is waking up, and its gardenlet has not begun"),
             ),
-            (deleted("Processing"), State::Asleep("it is being deleted")),
-            (deleted("Error"), missing("it is being deleted (Error): why")),
+            (during("Delete", "Processing"), State::Asleep("it is being deleted")),
+            (
+                during("Delete", "Error"),
+                missing("it is being deleted, but that fails: why"),
+            ),
             (shoot(only_a_dashboard), missing("it has no address")),
         ] {
             assert_eq!(shoot.state(), state);
