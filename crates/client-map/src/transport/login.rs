@@ -20,7 +20,7 @@ use tokio::time::Instant;
 
 use super::{
     ClientSettings,
-    plugin::{self, Issued},
+    plugin::{self, Issued, Occasion},
     tls::{self, CurrentCertificate},
 };
 use crate::credentials::{Access, Login, Plugin, authorization};
@@ -99,7 +99,8 @@ impl Authenticator {
                 session.or_else(|error| self.renewer.last().or(fallback.as_ref().map(with_header)).ok_or(error))
             }
             Login::Plugin(plugin) => {
-                let run = || plugin::run(plugin.clone(), self.name.clone(), self.settings.clone()).boxed();
+                let occasion = self.renewer.last().map_or(Occasion::First, |_| Occasion::Renewal);
+                let run = || plugin::run(plugin.clone(), self.name.clone(), self.settings.clone(), occasion).boxed();
                 let session = self.renewer.session(run).await?;
                 self.certificate
                     .advance(session.certificate_generation, session.certificate.as_ref());

@@ -263,6 +263,17 @@ async fn a_question_about_one_seed_logs_in_to_no_other() -> Result<()> {
         assert_eq!(output.status.code(), Some(code), "{}", everything(&output));
         assert_has(&everything(&output), &[part]);
     }
+    add_plugin(&seedlet, &cluster, "down", "exit 1")?;
+    let line = [
+        "problems",
+        "--kubeconfig",
+        "all",
+        "-l",
+        "seedlet.dev/seed=down",
+        "--format",
+        "json",
+    ];
+    assert_has(&seedlet.says(&line, 3).await?, &["seed_unreachable"]);
     assert_eq!(["a", "b"].map(|name| lines_in(&seedlet, name)), [1, 0]);
     Ok(())
 }

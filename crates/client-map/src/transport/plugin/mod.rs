@@ -66,16 +66,31 @@ pub struct Issued {
     pub lifetime: Option<Duration>,
 }
 
+#[derive(Clone, Copy)]
+pub enum Occasion {
+    First,
+    Renewal,
+}
+
 /// `name` is shown before what the plugin prints.
-pub async fn run(plugin: Arc<Plugin>, name: String, settings: Arc<ClientSettings>) -> anyhow::Result<Issued> {
+pub async fn run(
+    plugin: Arc<Plugin>,
+    name: String,
+    settings: Arc<ClientSettings>,
+    occasion: Occasion,
+) -> anyhow::Result<Issued> {
     let issue = async {
         let _login = Login::begin();
-        let place = PLACES.acquire().await?;
         let gets_our_input = settings.interactive && plugin.may_prompt && !IS_TERMINAL_TAKEN.load(Relaxed);
         let _turn = if gets_our_input && terminal::lacks_job_control() {
             Some(terminal::wait_in_line().await)
         } else {
             None
+        };
+        // Requests wait for a renewal, and renewals are spread as the first logins were.
+        let place = match occasion {
+            Occasion::First => Some(PLACES.acquire().await?),
+            Occasion::Renewal => None,
         };
         let output = Run::start(&plugin, name, &settings, gets_our_input)?
             .finish(place)
@@ -174,8 +189,8 @@ impl Run {
     }
 
     /// Returns its standard output.
-    async fn finish(mut self, place: SemaphorePermit<'static>) -> anyhow::Result<Vec<u8>> {
-        self.place = Some(place);
+    async fn finish(mut self, place: Option<SemaphorePermit<'static>>) -> anyhow::Result<Vec<u8>> {
+        self.place = place;
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut said = Vec::new();

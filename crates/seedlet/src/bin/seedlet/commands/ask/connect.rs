@@ -5,8 +5,9 @@ use std::{path::PathBuf, time::Duration};
 use anyhow::{Context, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
 use seedlet::{
+    client_map::Selector,
     fleet_api::{FleetService, ServiceSettings},
-    fleet_store::Store,
+    fleet_store::{SEED_LABEL, Store},
     kube,
     supervisor::Status,
 };
@@ -61,7 +62,7 @@ pub async fn with<T>(choice: &FleetChoice, ask: impl AsyncFnOnce(Fleet) -> anyho
     let service = FleetService::new(store, status.clone(), settings);
     let question = async {
         await_inventory_with_notes(&status, &choice.exclude).await?;
-        await_seeds(&status).await?;
+        await_seeds(&status, &scope.selector).await?;
         let mut warmed_up = service.warmed_up();
         warmed_up
             .wait_for(|is_warm| *is_warm)
@@ -76,7 +77,7 @@ pub async fn with<T>(choice: &FleetChoice, ask: impl AsyncFnOnce(Fleet) -> anyho
 }
 
 /// Waits until each seed has connected or failed. Fails if none has connected.
-async fn await_seeds(status: &Status) -> anyhow::Result<()> {
+async fn await_seeds(status: &Status, selector: &Selector) -> anyhow::Result<()> {
     let progress = ProgressBar::new_spinner();
     let have_answered = |status: &Status| {
         let seeds = status.seeds();
@@ -91,7 +92,12 @@ async fn await_seeds(status: &Status) -> anyhow::Result<()> {
     let seeds = status.seeds();
     progress.finish_and_clear();
     ensure!(!seeds.is_empty(), "the selector matches no seed");
-    if seeds.iter().all(|seed| seed.connection().is_none()) {
+    // The state of the seeds that were asked for by name is an answer.
+    let are_chosen = status
+        .excluded()
+        .iter()
+        .any(|seed| !selector.allows(SEED_LABEL, seed.name()));
+    if !are_chosen && seeds.iter().all(|seed| seed.connection().is_none()) {
         for seed in &seeds {
             seedlet::stderr::say(format!("  {}: {}", seed.name(), seed.phase().1));
         }
