@@ -82,13 +82,7 @@ async fn read_only_takes_the_least_rights_and_says_what_it_cannot_compare() -> R
     let garden = Landscape::garden(Era::Now, &["Worker", "Cluster"]).await?;
     let front = Front::start(&garden.cluster, true).await?;
     front.issue_kubeconfigs("host", &garden.cluster, std::time::Duration::from_secs(3600));
-    let spec = json!({"spec": {"shoot": {"name": "host"}}});
-    let managed = object(
-        "seedmanagement.gardener.cloud/v1alpha1",
-        "ManagedSeed",
-        "garden/a",
-        spec,
-    );
+    let managed = managed_seed("a", "host");
     garden.apply_all([managed, seed("a", Era::Now)]).await?;
     let through_the_front = garden.cluster.kubeconfig_through(front.address(), "seedlet")?;
     let mut seedlet = TestDaemon::with_garden(&through_the_front, "read_only = true")?;

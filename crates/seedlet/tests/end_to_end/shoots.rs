@@ -148,13 +148,7 @@ async fn a_shoot_and_a_managed_seed_follow_a_new_address_and_authority() -> Resu
     let (old, _) = relayed(&garden.landscape.cluster).await?;
     let (new, _) = relayed(&garden.landscape.cluster).await?;
     garden.place("garden/host", &[old.address]).await?;
-    let spec = json!({"spec": {"shoot": {"name": "host"}}});
-    let managed = object(
-        "seedmanagement.gardener.cloud/v1alpha1",
-        "ManagedSeed",
-        "garden/a",
-        spec,
-    );
+    let managed = managed_seed("a", "host");
     garden.landscape.apply_all([managed, seed("a", Era::Now)]).await?;
     let seedlet = garden
         .seedlet("sources = [{ kind = 'gardener' }, { kind = 'shoots' }]")?
@@ -210,13 +204,7 @@ async fn the_wait_for_a_kubeconfig_is_not_part_of_its_deadline() -> Result<()> {
     // At two a second, the last waits for longer than twice the timeout.
     let names = Vec::from_iter((0..30).map(|number| format!("s{number}")));
     for name in &names {
-        let spec = json!({"spec": {"shoot": {"name": "host"}}});
-        let managed = object(
-            "seedmanagement.gardener.cloud/v1alpha1",
-            "ManagedSeed",
-            &format!("garden/{name}"),
-            spec,
-        );
+        let managed = managed_seed(name, "host");
         garden.landscape.apply_all([managed, seed(name, Era::Now)]).await?;
     }
     let seedlet = garden.seedlet("client.request_timeout = '5s'")?.started().await?;
@@ -282,13 +270,7 @@ async fn the_secret_of_gardenctl_comes_last_and_never_to_a_viewer() -> Result<()
             garden.landscape.cluster.kubeconfig(seed)?.to_string(),
         ))
     };
-    let spec = json!({"spec": {"shoot": {"name": "host"}}});
-    let managed = object(
-        "seedmanagement.gardener.cloud/v1alpha1",
-        "ManagedSeed",
-        "garden/managed",
-        spec,
-    );
+    let managed = managed_seed("managed", "host");
     garden
         .landscape
         .apply_all([login("plain")?, login("managed")?, managed])

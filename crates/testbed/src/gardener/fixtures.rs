@@ -172,6 +172,17 @@ pub fn shoot(name: &str, addresses: &[std::net::SocketAddr]) -> Value {
     core("Shoot", name, rest)
 }
 
+/// The ManagedSeed of a Seed, with the name of its Shoot.
+pub fn managed_seed(seed: &str, shoot: &str) -> Value {
+    let spec = json!({"spec": {"shoot": {"name": shoot}}});
+    object(
+        "seedmanagement.gardener.cloud/v1alpha1",
+        "ManagedSeed",
+        &format!("garden/{seed}"),
+        spec,
+    )
+}
+
 /// The namespace `shoot--dev--NAME`, and its Cluster.
 pub fn shoot_in_seed(shoot: &str) -> [Value; 2] {
     let name = format!("shoot--dev--{shoot}");
