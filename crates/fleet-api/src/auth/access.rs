@@ -166,7 +166,11 @@ impl Access {
 
     /// Whoever is the admin of a garden namespace can grant anything in it, so by default we ask about all.
     fn namespace_of(&self, action: &Action) -> Option<String> {
-        action.namespace.clone().filter(|_| self.role_bindings)
+        if self.role_bindings {
+            action.namespace.clone()
+        } else {
+            None
+        }
     }
 
     pub async fn authorize(&self, user: &User, action: &Action) -> Result<(), Failure> {

@@ -80,7 +80,9 @@ impl Kubeconfig {
             if self.is_loopback {
                 cluster["disable-compression"] = true.into();
             }
-            if let Some(server_name) = server_name::of_view(path).filter(|_| self.has_server_names) {
+            if self.has_server_names
+                && let Some(server_name) = server_name::of_view(path)
+            {
                 cluster["tls-server-name"] = server_name.into();
             }
             json!({"name": name, "cluster": cluster})

@@ -159,9 +159,10 @@ fn refers_back(variables: &[Item]) -> bool {
 /// By their keys, where those tell the items apart.
 fn order_of(items: &[Item]) -> Value {
     let keys = BTreeSet::from_iter(items.iter().filter_map(|item| item.key.as_deref()));
-    let show = |item: &Item| match item.key.as_deref().filter(|_| keys.len() == items.len()) {
-        Some(key) => key.strip_prefix("name=").unwrap_or(key).into(),
-        None => item.tree.to_value(),
+    let are_unique = keys.len() == items.len();
+    let show = |item: &Item| match item.key.as_deref() {
+        Some(key) if are_unique => key.strip_prefix("name=").unwrap_or(key).into(),
+        _ => item.tree.to_value(),
     };
     items.iter().map(show).collect()
 }
