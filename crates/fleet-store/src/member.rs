@@ -206,7 +206,7 @@ impl Member {
 
     /// Nobody waits beyond this for a seed that has yet to answer at all.
     pub fn end_of_grace(&self) -> Instant {
-        self.joined.instant + CONNECTING_GRACE
+        self.handle.phase_began() + CONNECTING_GRACE
     }
 
     /// Whether waiting a little may bring more of its objects.

@@ -13,7 +13,7 @@ use std::{
     process::{Child, Command, Stdio},
 };
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use nix::sys::signal::{SigSet, Signal as Blocked};
 use rustix::process::{Pid, Signal, kill_process_group};
 
@@ -81,11 +81,11 @@ impl Guardian {
         let mut folder = String::new();
         BufReader::new(child.stdout.take().context("the guardian has no output")?).read_line(&mut folder)?;
         let folder = PathBuf::from(folder.trim_end_matches('\n'));
-        ensure!(
-            folder.is_dir(),
-            "cannot make a folder in {}; set TMPDIR",
-            std::env::temp_dir().display()
-        );
+        if !folder.is_dir() {
+            // Waiting closes its pipe, so it ends if it has not yet, and leaves no zombie.
+            child.wait()?;
+            bail!("cannot make a folder in {}; set TMPDIR", std::env::temp_dir().display());
+        }
         self.running = Some((child, folder.clone()));
         for group in self.groups.clone() {
             self.tell(group)?;

@@ -205,7 +205,7 @@ impl Cleanups {
         let once_it_has_answered = |status: &Status| {
             let handle = status.seed(seed.name());
             let is_changing = |handle: &SeedHandle| {
-                matches!(handle.phase().0, Phase::Connecting | Phase::Stopping) || handle.departure().is_some()
+                !handle.has_answered() || handle.phase().0 == Phase::Stopping || handle.departure().is_some()
             };
             (!handle.as_ref().is_some_and(is_changing)).then_some(handle)
         };

@@ -10,11 +10,13 @@ mod group;
 #[cfg(test)]
 mod model_tests;
 mod name;
+mod providers;
 mod queue;
 mod restart;
 mod seed;
 mod seed_task;
 mod source;
+mod starts;
 pub mod status;
 mod task;
 mod worker;

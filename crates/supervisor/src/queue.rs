@@ -22,8 +22,10 @@ use tracing::Instrument;
 use crate::{
     Absence, Departure, FleetContext, Inventory, Seed, SeedHandle, Source, Status, Worker,
     cleanup::Cleanups,
-    seed_task::{Providers, SeedTask, Shared},
+    providers::Providers,
+    seed_task::{SeedTask, Shared},
     source::Listing,
+    starts::Starts,
     status::TaskStatus,
     task::{Conditions, Task},
     worker::DynWorker,
@@ -185,6 +187,7 @@ impl Supervisor {
         let shared = Arc::new(Shared {
             clients,
             cleanups,
+            starts: Starts::default(),
             gate,
             ownership,
             lookup_interval,

@@ -12,11 +12,14 @@ use seedlet_client_map::{
     Connection,
     provider::{DynProvider, Provider},
 };
-use tokio::sync::watch;
+use tokio::{
+    sync::{Notify, watch},
+    time::Instant,
+};
 use tokio_stream::wrappers::WatchStream;
 use tokio_util::sync::CancellationToken;
 
-use crate::status::{Phase, SeedStatus};
+use crate::status::{Phase, SeedStatus, WorkerState};
 
 /// One cluster, as a [`Source`](crate::Source) describes it. A seed is its name together with its uid.
 #[derive(Clone, PartialEq)]
@@ -193,7 +196,8 @@ pub(crate) struct Cell {
     departure: OnceLock<Departure>,
     shutdown: CancellationToken,
     /// That of the whole status.
-    changed: watch::Sender<()>,
+    fleet_changed: watch::Sender<()>,
+    changed: Notify,
 }
 
 pub(crate) struct State {
@@ -201,15 +205,22 @@ pub(crate) struct State {
     pub stage: (Phase, String),
     pub connection: Option<Connection>,
     pub status: SeedStatus,
+    phase_began: Instant,
 }
 
 impl SeedHandle {
-    pub(crate) fn new(seed: Arc<Seed>, source: &str, shutdown: CancellationToken, changed: watch::Sender<()>) -> Self {
+    pub(crate) fn new(
+        seed: Arc<Seed>,
+        source: &str,
+        shutdown: CancellationToken,
+        fleet_changed: watch::Sender<()>,
+    ) -> Self {
         let status = SeedStatus::new(&seed, source);
         let state = Mutex::new(State {
             stage: (status.phase, String::new()),
             connection: None,
             status,
+            phase_began: Instant::now(),
         });
         let name = seed.name.clone();
         let description = watch::Sender::new(seed);
@@ -219,7 +230,8 @@ impl SeedHandle {
             state,
             departure: OnceLock::new(),
             shutdown,
-            changed,
+            fleet_changed,
+            changed: Notify::new(),
         }))
     }
 
@@ -269,14 +281,37 @@ impl SeedHandle {
         (state.status.phase, state.status.reason.clone())
     }
 
+    /// When it entered its phase, by Tokio's clock.
+    pub fn phase_began(&self) -> Instant {
+        self.0.state.lock().phase_began
+    }
+
     /// Whether it is past its first attempt to connect, however that went, or is not to be dialled.
     pub fn has_answered(&self) -> bool {
-        self.0.state.lock().status.phase != Phase::Connecting
+        !self.0.state.lock().status.phase.is_starting()
+    }
+
+    /// Waits until a condition such as [`has_answered`](Self::has_answered) holds. Other seeds do not wake it.
+    pub async fn until(&self, holds: impl Fn(&Self) -> bool) {
+        loop {
+            let changed = self.0.changed.notified();
+            if holds(self) {
+                return;
+            }
+            changed.await;
+        }
+    }
+
+    /// Whether some worker says that it has yet to catch up.
+    pub(crate) fn is_busy(&self) -> bool {
+        let state = self.0.state.lock();
+        let mut workers = state.status.workers.iter();
+        workers.any(|worker| worker.state == WorkerState::Running && worker.is_busy)
     }
 
     /// Yields after the status of this seed, or of any other, has changed.
     pub fn fleet_changes(&self) -> impl Stream<Item = ()> + Send + Unpin + use<> {
-        WatchStream::from_changes(self.0.changed.subscribe())
+        WatchStream::from_changes(self.0.fleet_changed.subscribe())
     }
 
     /// All that is known about the seed now.
@@ -289,16 +324,19 @@ impl SeedHandle {
         let mut guard = self.0.state.lock();
         let state = &mut *guard;
         change(state);
-        self.0.changed.send_replace(());
+        self.0.fleet_changed.send_replace(());
+        self.0.changed.notify_waiters();
         if !state.status.derive(&state.stage, state.connection.as_ref()) {
             return;
         }
+        state.phase_began = Instant::now();
         let phase = state.status.phase;
         let reason = state.status.reason.clone();
         drop(guard);
         let seed = self.name();
         match phase {
             Phase::Degraded | Phase::Unreachable => tracing::warn!(parent: None, seed, %phase, reason, "phase changed"),
+            Phase::Queued | Phase::Connecting => tracing::debug!(parent: None, seed, %phase, "phase changed"),
             _ if reason.is_empty() => tracing::info!(parent: None, seed, %phase, "phase changed"),
             _ => tracing::info!(parent: None, seed, %phase, reason, "phase changed"),
         }

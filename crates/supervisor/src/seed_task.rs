@@ -1,14 +1,13 @@
 //! One seed's task. It alone starts and stops the seed's workers, so two generations never overlap.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
-use anyhow::Context as _;
-use futures::{StreamExt, stream};
-use parking_lot::Mutex;
-use seedlet_client_map::{
-    ClientMap, Connection, Credentials, Factory, WriteGate,
-    provider::{DynProvider, Provider},
+use futures::{
+    FutureExt, StreamExt,
+    future::{BoxFuture, Fuse, FusedFuture},
+    stream,
 };
+use seedlet_client_map::{ClientMap, Connection, WriteGate, provider::Provider};
 use tokio::{sync::watch, time::Instant};
 use tokio_util::sync::CancellationToken;
 
@@ -16,6 +15,8 @@ use crate::{
     Departure, SeedHandle,
     cleanup::Cleanups,
     group::WorkerGroup,
+    providers::Providers,
+    starts::{Start, Starts},
     status::{Phase, WorkerStatus},
     worker::{Connections, DynWorker, Tokens},
 };
@@ -24,35 +25,11 @@ use crate::{
 pub struct Shared {
     pub clients: ClientMap<String, Providers>,
     pub cleanups: Cleanups,
+    pub starts: Starts,
     pub gate: WriteGate,
     pub ownership: watch::Receiver<bool>,
     pub lookup_interval: Duration,
     pub stop_timeout: Duration,
-}
-
-#[derive(Default)]
-pub struct Providers(Mutex<HashMap<String, DynProvider>>);
-
-impl Factory<String> for Providers {
-    async fn credentials(&self, seed: &String) -> anyhow::Result<Credentials> {
-        let provider = self.0.lock().get(seed).cloned();
-        provider.context("the seed is gone")?.credentials().await
-    }
-
-    async fn turn(&self, seed: &String) {
-        let provider = self.0.lock().get(seed).cloned();
-        if let Some(provider) = provider {
-            provider.turn().await;
-        }
-    }
-
-    fn name(&self, seed: &String) -> Option<String> {
-        Some(seed.clone())
-    }
-
-    fn forget(&self, seed: &String) {
-        self.0.lock().remove(seed);
-    }
 }
 
 pub struct SeedTask {
@@ -63,6 +40,11 @@ pub struct SeedTask {
     /// The connection with the current credentials.
     newest: Option<watch::Sender<Connection>>,
     generation: Option<Generation>,
+    /// The first connection, until the seed's turn to start has come.
+    queued: Option<Connection>,
+    turn: Fuse<BoxFuture<'static, Start>>,
+    /// Ends when the workers that were last started have caught up.
+    starting: Fuse<BoxFuture<'static, ()>>,
 }
 
 /// The workers that share a connection lifetime.
@@ -88,6 +70,9 @@ impl SeedTask {
             token,
             newest: None,
             generation: None,
+            queued: None,
+            turn: Fuse::terminated(),
+            starting: Fuse::terminated(),
         }
     }
 
@@ -96,6 +81,8 @@ impl SeedTask {
         let reason = self.supervise().await;
         self.set_stage(Phase::Stopping, reason);
         self.token.cancel();
+        self.turn = Fuse::terminated();
+        self.starting = Fuse::terminated();
         self.stop_workers().await;
     }
 
@@ -113,8 +100,11 @@ impl SeedTask {
                 () = self.token.cancelled() => return "",
                 Ok(()) = ownership.changed() => {
                     self.stop_writers().await;
-                    self.start_writers(*ownership.borrow_and_update());
+                    if *ownership.borrow_and_update() && self.generation.is_some() {
+                        self.ask_for_a_turn();
+                    }
                 }
+                () = &mut self.starting => {}
                 Ok(()) = description.changed() => {
                     let seed = description.borrow_and_update().clone();
                     self.seed.update(|state| state.status.describe(&seed));
@@ -128,15 +118,24 @@ impl SeedTask {
                         (Some(current), _) if *current == seed.credentials => {}
                         _ => {
                             if self.newest.is_none() {
+                                self.queued = None;
+                                self.turn = Fuse::terminated();
                                 self.set_stage(Phase::Connecting, "");
                             }
                             let provider = provider.insert(seed.credentials.clone());
-                            shared.clients.factory().0.lock().insert(name.clone(), provider.clone());
+                            shared.clients.factory().set(&self.seed, provider);
                             shared.clients.credentials_changed(&name);
                             let changes = provider.changes();
                             lookups = shared.clients.follow(name.clone(), shared.lookup_interval, changes).boxed();
                         }
                     }
+                }
+                start = &mut self.turn => {
+                    if let Some(first) = self.queued.take() {
+                        self.switch_to(first).await;
+                    }
+                    self.start_writers(&ownership);
+                    self.starting = start.hold_for(self.seed.clone()).boxed().fuse();
                 }
                 Some(outcome) = lookups.next() => match (outcome, self.connection()) {
                     (Err(error), _) => self.set_stage(Phase::Unreachable, &error.to_string()),
@@ -145,16 +144,25 @@ impl SeedTask {
                         self.seed.depart(Departure::Replaced);
                         return "the credentials now lead to another cluster";
                     }
-                    (Ok(next), _) => {
-                        shared.cleanups.stop_on(next.cluster_id()).await;
+                    (Ok(next), Some(_)) => {
                         self.switch_to(next).await;
-                        // A change that came meanwhile is acted on first, at the next turn.
-                        if !ownership.has_changed().unwrap_or(false) {
-                            self.start_writers(*ownership.borrow());
+                        self.start_writers(&ownership);
+                    }
+                    (Ok(first), None) => {
+                        if shared.starts.is_full() {
+                            self.set_stage(Phase::Queued, "");
                         }
+                        self.queued = Some(first);
+                        self.ask_for_a_turn();
                     }
                 },
             }
+        }
+    }
+
+    fn ask_for_a_turn(&mut self) {
+        if self.turn.is_terminated() {
+            self.turn = self.shared.starts.turn().boxed().fuse();
         }
     }
 
@@ -169,6 +177,7 @@ impl SeedTask {
 
     /// The workers run on if the next connection continues the previous. Else those that only read start afresh.
     async fn switch_to(&mut self, next: Connection) {
+        self.shared.cleanups.stop_on(next.cluster_id()).await;
         let previous = self.connection();
         let is_continued = previous.as_ref().is_some_and(|previous| next.continues(previous));
         if !is_continued {
@@ -216,8 +225,10 @@ impl SeedTask {
         });
     }
 
-    /// Starts them unless they are running.
-    fn start_writers(&mut self, is_owned: bool) {
+    /// Starts them if this replica is the owner, unless they are running.
+    fn start_writers(&mut self, ownership: &watch::Receiver<bool>) {
+        // A change that came meanwhile is acted on first, at the loop's next turn.
+        let is_owned = *ownership.borrow() && !ownership.has_changed().unwrap_or(false);
         let Some(generation) = &mut self.generation else { return };
         if !is_owned || generation.writers.is_running() {
             return;

@@ -8,7 +8,10 @@ use parking_lot::{Mutex, MutexGuard};
 use seedlet_client_map::{Connection, provider::Provider};
 use seedlet_text::printable;
 use serde::{Deserialize, Serialize};
-use tokio::{sync::watch, time::Instant};
+use tokio::{
+    sync::watch,
+    time::{Instant, sleep_until},
+};
 use tokio_stream::wrappers::WatchStream;
 
 use crate::{Inventory, Seed, SeedHandle};
@@ -83,11 +86,17 @@ impl Status {
     pub async fn wait_for<T>(&self, mut look: impl FnMut(&Self) -> Option<T>) -> T {
         let mut changed = self.changed.subscribe();
         loop {
+            let began = Instant::now();
             if let Some(found) = look(self) {
                 return found;
             }
+            // A look at thousands of seeds is slow, and their changes must not keep us looking.
+            let next_look = began + began.elapsed() * 10;
             // We hold the sender, so this does not fail.
             let _ = changed.changed().await;
+            if next_look > Instant::now() {
+                sleep_until(next_look).await;
+            }
         }
     }
 
@@ -188,6 +197,8 @@ pub enum Phase {
     Degraded,
     /// The source does not hold it ready yet.
     Waiting,
+    /// It waits for its turn to connect, or to start its workers. No deadline runs.
+    Queued,
     /// The first attempt to connect is under way.
     Connecting,
     /// Its workers are being stopped.
@@ -202,10 +213,16 @@ impl Phase {
         Self::Unreachable,
         Self::Degraded,
         Self::Waiting,
+        Self::Queued,
         Self::Connecting,
         Self::Stopping,
         Self::Running,
     ];
+
+    /// Whether it is not yet known if the seed answers.
+    pub fn is_starting(self) -> bool {
+        matches!(self, Self::Queued | Self::Connecting)
+    }
 }
 
 /// How a seed is doing.
@@ -317,6 +334,9 @@ pub struct WorkerStatus {
     /// What it says of itself.
     #[serde(flatten)]
     pub report: Report,
+    /// Whether it has reported work that it can do, and has yet to.
+    #[serde(skip)]
+    pub(crate) is_busy: bool,
 }
 
 impl WorkerStatus {

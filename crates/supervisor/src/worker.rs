@@ -210,7 +210,10 @@ impl Context {
             .problems
             .iter_mut()
             .for_each(|problem| *problem = printable(problem));
-        self.update(|status| status.report = report);
+        self.update(|status| {
+            status.is_busy = !report.settled && report.problems.is_empty();
+            status.report = report;
+        });
     }
 
     /// Counts one reconciliation and, if it failed, its reason: a word from a small fixed set.

@@ -7,6 +7,7 @@ use futures::{
     future::BoxFuture,
     stream::{self, BoxStream},
 };
+pub use seedlet_pacing::InFlight;
 
 use crate::Credentials;
 
@@ -24,9 +25,10 @@ pub trait Provider: PartialEq + Send + Sync + 'static {
         None
     }
 
-    /// Waits until the credentials may be read, where reads are paced. Unlike the read, this has no deadline.
-    fn turn(&self) -> impl Future<Output = ()> + Send {
-        std::future::ready(())
+    /// Waits until the credentials may be read, where reads are limited. Unlike the read, this has no deadline. What it
+    /// returns is held until the read has ended.
+    fn turn(&self) -> impl Future<Output = Option<InFlight>> + Send {
+        std::future::ready(None)
     }
 
     /// Yields when the credentials have changed, so that nobody has to wait for the next read.
@@ -57,7 +59,7 @@ trait Erased: Any + Send + Sync {
     fn describe(&self) -> String;
     fn read(&self) -> BoxFuture<'_, anyhow::Result<Credentials>>;
     fn peek(&self) -> Option<Credentials>;
-    fn await_turn(&self) -> BoxFuture<'_, ()>;
+    fn await_turn(&self) -> BoxFuture<'_, Option<InFlight>>;
     fn subscribe(&self) -> BoxStream<'static, ()>;
     fn equals(&self, other: &dyn Any) -> bool;
 }
@@ -75,7 +77,7 @@ impl<P: Provider> Erased for P {
         self.at_hand()
     }
 
-    fn await_turn(&self) -> BoxFuture<'_, ()> {
+    fn await_turn(&self) -> BoxFuture<'_, Option<InFlight>> {
         self.turn().boxed()
     }
 
@@ -117,8 +119,8 @@ impl Provider for DynProvider {
         self.0.as_ref().peek()
     }
 
-    async fn turn(&self) {
-        self.0.as_ref().await_turn().await;
+    async fn turn(&self) -> Option<InFlight> {
+        self.0.as_ref().await_turn().await
     }
 
     fn changes(&self) -> BoxStream<'static, ()> {

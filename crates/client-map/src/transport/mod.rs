@@ -76,6 +76,8 @@ struct Transport {
     settings: Arc<ClientSettings>,
     authenticator: Authenticator,
     throttle: Throttle,
+    /// Readers cause reviews, and must not use up the turns of the workers.
+    review_throttle: Throttle,
     pool: Pool,
     relay_pool: Pool,
     in_flight: TaskTracker,
@@ -105,6 +107,7 @@ pub(crate) fn client(
         ),
         authenticator: Authenticator::new(access, settings, identity, certificate),
         throttle: Throttle::new(settings.qps, settings.burst),
+        review_throttle: Throttle::new(settings.qps, settings.burst),
         access: access.clone(),
         settings: settings.clone(),
         in_flight: handle.in_flight.clone(),
@@ -155,10 +158,14 @@ impl Transport {
     async fn attempt(&self, head: &Parts, body: Full<Bytes>, shape: Shape) -> Result<Response<Answer>, SendError> {
         let exchange = Exchange::of(&head.extensions);
         // A Lease must be renewed on time, however many other requests wait. Our watches pace themselves.
-        let is_our_lease = Pass::shown_for(head) == Some(Pass::Leases);
-        let is_exempt = is_our_lease || (shape == Shape::Watch && exchange.is_some());
-        if !is_exempt {
-            self.throttle.admit().await.map_err(anyhow::Error::from)?;
+        let throttle = match Pass::shown_for(head) {
+            Some(Pass::Leases) => None,
+            Some(Pass::Reviews) => Some(&self.review_throttle),
+            _ if shape == Shape::Watch && exchange.is_some() => None,
+            _ => Some(&self.throttle),
+        };
+        if let Some(throttle) = throttle {
+            throttle.admit().await.map_err(anyhow::Error::from)?;
         }
         let session = self.authenticator.session().await?;
         let mut channel = self.pool.checkout(session.certificate_generation).await?;

@@ -191,8 +191,12 @@ impl Pool {
 
     async fn open(&self, protocols: Protocols) -> anyhow::Result<Socket> {
         let patience = self.settings.connect_timeout;
-        let opened = timeout(patience, Box::pin(self.handshake(protocols))).await;
-        let opened = opened.unwrap_or_else(|_| Err(anyhow!("no answer within {patience:?}")));
+        let dial = async {
+            let opened = timeout(patience, Box::pin(self.handshake(protocols))).await;
+            opened.unwrap_or_else(|_| Err(anyhow!("no answer within {patience:?}")))
+        };
+        let admitted = self.settings.socket_limit.turn_to_dial().await;
+        let opened = Box::pin(admitted.attempt(dial)).await;
         opened.with_context(|| format!("connecting to {}", self.dialer.address()))
     }
 

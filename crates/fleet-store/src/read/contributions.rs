@@ -169,6 +169,7 @@ impl Member {
         }
         Some(match (self.handle.phase(), description.unready_reason()) {
             ((Phase::Stopping, _), _) => return None,
+            ((Phase::Queued, _), _) => SeedCoverage::new(name, State::Loading, "queued to connect"),
             ((Phase::Connecting, _), _) if Instant::now() < self.end_of_grace() => {
                 SeedCoverage::new(name, State::Loading, "still connecting")
             }

@@ -69,7 +69,7 @@ impl Seed {
     }
 
     pub fn is_missing(&self) -> bool {
-        !self.is_asleep() && matches!(self.phase(), "Connecting" | "Unreachable" | "Waiting")
+        !self.is_asleep() && matches!(self.phase(), "Queued" | "Connecting" | "Unreachable" | "Waiting")
     }
 }
 

@@ -15,14 +15,14 @@ use seedlet_client_map::{
     provider::{Provider, SecretKubeconfig},
 };
 use seedlet_gardener::{ManagedSeed, Shoot};
-use seedlet_pacing::Throttle;
+use seedlet_pacing::InFlight;
 use seedlet_watch::{Mirror, ObjectKey, Query, RawObject, Signal};
 use tokio::sync::watch;
 use tokio_stream::wrappers::WatchStream;
 
 use super::{
     ShootAccess,
-    issuer::{HOUR, issue},
+    issuer::{HOUR, Issuer},
     outline::{Endpoint, Outline},
 };
 use crate::Scope;
@@ -32,7 +32,7 @@ pub const NAMESPACE: &str = "garden";
 /// The operator's Secret, a short-lived kubeconfig from the Seed's Shoot, or gardenctl's Secret.
 pub struct Routes {
     pub scope: Scope,
-    pub throttle: Arc<Throttle>,
+    pub issuer: Issuer,
     pub endpoints: Endpoints,
     pub seed: String,
     pub self_hosted: bool,
@@ -143,10 +143,11 @@ impl Provider for Routes {
         }
     }
 
-    async fn turn(&self) {
-        if self.needs_a_kubeconfig().await {
-            self.throttle.turn().await;
+    async fn turn(&self) -> Option<InFlight> {
+        if !self.needs_a_kubeconfig().await {
+            return None;
         }
+        Some(self.issuer.turn().await)
     }
 
     async fn credentials(&self) -> anyhow::Result<Credentials> {
@@ -163,7 +164,7 @@ impl Provider for Routes {
         }
         if let Some(shoot) = self.shoot().await? {
             self.taken.send_replace(Some(Route::Shoot(shoot.clone())));
-            return issue(&self.scope, &shoot, self.access, HOUR).await;
+            return self.issuer.issue(&self.scope, &shoot, self.access, HOUR).await;
         }
         let credentials = self.login().await?;
         self.taken.send_replace(Some(Route::Login));

@@ -2,13 +2,12 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::anyhow;
 use seedlet_client_map::provider::{DynProvider, Known, Provider, SecretKubeconfig, Secrets};
-use seedlet_pacing::Throttle;
 use seedlet_supervisor::{Inventory, Seed, Source};
 use seedlet_watch::{ObjectKey, Query};
 
 use super::{
     ShootAccess,
-    issuer::{USUAL_RATE, throttle},
+    issuer::Issuer,
     route::{Endpoints, NAMESPACE, Routes},
 };
 use crate::{
@@ -35,7 +34,7 @@ pub struct Gardener {
     /// Whether more rights than a viewer's would come as a surprise.
     is_viewer_asked_for: bool,
     read_secrets: bool,
-    throttle: Arc<Throttle>,
+    issuer: Issuer,
     endpoints: Endpoints,
 }
 
@@ -53,7 +52,7 @@ impl Gardener {
             shoot_access: ShootAccess::Admin,
             is_viewer_asked_for: false,
             read_secrets: true,
-            throttle: throttle(USUAL_RATE),
+            issuer: Issuer::default(),
         }
     }
 
@@ -150,7 +149,7 @@ impl Gardener {
         };
         Routes {
             scope: self.scope.clone(),
-            throttle: self.throttle.clone(),
+            issuer: self.issuer.clone(),
             endpoints: self.endpoints.clone(),
             seed: name.clone(),
             self_hosted: seed.is_self_hosted_shoot(),

@@ -1,14 +1,14 @@
-use std::{num::NonZeroU32, sync::Arc};
+use std::num::NonZeroU32;
 
 use seedlet_client_map::{Credentials, provider::Provider};
 use seedlet_gardener::Shoot;
-use seedlet_pacing::Throttle;
+use seedlet_pacing::InFlight;
 use seedlet_supervisor::{Inventory, Seed, Source};
 use seedlet_watch::{DecodeError, ObjectKey, Query, RawObject};
 
 use super::{
     ShootAccess,
-    issuer::{HOUR, USUAL_RATE, issue, throttle},
+    issuer::{HOUR, Issuer},
     outline::{Endpoint, LABEL_PREFIX, Outline, State},
     projects::{Reach, next_reach, reach},
 };
@@ -27,7 +27,7 @@ pub struct Shoots {
     scope: Scope,
     access: ShootAccess,
     accepted_restrictions: Vec<String>,
-    throttle: Arc<Throttle>,
+    issuer: Issuer,
 }
 
 impl Shoots {
@@ -37,7 +37,7 @@ impl Shoots {
             scope,
             access: ShootAccess::Viewer,
             accepted_restrictions: Vec::new(),
-            throttle: throttle(USUAL_RATE),
+            issuer: Issuer::default(),
         }
     }
 
@@ -54,10 +54,10 @@ impl Shoots {
         }
     }
 
-    /// How many kubeconfigs to request each second, at most. Default 2.
+    /// How many kubeconfigs to request each second, at most. By default only the requests in flight are limited.
     pub fn kubeconfig_qps(self, rate: NonZeroU32) -> Self {
         Self {
-            throttle: throttle(rate),
+            issuer: Issuer::at_most(rate),
             ..self
         }
     }
@@ -80,7 +80,7 @@ impl Shoots {
         }
         let provider = ShootKubeconfig {
             scope: self.scope.clone(),
-            throttle: self.throttle.clone(),
+            issuer: self.issuer.clone(),
             access: self.access,
             shoot: shoot.key(),
             endpoint: outline.endpoint(),
@@ -134,7 +134,7 @@ impl Source for Shoots {
 
 struct ShootKubeconfig {
     scope: Scope,
-    throttle: Arc<Throttle>,
+    issuer: Issuer,
     access: ShootAccess,
     shoot: ObjectKey,
     /// With another it is another provider, and so is asked at once.
@@ -152,8 +152,8 @@ impl Provider for ShootKubeconfig {
         format!("{} of the Shoot {}", self.access.subresource(), self.shoot)
     }
 
-    async fn turn(&self) {
-        self.throttle.turn().await;
+    async fn turn(&self) -> Option<InFlight> {
+        Some(self.issuer.turn().await)
     }
 
     async fn credentials(&self) -> anyhow::Result<Credentials> {
@@ -163,6 +163,6 @@ impl Provider for ShootKubeconfig {
         } else {
             HOUR
         };
-        issue(&self.scope, &self.shoot, self.access, lifetime).await
+        self.issuer.issue(&self.scope, &self.shoot, self.access, lifetime).await
     }
 }

@@ -11,13 +11,15 @@ use parking_lot::Mutex;
 use seedlet_client_map::Link;
 use seedlet_gardener::{Installation, Registration};
 use seedlet_watch::{Mirror, MirrorState, ObjectKey, Query, RawObject, Signal};
-use tokio::sync::watch;
+use tokio::{sync::watch, time::Instant};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::objects::SharedWatches;
 
 /// Sorting installations by seed looks at all of them, so a burst of changes is sorted once.
 const SHORTEST_TURN: Duration = Duration::from_millis(20);
+/// With thousands of seeds it takes milliseconds, and is held to a small share of a core.
+const REST_PER_WORK: u32 = 30;
 
 /// What the extension workers of all seeds share. Cheap to clone.
 #[derive(Clone)]
@@ -126,8 +128,9 @@ async fn distribute(client: Client, mut only_seed: Option<String>, changed: Sign
         if selector_refused && only_seed.take().is_some() {
             installations = Mirror::start_with(&client, all.clone(), &changed, decode);
         }
+        let began = Instant::now();
         publish(&installations.read(), &registrations.read(), &mut subscribers.lock());
-        tokio::time::sleep(SHORTEST_TURN).await;
+        tokio::time::sleep(SHORTEST_TURN.max(began.elapsed() * REST_PER_WORK)).await;
     }
 }
 

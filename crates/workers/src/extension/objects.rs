@@ -70,7 +70,9 @@ impl SharedWatches {
                 changed,
                 kinds,
             });
-            seeds.retain(|_, other| other.strong_count() > 0);
+            if seeds.len() == seeds.capacity() {
+                seeds.retain(|_, other| other.strong_count() > 0);
+            }
             seeds.insert(name.into(), Arc::downgrade(&watches));
             watches
         });

@@ -10,9 +10,9 @@ use std::{
 };
 
 use dashmap::DashMap;
-use futures::{Stream, StreamExt};
+use futures::{FutureExt, Stream, StreamExt};
 use jiff::Timestamp;
-use seedlet_pacing::Backoff;
+use seedlet_pacing::{Admission, Admitted, Backoff, InFlight};
 use seedlet_text::describe;
 use tokio::time::{Instant, timeout};
 
@@ -25,15 +25,21 @@ use crate::{
 /// Minted credentials that are rejected, or lack the server's authority, are minted again, but no sooner than this after the last time.
 const REMINT_PAUSE: Duration = Duration::from_secs(30);
 
+/// Of keys that have no connection. Their deadlines start when they are admitted.
+const ATTEMPTS_AT_ONCE: usize = 64;
+
 /// Gives the credentials for each key of a [`ClientMap`].
 pub trait Factory<K>: Send + Sync + 'static {
     /// Reads the current credentials. Their hash and expiry come from this one read.
     fn credentials(&self, key: &K) -> impl Future<Output = anyhow::Result<Credentials>> + Send;
 
-    /// Waits until the credentials may be read, where reads are paced. Unlike the read, this has no deadline.
-    fn turn(&self, _key: &K) -> impl Future<Output = ()> + Send {
-        std::future::ready(())
+    /// Like [`Provider::turn`](crate::provider::Provider::turn).
+    fn turn(&self, _key: &K) -> impl Future<Output = Option<InFlight>> + Send {
+        std::future::ready(None)
     }
+
+    /// Called when a key that has no connection begins to wait for its turn, and again when that has come.
+    fn queued(&self, _key: &K, _is_queued: bool) {}
 
     /// What people call the key. It is shown before the messages of its exec plugin, in place of the server's host.
     fn name(&self, _key: &K) -> Option<String> {
@@ -49,6 +55,7 @@ pub struct ClientMap<K, F> {
     entries: DashMap<K, Arc<Slot>>,
     factory: F,
     settings: Arc<ClientSettings>,
+    admission: Admission,
     started: AtomicBool,
     created: Instant,
 }
@@ -82,6 +89,7 @@ impl<K: Clone + Eq + Hash, F: Factory<K>> ClientMap<K, F> {
             entries: DashMap::new(),
             factory,
             settings: Arc::new(settings),
+            admission: Admission::new(ATTEMPTS_AT_ONCE),
             started: false.into(),
             created: Instant::now(),
         }
@@ -212,13 +220,13 @@ impl<K: Clone + Eq + Hash, F: Factory<K>> ClientMap<K, F> {
             (Some(current), _) => self.recheck(key, entry, &mut state, current).await,
             (None, Some((at, failure))) if *at > asked => return Err(failure.clone()),
             (None, _) => {
-                let opened = match self.credentials(key, &mut state).await {
-                    Ok(credentials) => {
-                        self.open_any(entry, &mut state, Vec::from_iter(credentials.ways()))
-                            .await
-                    }
-                    Err(error) => Err(error),
+                let (turn, admitted) = self.admit(key, &state).await;
+                let connect = async {
+                    let credentials = self.credentials(key, &mut state, turn).await?;
+                    self.open_any(entry, &mut state, Vec::from_iter(credentials.ways()))
+                        .await
                 };
+                let opened = admitted.attempt(Box::pin(connect)).await;
                 opened.inspect_err(|error| state.failure = Some((Instant::now(), error.clone())))?
             }
         };
@@ -226,9 +234,28 @@ impl<K: Clone + Eq + Hash, F: Factory<K>> ClientMap<K, F> {
         Ok(connection)
     }
 
+    async fn admit(&self, key: &K, state: &State) -> (Option<InFlight>, Admitted) {
+        let mut turns = Box::pin(async { (self.turn(key, state).await, self.admission.admit().await) });
+        if let Some(at_once) = (&mut turns).now_or_never() {
+            return at_once;
+        }
+        self.factory.queued(key, true);
+        let turns = turns.await;
+        self.factory.queued(key, false);
+        turns
+    }
+
+    async fn turn(&self, key: &K, state: &State) -> Option<InFlight> {
+        match state.fresh_credentials() {
+            Some(_) => None,
+            None => self.factory.turn(key).await,
+        }
+    }
+
     /// The hash comes first: revoked credentials fail the probe, and must not hide their replacement.
     async fn recheck(&self, key: &K, entry: &Slot, state: &mut State, current: Connection) -> Connection {
-        let read = self.credentials(key, state).await;
+        let turn = self.turn(key, state).await;
+        let read = self.credentials(key, state, turn).await;
         let is_in_use = |credentials: &Credentials| credentials.ways().any(|way| way == current.credentials());
         let problem = match &read {
             Ok(credentials) if is_in_use(credentials) => None,
@@ -249,15 +276,15 @@ impl<K: Clone + Eq + Hash, F: Factory<K>> ClientMap<K, F> {
         self.open_any(entry, state, ways_to_try).await.unwrap_or(current)
     }
 
-    async fn credentials(&self, key: &K, state: &mut State) -> Result<Credentials, ConnectError> {
-        if let Some(minted) = state
-            .minted
-            .as_ref()
-            .filter(|minted| minted.at.elapsed() < minted.lasts)
-        {
-            return Ok(minted.credentials.clone());
+    async fn credentials(
+        &self,
+        key: &K,
+        state: &mut State,
+        _turn: Option<InFlight>,
+    ) -> Result<Credentials, ConnectError> {
+        if let Some(credentials) = state.fresh_credentials() {
+            return Ok(credentials.clone());
         }
-        self.factory.turn(key).await;
         let patience = self.settings.request_timeout * 2;
         let read = timeout(patience, self.factory.credentials(key)).await;
         let read = read.unwrap_or_else(|_| Err(anyhow::anyhow!("no credentials within {patience:?}")));
@@ -327,6 +354,12 @@ impl<K: Clone + Eq + Hash, F: Factory<K>> ClientMap<K, F> {
 }
 
 impl State {
+    /// Minted ones that are not yet due for renewal.
+    fn fresh_credentials(&self) -> Option<&Credentials> {
+        let minted = self.minted.as_ref()?;
+        (minted.at.elapsed() < minted.lasts).then_some(&minted.credentials)
+    }
+
     fn note(&mut self, error: &ConnectError) {
         let may_be_outdated = match error {
             ConnectError::Rejected(_) => true,

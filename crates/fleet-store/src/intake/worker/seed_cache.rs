@@ -9,7 +9,7 @@ use futures::{
 use k8s_openapi::api::core::v1::Namespace;
 use kube::{Api, api::ListParams};
 use seedlet_client_map::discovery::{Catalog, Served};
-use seedlet_supervisor::{Context, Lifetime};
+use seedlet_supervisor::{Context, Lifetime, status::Report};
 use seedlet_watch::{Step, WatchFailure};
 
 use super::{
@@ -62,6 +62,7 @@ impl<'a> SeedCache<'a> {
         let mut description = self.context.seed().subscribe();
         let mut catalogs = self.context.connection().discovery().subscribe();
         let mut rotations = self.context.rotations();
+        self.context.report(Report::default());
         let Some(first) = catalogs.next().await else { return };
         self.catalog = first;
         loop {

@@ -25,6 +25,20 @@ pub fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
         .build()
 }
 
+/// Whether SIGHUP is ignored, as under `nohup`. Listening for it would undo that.
+#[cfg(target_os = "linux")]
+pub fn ignores_hangups() -> bool {
+    let status = procfs::process::Process::myself().and_then(|process| process.status());
+    // The lowest bit stands for signal 1.
+    status.is_ok_and(|status| status.sigign & 1 == 1)
+}
+
+/// `nohup` leaves no output on the terminal, which is all that can be seen of it here.
+#[cfg(not(target_os = "linux"))]
+pub fn ignores_hangups() -> bool {
+    !std::io::IsTerminal::is_terminal(&std::io::stderr())
+}
+
 /// Starts programs, with this executable as their guardian.
 pub fn launcher() -> anyhow::Result<Launcher> {
     // That path still works after an upgrade has replaced the file.

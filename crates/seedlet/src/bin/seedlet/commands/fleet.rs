@@ -13,7 +13,7 @@ use seedlet::{
 };
 
 use super::{
-    exclusions,
+    exclusions, interruption,
     source_flags::{await_inventory, state_folder},
     terminal::{self, BAD, count, paint},
 };
@@ -46,7 +46,7 @@ pub async fn run(args: FleetArgs) -> anyhow::Result<()> {
     let status = seedlet.status();
     let stop = async {
         tokio::select! {
-            outcome = seedlet::termination() => outcome,
+            outcome = interruption()? => outcome,
             never = api.serve() => match never {},
             never = show_progress(&status, args.strict) => match never {},
             Err(error) = await_inventory(&status, &args.sources.exclude) => Err(error),
@@ -119,7 +119,7 @@ async fn show_progress(status: &Status, strict: Option<bool>) -> Infallible {
         remarks.iter().filter(|remark| !before.contains(remark)).for_each(say);
         let seeds = Vec::from_iter(status.seeds().iter().map(SeedHandle::status));
         let width = seeds.iter().map(|seed| seed.name.len()).max().unwrap_or(0);
-        for seed in seeds.iter().filter(|seed| seed.phase != Phase::Connecting) {
+        for seed in seeds.iter().filter(|seed| !seed.phase.is_starting()) {
             if shown.insert(seed.name.clone(), seed.phase) != Some(seed.phase) {
                 let detail = if seed.reason.is_empty() {
                     seed.version.as_deref().unwrap_or_default()

@@ -18,11 +18,13 @@ mod terminal;
 use std::{io::Write, process::ExitCode};
 
 use clap::CommandFactory;
-use tokio::signal::unix::{SignalKind, signal};
+use futures::future::OptionFuture;
+use tokio::signal::unix::{Signal, SignalKind, signal};
 
 use crate::{
     cli::{Cli, Command, ConfigFile},
     config::ConfigError,
+    process,
 };
 
 pub async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
@@ -72,11 +74,13 @@ fn check(file: &ConfigFile) -> anyhow::Result<()> {
 /// Resolves at Ctrl-C, SIGTERM or the end of the terminal. Dying of those would leave login plugins running.
 fn interruption() -> anyhow::Result<impl Future<Output = anyhow::Result<()>>> {
     let termination = seedlet::termination();
-    let mut hangups = signal(SignalKind::hangup())?;
+    let mut hangups = (!process::ignores_hangups())
+        .then(|| signal(SignalKind::hangup()))
+        .transpose()?;
     Ok(async move {
         tokio::select! {
             outcome = termination => outcome,
-            _ = hangups.recv() => Ok(()),
+            Some(_) = OptionFuture::from(hangups.as_mut().map(Signal::recv)) => Ok(()),
         }
     })
 }

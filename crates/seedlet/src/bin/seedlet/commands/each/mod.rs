@@ -209,14 +209,15 @@ impl Run<'_> {
     }
 
     async fn connect(&self, seed: &SeedHandle) -> Turn {
-        let answer = |_: &Status| match (seed.phase(), seed.connection()) {
-            ((Phase::Connecting, _), _) => None,
-            ((Phase::Running | Phase::Degraded, _), Some(connection)) => Some(Turn::Run(connection)),
-            ((phase, reason), _) if reason.is_empty() => Some(Turn::NotReached(phase.to_string())),
-            ((_, reason), _) => Some(Turn::NotReached(reason)),
-        };
-        let turn = self.gave_up.run_until_cancelled(self.status.wait_for(answer)).await;
-        turn.unwrap_or(Turn::GivenUp)
+        let answered = self.gave_up.run_until_cancelled(seed.until(SeedHandle::has_answered));
+        if answered.await.is_none() {
+            return Turn::GivenUp;
+        }
+        match (seed.phase(), seed.connection()) {
+            ((Phase::Running | Phase::Degraded, _), Some(connection)) => Turn::Run(connection),
+            ((phase, reason), _) if reason.is_empty() => Turn::NotReached(phase.to_string()),
+            ((_, reason), _) => Turn::NotReached(reason),
+        }
     }
 
     async fn on_seed(&self, seed: &SeedHandle, turn: Turn, output: &Output) -> SeedResult {
