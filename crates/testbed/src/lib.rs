@@ -24,6 +24,7 @@ pub use gardener::landscape::Landscape;
 pub use gardener::{crds, fixtures};
 pub use load::generator::Generator;
 pub use load::pods;
+pub use load::replay::Replay;
 pub use local::cache::ToolCache;
 pub use local::port::Port;
 pub use local::process::{Process, Scratch, Usage};

@@ -56,7 +56,7 @@ enum Suite {
     Million,
     /// 3, 100 and 1,000 seeds with all workers
     Seeds,
-    /// A fleet that grows to 4,000 of them, for which the API server needs 5 GB
+    /// Up to 10,000 that start together, played by a stand-in
     Thousands,
     /// What ConfigMaps, Events, Nodes, CRDs and Shoots take in the cache
     Kinds,
@@ -100,7 +100,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             Suite::Varied => scale::run(&binary, &[3, 30]).await,
             Suite::Million => scale::run(&binary, &[200]).await,
             Suite::Seeds => seeds::many_seeds(&binary).await,
-            Suite::Thousands => seeds::growing_fleet(&binary).await,
+            Suite::Thousands => seeds::cold_starts(&binary).await,
             Suite::Kinds => kinds::run(&binary).await,
             Suite::Namespaces => seeds::many_namespaces(&binary).await,
             Suite::Contexts => contexts::run(&binary).await,

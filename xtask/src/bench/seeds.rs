@@ -2,14 +2,14 @@
 
 use std::{
     collections::HashSet,
-    ops::Range,
+    net::TcpListener,
     path::Path,
     time::{Duration, Instant},
 };
 
 use anyhow::Context;
 use seedlet_testbed::{
-    Api, Daemon, Landscape,
+    Api, Daemon, Landscape, Replay,
     crds::{self, Era},
     fixtures::{
         CORE, cidrs, endpoints, installation, namespace, policy_path, registration, required, seed, seed_secret,
@@ -25,10 +25,8 @@ const SETTLING: Duration = Duration::from_secs(70);
 const IDLE: Duration = Duration::from_secs(300);
 const MEASURED_AT_REST: [usize; 2] = [100, 1000];
 const REPAIRS: usize = 300;
-/// Thousands that start together, all on one API server, do not converge on 2 cores.
-const SEEDS_PER_WAVE: usize = 500;
-/// A ninth wave fills 2 cores, and stalls.
-const WAVES: usize = 8;
+/// How many seeds start together, and whether every third is silent.
+const COLD_STARTS: [(usize, bool); 4] = [(500, false), (5000, false), (5000, true), (10_000, false)];
 
 /// Opens a watch, so that waiting costs the API server no lists. The result resolves once `count` objects pass.
 async fn awaiting(
@@ -79,10 +77,9 @@ async fn garden_with_extension() -> anyhow::Result<Landscape> {
     Ok(garden)
 }
 
-/// Adds Seeds that all name `shared`, each with one ControllerInstallation.
-async fn add_seeds(garden: &Landscape, shared: &Landscape, numbers: Range<usize>) -> anyhow::Result<()> {
-    let kubeconfig = shared.cluster.kubeconfig("admin")?;
-    let objects = numbers.flat_map(|number| {
+/// Adds Seeds, each with one ControllerInstallation.
+async fn add_seeds(garden: &Landscape, kubeconfigs: Vec<Value>) -> anyhow::Result<()> {
+    let objects = kubeconfigs.into_iter().enumerate().flat_map(|(number, kubeconfig)| {
         let name = format!("seed-{number}");
         [
             seed_secret(&name, &kubeconfig),
@@ -93,10 +90,20 @@ async fn add_seeds(garden: &Landscape, shared: &Landscape, numbers: Range<usize>
     garden.load(objects).await
 }
 
-/// The result resolves once `count` more installations have their `Required` condition.
-async fn convergence(garden: &Landscape, count: usize) -> anyhow::Result<impl Future<Output = anyhow::Result<()>>> {
+/// Returns the daemon once `live` installations have their `Required` condition.
+async fn converge(binary: &Path, garden: &Landscape, live: usize, fleet: &str) -> anyhow::Result<Daemon> {
     let path = format!("{CORE}/controllerinstallations");
-    awaiting(garden, path, count, |installation| !required(installation).is_null()).await
+    let converged = awaiting(garden, path, live, |installation| !required(installation).is_null()).await?;
+    let mut daemon = daemon(binary, garden)?;
+    let started = Instant::now();
+    daemon.spawn(&["run"])?;
+    converged.await?;
+    let cpu = daemon.process()?.usage()?.cpu_seconds;
+    row(
+        format!("{fleet}: start to converged"),
+        format!("{:.1?}, {cpu:.2} CPU s", started.elapsed()),
+    );
+    Ok(daemon)
 }
 
 async fn report_memory(daemon: &mut Daemon, count: usize) -> anyhow::Result<()> {
@@ -119,20 +126,8 @@ pub async fn many_seeds(binary: &Path) -> anyhow::Result<()> {
     let shared = Landscape::start(crds::seed(Era::Old)).await?;
     for count in [3, 100, 1000] {
         let garden = garden_with_extension().await?;
-        add_seeds(&garden, &shared, 0..count).await?;
-        let converged = convergence(&garden, count).await?;
-        let mut daemon = daemon(binary, &garden)?;
-        let started = Instant::now();
-        daemon.spawn(&["run"])?;
-        converged.await?;
-        row(
-            format!("{count} seeds: start to converged"),
-            format!(
-                "{:.1?}, {:.2} CPU s",
-                started.elapsed(),
-                daemon.process()?.usage()?.cpu_seconds
-            ),
-        );
+        add_seeds(&garden, vec![shared.cluster.kubeconfig("admin")?; count]).await?;
+        let mut daemon = converge(binary, &garden, count, &format!("{count} seeds")).await?;
         report_memory(&mut daemon, count).await?;
         if !MEASURED_AT_REST.contains(&count) {
             continue;
@@ -160,24 +155,36 @@ pub async fn many_seeds(binary: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// The same Seeds, added in waves to a daemon that runs.
-pub async fn growing_fleet(binary: &Path) -> anyhow::Result<()> {
-    let shared = Landscape::start(crds::seed(Era::Old)).await?;
-    let garden = garden_with_extension().await?;
-    let mut daemon = daemon(binary, &garden)?;
-    daemon.start().await?;
-    for wave in 0..WAVES {
-        let first = wave * SEEDS_PER_WAVE;
-        let count = first + SEEDS_PER_WAVE;
-        let converged = convergence(&garden, SEEDS_PER_WAVE).await?;
-        let started = Instant::now();
-        tokio::try_join!(add_seeds(&garden, &shared, first..count), converged)
-            .with_context(|| format!("cannot grow to {count} seeds"))?;
-        row(
-            format!("{count} seeds: the last wave converged"),
-            format!("{:.1?}", started.elapsed()),
-        );
+/// The garden is real, and a [`Replay`] plays the seeds.
+pub async fn cold_starts(binary: &Path) -> anyhow::Result<()> {
+    rlimit::increase_nofile_limit(u64::MAX)?;
+    let real = Landscape::start(crds::seed(Era::Old)).await?;
+    let replay = Replay::start(Api::clone(&real)).await?;
+    let never_accepts = TcpListener::bind("127.0.0.1:0")?;
+    let silent = real.cluster.kubeconfig_through(never_accepts.local_addr()?, "admin")?;
+    for (count, has_silent_ones) in COLD_STARTS {
+        let is_silent = |number: usize| has_silent_ones && number.is_multiple_of(3);
+        let kubeconfig = |number| {
+            if is_silent(number) {
+                Ok(silent.clone())
+            } else {
+                replay.kubeconfig(number)
+            }
+        };
+        let garden = garden_with_extension().await?;
+        add_seeds(&garden, (0..count).map(kubeconfig).collect::<Result<_, _>>()?).await?;
+
+        let live = Vec::from_iter((0..count).filter(|number| !is_silent(*number)));
+        let fleet = format!("{count} seeds, {} of them silent", count - live.len());
+        let mut daemon = converge(binary, &garden, live.len(), &fleet).await?;
         report_memory(&mut daemon, count).await?;
+        let log = daemon.log();
+        for phase in ["Unreachable", "Degraded"] {
+            let lines = log.lines().filter(|line| line.contains(phase));
+            let words: HashSet<_> = lines.flat_map(|line| line.split(['"', '=', ' '])).collect();
+            let wronged = live.iter().filter(|number| words.contains(&*format!("seed-{number}")));
+            row(format!("{fleet}: live ones that were ever {phase}"), wronged.count());
+        }
     }
     Ok(())
 }

@@ -1,4 +1,5 @@
-//! Many Pods, for the benchmarks.
+//! Many Pods and many seeds, for the benchmarks.
 
 pub mod generator;
 pub mod pods;
+pub mod replay;
