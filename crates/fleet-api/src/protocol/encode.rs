@@ -3,6 +3,7 @@
 use std::io::Write;
 
 use http::{HeaderMap, StatusCode, header};
+use jiff::Timestamp;
 use seedlet_client_map::discovery::Resource;
 use seedlet_fleet_store::{Collection, Columns, Form, Object, Version};
 use serde_json::{Value, json};
@@ -28,6 +29,7 @@ pub struct Encoder {
 
 struct Rows {
     table: Table,
+    columns_hash: u64,
     with_object: bool,
     /// A watch sends its columns once.
     columns_sent: bool,
@@ -68,12 +70,15 @@ impl Encoder {
             metadata_only: shape == Shape::Metadata || (shape == Shape::Table && options.include_object != "Object"),
             version: None,
         };
-        let rows = (shape == Shape::Table).then(|| Rows {
-            table: Table::new(resource, columns),
-            with_object: options.include_object != "None",
-            columns_sent: false,
-            buffer: Vec::new(),
-        });
+        let rows = (shape == Shape::Table)
+            .then(|| Table::new(resource, columns))
+            .map(|table| Rows {
+                columns_hash: table.columns_hash(),
+                table,
+                with_object: options.include_object != "None",
+                columns_sent: false,
+                buffer: Vec::new(),
+            });
         let (kind, api_version) = match shape {
             Shape::Whole => (resource.kind.clone(), resource.api_resource().api_version),
             Shape::Metadata => ("PartialObjectMetadata".into(), "meta.k8s.io/v1".into()),
@@ -153,14 +158,17 @@ impl Encoder {
         out.extend(b"]}");
     }
 
-    /// The object of a watch event. A row is its watcher's own, since it has that watch's columns and shows the time.
+    /// The object of a watch event. Watchers with the same columns share a row, within the second that its ages show.
     pub fn event(&mut self, collection: &Collection, object: &Object, version: Option<Version>, out: &mut Vec<u8>) {
-        if self.rows.is_some() {
-            return self.single(object, version, out);
+        let of_rows = self.rows.as_ref().map(|rows| {
+            let second = Timestamp::now().as_second();
+            (rows.columns_hash, rows.columns_sent, rows.with_object, second)
+        });
+        let variant = (self.form, version, of_rows);
+        collection.write_for_watchers(object, variant, out, |out| self.single(object, version, out));
+        if let Some(rows) = &mut self.rows {
+            rows.columns_sent = true;
         }
-        let mut form = self.form;
-        form.version = version;
-        collection.write_for_watchers(object, form, out);
     }
 
     pub fn bookmark(&self, version: Version, ends_initial_events: bool) -> Value {

@@ -1,6 +1,10 @@
 //! The Tables that kubectl and k9s print: the seeds' own columns and cells, and a column for the seed.
 
-use std::{io::Write, sync::Arc};
+use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    io::Write,
+    sync::Arc,
+};
 
 use jiff::Timestamp;
 use seedlet_client_map::discovery::Resource;
@@ -15,12 +19,13 @@ pub struct Table {
     layouts: Vec<(Columns, Vec<Option<usize>>)>,
 }
 
+#[derive(Hash)]
 struct Column {
     definition: TableColumn,
     content: Content,
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Hash)]
 enum Content {
     Seed,
     /// A Pod's node, which the unique view renames.
@@ -85,6 +90,11 @@ impl Table {
                 place += 1;
             }
         }
+    }
+
+    /// Equal for two tables whose rows are alike.
+    pub fn columns_hash(&self) -> u64 {
+        BuildHasherDefault::<DefaultHasher>::new().hash_one(&self.columns)
     }
 
     pub fn write_columns(&self, out: &mut Vec<u8>) {

@@ -1,10 +1,14 @@
 //! The JSON of the latest changes, so that many watchers of one change encode it once.
 
-use std::{collections::VecDeque, sync::Arc};
+use std::{
+    collections::VecDeque,
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash},
+    sync::Arc,
+};
 
 use parking_lot::RwLock;
 
-use crate::{Collection, Form, Object, Version};
+use crate::{Collection, Object, Version};
 
 /// Watchers that keep up are closer together than this.
 const MOST_OBJECTS: usize = 128;
@@ -17,7 +21,7 @@ pub struct Encoded(RwLock<VecDeque<EncodedObject>>);
 struct EncodedObject {
     /// No two objects of a collection have the same.
     version: Version,
-    form: Form,
+    variant: u64,
     json: Arc<[u8]>,
 }
 
@@ -26,12 +30,12 @@ impl Encoded {
         *self.0.write() = VecDeque::new();
     }
 
-    fn find(&self, version: Version, form: Form) -> Option<Arc<[u8]>> {
+    fn find(&self, version: Version, variant: u64) -> Option<Arc<[u8]>> {
         let entries = self.0.read();
         let found = entries
             .iter()
             .rev()
-            .find(|entry| entry.version == version && entry.form == form)?;
+            .find(|entry| entry.version == version && entry.variant == variant)?;
         Some(found.json.clone())
     }
 
@@ -45,20 +49,29 @@ impl Encoded {
 }
 
 impl Collection {
-    /// Like [`Object::write_json`], for one of its objects that other watchers are about to write too.
-    pub fn write_for_watchers(&self, object: &Object, form: Form, out: &mut Vec<u8>) {
+    /// Appends what `write` makes of one of its objects, unless another watcher has just done that work.
+    ///
+    /// `variant` is all that the output depends on beside the object.
+    pub fn write_for_watchers(
+        &self,
+        object: &Object,
+        variant: impl Hash,
+        out: &mut Vec<u8>,
+        write: impl FnOnce(&mut Vec<u8>),
+    ) {
+        let variant = BuildHasherDefault::<DefaultHasher>::new().hash_one(variant);
         let version = object.version();
-        if let Some(json) = self.0.encoded.find(version, form) {
+        if let Some(json) = self.0.encoded.find(version, variant) {
             out.extend_from_slice(&json);
             return;
         }
         let start = out.len();
-        object.write_json(form, out);
+        write(out);
         let has_other_watchers = self.0.changed.receiver_count() > 1;
         if has_other_watchers && out.len() - start <= LARGEST_OBJECT {
             self.0.encoded.keep(EncodedObject {
                 version,
-                form,
+                variant,
                 json: out[start..].into(),
             });
         }
@@ -70,7 +83,7 @@ mod tests {
     use seedlet_client_map::discovery::Resource;
 
     use super::*;
-    use crate::{Selection, intake::shape::Shaper, storage::object::Origin};
+    use crate::{Form, Selection, intake::shape::Shaper, storage::object::Origin};
 
     #[test]
     fn watchers_share_the_json_of_one_object_in_one_form() {
@@ -97,7 +110,7 @@ mod tests {
             for form in forms {
                 let mut shared = Vec::new();
                 let mut own = Vec::new();
-                collection.write_for_watchers(&object, form, &mut shared);
+                collection.write_for_watchers(&object, form, &mut shared, |out| object.write_json(form, out));
                 object.write_json(form, &mut own);
                 assert_eq!(shared, own);
             }

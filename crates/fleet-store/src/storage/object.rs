@@ -77,7 +77,7 @@ impl Origin {
 }
 
 /// How to [write](Object::write_json) an object. The default is the whole object under its own name.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Form {
     /// Names it `NAME.SEED`, with its own name in the annotation `seedlet.dev/name`.
     pub qualified: bool,
