@@ -7,6 +7,7 @@ use std::{
 
 use clap::builder::styling::{AnsiColor, Style};
 use console::{Alignment, measure_text_width, pad_str, truncate_str};
+use indicatif::{ProgressBar, ProgressStyle};
 use seedlet::{client_map::is_hazardous, supervisor::status::Phase};
 
 pub const GOOD: Style = AnsiColor::Green.on_default();
@@ -20,6 +21,13 @@ const BETWEEN_COLUMNS: &str = "  ";
 
 pub fn paint(style: Style, text: impl Display) -> String {
     format!("{style}{text}{style:#}")
+}
+
+/// A bar with an estimate, drawn only if standard error is a terminal.
+pub fn progress(total: usize, what: &'static str) -> ProgressBar {
+    let style = ProgressStyle::with_template("{bar:20} {pos} of {len} {msg}, about {eta} left");
+    let bar = ProgressBar::new(total as u64).with_message(what);
+    bar.with_style(style.expect("the template is valid"))
 }
 
 pub fn phase(phase: Phase) -> String {

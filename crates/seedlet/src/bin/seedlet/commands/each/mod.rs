@@ -3,6 +3,7 @@
 mod aliases;
 mod input;
 mod output;
+mod spool;
 
 use std::{
     collections::BTreeMap,
@@ -156,9 +157,7 @@ impl Run<'_> {
             .flat_map(|source| source.problems)
             .collect();
         let is_success = problems.is_empty() && results.iter().all(SeedResult::is_well);
-        self.unless_stuck(output.finish(&results, &problems))
-            .await
-            .transpose()?;
+        self.unless_stuck(output.finish(results, problems)).await.transpose()?;
         Ok(match is_success {
             _ if self.interrupted.is_cancelled() => INTERRUPTED.into(),
             true => ExitCode::SUCCESS,
@@ -236,7 +235,7 @@ impl Run<'_> {
         if self.args.fail_fast && !result.is_well() {
             self.gave_up.cancel();
         }
-        self.unless_stuck(output.seed_ended(&result)).await;
+        self.unless_stuck(output.seed_ended(&mut result)).await;
         result
     }
 

@@ -2,19 +2,19 @@
 
 use std::io::{IsTerminal, Write};
 
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::ProgressBar;
 use seedlet::{
     programs::{Line, Stream},
     supervisor::SeedHandle,
 };
 use serde::Serialize;
-use serde_json::json;
 use tokio::{sync::mpsc, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 
+use super::spool::{Spool, Spooled, Text};
 use crate::{
     cli::Format,
-    commands::terminal::{BAD, DOUBTFUL, EscapedJson, GOOD, HEADING, count, paint},
+    commands::terminal::{self, BAD, DOUBTFUL, GOOD, HEADING, count, paint},
 };
 
 /// What is kept of each stream of each seed, for JSON.
@@ -38,14 +38,31 @@ pub struct SeedResult {
     reason: Option<String>,
     /// The seed on which the command has run in its place.
     alias_of: Option<String>,
-    stdout: String,
-    stderr: String,
     truncated: bool,
+    #[serde(skip)]
+    stdout: Text,
+    #[serde(skip)]
+    stderr: Text,
+}
+
+#[derive(Serialize)]
+struct Document<'a> {
+    seeds: Vec<WithOutput<'a>>,
+    problems: &'a [String],
+}
+
+#[derive(Serialize)]
+struct WithOutput<'a> {
+    #[serde(flatten)]
+    result: &'a SeedResult,
+    stdout: Spooled<'a>,
+    stderr: Spooled<'a>,
 }
 
 pub struct Output {
     format: Format,
     width: usize,
+    spool: Spool,
     progress: ProgressBar,
     lines: mpsc::Sender<(Stream, String)>,
     printer: JoinHandle<std::io::Result<()>>,
@@ -59,8 +76,8 @@ impl SeedResult {
             exit_code: None,
             reason: None,
             alias_of: None,
-            stdout: String::new(),
-            stderr: String::new(),
+            stdout: Text::default(),
+            stderr: Text::default(),
             truncated: false,
         }
     }
@@ -83,8 +100,7 @@ impl SeedResult {
 impl Output {
     /// `unread` is cancelled if nothing reads our output any more.
     pub fn start(format: Format, seeds: &[SeedHandle], unread: CancellationToken) -> Self {
-        let style = ProgressStyle::with_template("{bar:20} {pos} of {len} seeds done, {elapsed}");
-        let progress = ProgressBar::new(seeds.len() as u64).with_style(style.unwrap_or(ProgressStyle::default_bar()));
+        let progress = terminal::progress(seeds.len(), "seeds done");
         progress.enable_steady_tick(std::time::Duration::from_secs(1));
         let (lines, queued) = mpsc::channel(256);
         let bar = progress.clone();
@@ -93,6 +109,7 @@ impl Output {
         Self {
             format,
             width,
+            spool: Spool::default(),
             progress,
             lines,
             printer,
@@ -111,13 +128,16 @@ impl Output {
         } else {
             &mut result.stderr
         };
-        result.truncated |= kept.len() + text.len() > LARGEST_OUTPUT;
+        result.truncated |= kept.length + text.len() > LARGEST_OUTPUT;
         if !result.truncated {
-            kept.push_str(&text);
+            result.truncated = !self.spool.append(kept, &text);
         }
     }
 
-    pub async fn seed_ended(&self, result: &SeedResult) {
+    pub async fn seed_ended(&self, result: &mut SeedResult) {
+        for text in [&mut result.stdout, &mut result.stderr] {
+            result.truncated |= !self.spool.close(text);
+        }
         self.progress.inc(1);
         let what = match result.outcome {
             Outcome::NotReached => paint(BAD, "not reached:"),
@@ -132,21 +152,25 @@ impl Output {
         }
     }
 
-    pub async fn finish(self, results: &[SeedResult], problems: &[String]) -> anyhow::Result<()> {
+    pub async fn finish(mut self, results: Vec<SeedResult>, problems: Vec<String>) -> anyhow::Result<()> {
         self.progress.finish_and_clear();
+        let mut last_lines = Vec::from_iter(
+            problems
+                .iter()
+                .map(|problem| format!("{} {problem}", paint(BAD, "Problem:"))),
+        );
+        last_lines.push(tally(&results));
+        let mut written = Ok(());
         if self.format == Format::Json {
-            let document = json!({"seeds": results, "problems": problems});
-            let mut text = Vec::new();
-            serde_json::to_writer_pretty(EscapedJson(&mut text), &document)?;
-            self.say(Stream::Output, String::from_utf8(text)?).await;
+            let spool = std::mem::take(&mut self.spool);
+            written = tokio::task::spawn_blocking(move || print_json(&results, &problems, &spool)).await?;
         }
-        for problem in problems {
-            self.say(Stream::Error, format!("{} {problem}", paint(BAD, "Problem:")))
-                .await;
+        for line in last_lines {
+            self.say(Stream::Error, line).await;
         }
-        self.say(Stream::Error, tally(results)).await;
         drop(self.lines);
-        Ok(self.printer.await??)
+        self.printer.await??;
+        written
     }
 
     fn about(&self, seed: &str, text: &str) -> String {
@@ -157,6 +181,20 @@ impl Output {
         // `finish` reports why the printer has stopped.
         let _ = self.lines.send((stream, line)).await;
     }
+}
+
+/// Blocks.
+fn print_json(results: &[SeedResult], problems: &[String], spool: &Spool) -> anyhow::Result<()> {
+    let seeds = results.iter().map(|result| WithOutput {
+        result,
+        stdout: Spooled(spool, &result.stdout),
+        stderr: Spooled(spool, &result.stderr),
+    });
+    let seeds = seeds.collect();
+    let mut out = terminal::stdout();
+    terminal::json(&mut out, &Document { seeds, problems })?;
+    out.flush()?;
+    spool.check()
 }
 
 /// Blocks. It goes on after a failure, since the other stream may still have a reader.
