@@ -69,6 +69,14 @@ impl Outline {
         let is_available = items(&status["conditions"])
             .any(|condition| condition["type"] == "APIServerAvailable" && condition["status"] == "True");
         let has_an_address = !self.endpoint().addresses.is_empty();
+        // It runs before the garden knows of it, and cannot be hibernated.
+        if self.is_self_hosted() && !has_an_address {
+            return State::Missing(
+                "it is self-hosted and advertises no address, so Gardener issues no kubeconfig".into(),
+            );
+        } else if self.is_self_hosted() {
+            return State::Awake;
+        }
         // Gardener sets `Processing` again for each retry, and keeps the errors.
         let last_error = items(&status["lastErrors"]).next();
         let is_failing = last_error.is_some() || matches!(progress, "Error" | "Failed" | "Aborted" | "Pending");
@@ -93,6 +101,10 @@ impl Outline {
         } else {
             State::Missing(format!("{reason}, and its gardenlet has not begun"))
         }
+    }
+
+    fn is_self_hosted(&self) -> bool {
+        items(&self.0["spec"]["provider"]["workers"]).any(|pool| pool["controlPlane"].is_object())
     }
 
     pub fn restrictions(&self) -> impl Iterator<Item = &str> {
@@ -143,6 +155,17 @@ mod tests {
         for (id, project) in [("shoot--dev--web", "dev"), ("shoot-a-b-web", "a-b"), ("", "dev-5aef3")] {
             assert_eq!(shoot(json!({"technicalID": id})).project(), project);
         }
+    }
+
+    #[test]
+    fn a_self_hosted_shoot_is_never_asleep_and_a_workerless_one_is_like_any_other() {
+        let mut shoot = during("Create", "Processing");
+        shoot.0["spec"] = json!({"provider": {"workers": []}});
+        assert_eq!(shoot.state(), State::Asleep("it is being created"));
+        shoot.0["spec"] = json!({"provider": {"workers": [{"controlPlane": {}}]}});
+        assert_eq!(shoot.state(), State::Awake);
+        shoot.0["status"]["advertisedAddresses"].take();
+        assert!(matches!(shoot.state(), State::Missing(why) if why.contains("self-hosted")));
     }
 
     #[test]
