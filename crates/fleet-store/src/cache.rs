@@ -30,6 +30,8 @@ pub struct OnDemand {
     pub idle: Duration,
     /// The most bytes for cached objects, lists in progress and past states. Default 1 GiB.
     pub budget: usize,
+    /// The one namespace to cache, if no reader will ask for another. By default all.
+    pub namespace: Option<String>,
 }
 
 impl Default for OnDemand {
@@ -38,6 +40,7 @@ impl Default for OnDemand {
             wait: Duration::from_secs(10),
             idle: Duration::from_secs(1800),
             budget: 1 << 30,
+            namespace: None,
         }
     }
 }
@@ -195,7 +198,10 @@ impl Cache {
             let now = Instant::now();
             let mut changed = !desired.demands.contains_key(&name);
             let demand = desired.demands.entry(name.clone()).or_insert_with(|| {
-                let rule = Arc::new(Rule::new(&name));
+                let rule = Arc::new(Rule {
+                    namespaces: Vec::from_iter(limits.namespace.clone()),
+                    ..Rule::new(&name)
+                });
                 Demand {
                     rule,
                     resource: resource.clone(),

@@ -10,6 +10,8 @@ const NAMESPACE: &str = "metadata.namespace";
 const IMAGE: &str = "seedlet.dev/image";
 const STATUS: &str = "seedlet.dev/status";
 const RESTARTED: &str = "seedlet.dev/restarted";
+/// Of the supported fields, those that no view renames and no server is too old for.
+const UNIVERSAL: [&str; 3] = ["type", "reason", "status.phase"];
 const MOST_TERMS: usize = 32;
 
 /// `name`, or `name=path|fallback` where they differ, and then `:default` for a value that is left out when it is zero.
@@ -83,6 +85,7 @@ struct Test {
     /// Where the value is, with `|` before a place to try if it is empty.
     paths: String,
     default: &'static str,
+    is_universal: bool,
 }
 
 impl Fields {
@@ -114,7 +117,13 @@ impl Fields {
                 }
             };
             let paths = names.rsplit('=').next().unwrap_or(names).into();
-            fields.local.push(Test { term, paths, default });
+            let is_universal = entry.is_some() && UNIVERSAL.contains(&&*term.field);
+            fields.local.push(Test {
+                term,
+                paths,
+                default,
+                is_universal,
+            });
         }
         Ok(fields)
     }
@@ -126,6 +135,16 @@ impl Fields {
             .iter()
             .find(|test| test.term.field == NAME && !test.term.is_negated);
         by_name.map(|test| test.term.value.as_str())
+    }
+
+    /// The terms answered here that a seed of any version can apply too, so that it sends less. Each with its field.
+    pub fn universal(&self) -> impl Iterator<Item = (String, String)> {
+        let terms = self
+            .local
+            .iter()
+            .filter(|test| test.is_universal)
+            .map(|test| &test.term);
+        terms.map(|term| (term.field.clone(), term.to_string()))
     }
 
     /// Whether objects have to be unpacked to be tested.

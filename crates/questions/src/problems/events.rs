@@ -56,6 +56,7 @@ pub async fn attach(fleet: &Fleet, findings: &mut [Finding]) {
         .objects(
             &List {
                 is_aside: true,
+                is_one_off: true,
                 ..List::of(events).fields("type=Warning")
             },
             look,

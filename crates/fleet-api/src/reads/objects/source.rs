@@ -118,7 +118,7 @@ impl Reader {
         let request = ForwardRequest {
             resource: subject.resource.clone(),
             selection: subject.selection.clone(),
-            fields: subject.foreign.clone(),
+            fields: [&subject.foreign[..], &subject.universal].concat(),
             is_get,
             is_scale,
             on_demand: self.settings.on_demand,

@@ -20,6 +20,8 @@ pub struct Subject {
     pub selection: Selection,
     /// The terms of its field selector that only the seeds understand.
     pub foreign: Vec<(String, String)>,
+    /// Those that they understand as well as we do.
+    pub universal: Vec<(String, String)>,
     pub is_slow: bool,
     pub needs_cells: bool,
     pub twins: Twins,
@@ -104,6 +106,7 @@ impl Reader {
             _ => Twins::Impossible,
         };
         let foreign = std::mem::take(&mut fields.foreign);
+        let universal = fields.universal().collect();
         let is_slow = fields.is_slow();
         let needs_cells = fields.needs_cells();
         selection = fields.narrow(selection);
@@ -120,6 +123,7 @@ impl Reader {
             resource,
             selection,
             foreign,
+            universal,
             is_slow,
             needs_cells,
             twins,

@@ -35,7 +35,7 @@ pub struct ForwardRequest {
     pub resource: Resource,
     /// Its seeds and namespace count here. The rest is for the reader to apply.
     pub selection: Selection,
-    /// The terms of a field selector that only the seeds understand, each with its field.
+    /// The terms of a field selector for the seeds to apply, each with its field.
     pub fields: Vec<(String, String)>,
     /// Whether to get the one object that the selection names, rather than to list.
     pub is_get: bool,

@@ -12,6 +12,9 @@ use crate::{
     config::{Access, SourceKind},
 };
 
+/// Shorter than the daemon's, since a person waits, and one silent context holds back the whole answer.
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
+
 /// Which fleet is asked, and about which objects.
 #[derive(Args)]
 pub struct FleetChoice {
@@ -36,6 +39,9 @@ pub struct FleetChoice {
     /// Take the sources from a daemon's config
     #[arg(long, value_name = "FILE", conflicts_with = "OwnSources")]
     config: Option<PathBuf>,
+    /// Go on without a seed that has not accepted a connection by then [default: 3s, or that of --config]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, conflicts_with = "fleet")]
+    connect_timeout: Option<Duration>,
     #[command(flatten)]
     sources: OwnSources,
 }
@@ -77,6 +83,12 @@ impl FleetChoice {
             [only] if is_of_a_fleet(only) => Some(only.clone()),
             _ => None,
         }
+    }
+
+    /// None if a config or the environment decides.
+    pub fn connect_timeout(&self) -> Option<Duration> {
+        let is_configured = self.config.is_some() || std::env::var_os("SEEDLET_CLIENT__CONNECT_TIMEOUT").is_some();
+        self.connect_timeout.or((!is_configured).then_some(CONNECT_TIMEOUT))
     }
 
     pub fn sources(&self) -> SourceArgs {

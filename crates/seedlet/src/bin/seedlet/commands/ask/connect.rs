@@ -15,7 +15,7 @@ use seedlet_questions::{Client, PATIENCE, Scope};
 
 use super::args::FleetChoice;
 use crate::{
-    commands::{exclusions, source_flags::await_inventory_with_notes},
+    commands::{exclusions, source_flags::await_inventory_with_notes, terminal},
     process::Descriptors,
     sources::{Audience, Views},
 };
@@ -49,7 +49,9 @@ pub async fn with<T>(choice: &FleetChoice, ask: impl AsyncFnOnce(Fleet) -> anyho
     }
     let (mut sources, mut store) = choice.sources().load(Views::Taken)?;
     sources.read_only = true;
+    sources.client.connect_timeout = choice.connect_timeout().unwrap_or(sources.client.connect_timeout);
     store.on_demand.wait = PATIENCE;
+    store.on_demand.namespace.clone_from(&scope.namespace);
     let sources = sources.dial(Audience::Person, &Descriptors::share_out(false));
     let store = Store::new(store);
     let seedlet = sources.add_to(sources.seedlet().worker(store.worker()), Views::Taken);
@@ -78,13 +80,14 @@ pub async fn with<T>(choice: &FleetChoice, ask: impl AsyncFnOnce(Fleet) -> anyho
 
 /// Waits until each seed has connected or failed. Fails if none has connected.
 async fn await_seeds(status: &Status, selector: &Selector) -> anyhow::Result<()> {
-    let progress = ProgressBar::new_spinner();
+    let progress = terminal::progress(status.seeds().len(), "seeds have answered");
     let have_answered = |status: &Status| {
         let seeds = status.seeds();
         let answered = seeds.iter().filter(|seed| seed.has_answered()).count();
         // A plugin may be prompting.
         if !seedlet::client_map::are_plugins_running() {
-            progress.set_message(format!("connecting: {answered} of {} seeds have answered", seeds.len()));
+            progress.set_length(seeds.len() as u64);
+            progress.set_position(answered as u64);
         }
         status.has_answered()
     };
