@@ -277,3 +277,24 @@ async fn a_question_about_one_seed_logs_in_to_no_other() -> Result<()> {
     assert_eq!(["a", "b"].map(|name| lines_in(&seedlet, name)), [1, 0]);
     Ok(())
 }
+
+#[tokio::test]
+async fn a_hangup_ends_the_plugins_of_a_fleet() -> Result<()> {
+    let cluster = Cluster::start().await?;
+    let mut seedlet = TestDaemon::new("")?;
+    add_plugin(&seedlet, &cluster, "a", "echo $$ >> plugin; exec sleep 600")?;
+    seedlet.spawn(&["fleet", "--kubeconfig", "all"])?;
+    until(|| lines_in(&seedlet, "plugin") == 1).await?;
+    // Under nohup the signal is ignored, here as there.
+    let is_ignored = std::process::Command::new("sh")
+        .args(["-c", "kill -HUP $$"])
+        .status()?
+        .success();
+    seedlet.process()?.signal(Signal::HUP)?;
+    if is_ignored {
+        seedlet.process()?.signal(Signal::TERM)?;
+    }
+    assert!(seedlet.process()?.wait().await?.success());
+    let plugin = std::fs::read_to_string(seedlet.folder.join("plugin"))?;
+    until(|| crate::programs::is_gone(plugin.trim())).await
+}

@@ -3,6 +3,7 @@
 //! A test that expects nothing to happen first waits for something later to happen.
 
 mod admin_port;
+mod admission;
 mod answers;
 mod applying;
 mod cli;
@@ -14,6 +15,7 @@ mod examples;
 mod fleet;
 mod format_1;
 mod format_2;
+mod frugality;
 mod inventories;
 mod kubeconfig_forms;
 mod leaving;

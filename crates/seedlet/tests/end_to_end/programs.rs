@@ -264,3 +264,21 @@ async fn programs_restart_say_why_and_never_outlive_seedlet() -> Result<()> {
     }
     Ok(())
 }
+
+#[tokio::test]
+async fn a_program_that_cannot_start_leaves_no_zombie() -> Result<()> {
+    let cluster = Cluster::start().await?;
+    let config = "sources = [{ kind = 'kubeconfig', path = 'all' }]
+        programs = [{ name = 'idle', command = ['sleep', '600'] }]";
+    let seedlet = TestDaemon::new(config)?.with_variable("TMPDIR", "nowhere");
+    let own = cluster.kubeconfig("seedlet")?;
+    seedlet.folder.write("all", contexts(&[("a", &own)]))?;
+    let mut seedlet = seedlet.started().await?;
+    until(|| seedlet.log().matches("set TMPDIR").count() >= 4).await?;
+    let parent = seedlet.process()?.id().to_string();
+    let children = run(program("ps", &["-A", "-o", "ppid=,stat="]), "").await?;
+    let is_a_zombie = |line: &&str| line.split_whitespace().next() == Some(&parent) && line.contains('Z');
+    // One may be just ending.
+    assert!(children.lines().filter(is_a_zombie).count() <= 1, "{children}");
+    Ok(())
+}
