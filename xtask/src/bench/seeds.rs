@@ -159,6 +159,13 @@ pub async fn many_seeds(binary: &Path) -> anyhow::Result<()> {
 pub async fn cold_starts(binary: &Path) -> anyhow::Result<()> {
     rlimit::increase_nofile_limit(u64::MAX)?;
     let real = Landscape::start(crds::seed(Era::Old)).await?;
+    // Nothing can be written to the stand-in, so the policy must be there.
+    let first = garden_with_extension().await?;
+    add_seeds(&first, vec![real.cluster.kubeconfig("admin")?]).await?;
+    let mut daemon = daemon(binary, &first)?;
+    daemon.start().await?;
+    real.await_policy("garden", Landscape::FIRST_CIDR).await?;
+    drop((daemon, first));
     let replay = Replay::start(Api::clone(&real)).await?;
     let never_accepts = TcpListener::bind("127.0.0.1:0")?;
     let silent = real.cluster.kubeconfig_through(never_accepts.local_addr()?, "admin")?;
