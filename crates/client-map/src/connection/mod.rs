@@ -5,7 +5,7 @@ pub(crate) mod map;
 mod session;
 
 use std::{
-    sync::{Arc, atomic::Ordering::Relaxed},
+    sync::{Arc, OnceLock, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
@@ -24,7 +24,7 @@ use crate::{
     ClientSettings, ClusterId, Credentials,
     credentials::Route,
     discovery::Discovery,
-    transport::{self, Handle, Identity},
+    transport::{self, Handle, Identity, Sender},
 };
 
 /// How long the requests on a replaced connection get to finish.
@@ -37,7 +37,10 @@ const DRAINING: Duration = Duration::from_secs(3);
 pub struct Connection(Arc<Shared>);
 
 struct Shared {
-    client: Client,
+    sender: Sender,
+    /// Made when it is asked for, since a seed's workers use that of the session.
+    client: OnceLock<Client>,
+    runtime: tokio::runtime::Handle,
     credentials: Credentials,
     cluster: ClusterId,
     session: Arc<Session>,
@@ -96,7 +99,8 @@ impl Connection {
     ) -> Result<Self, ConnectError> {
         let transport = new_handle(&parent.invalidated);
         let unless_opened = transport.closed.clone().drop_guard();
-        let client = build_client(&credentials, settings, parent, &transport).await?;
+        let sender = build_sender(&credentials, settings, parent, &transport).await?;
+        let client = sender.client();
         let probe = async {
             let version = version(&client).await?;
             Ok((cluster_uid(&client, &version).await?, version))
@@ -110,14 +114,16 @@ impl Connection {
         cluster.uid = uid;
         let session = match previous {
             Some(previous) if previous.can_hand_over_to(&credentials, &cluster) => {
-                previous.0.session.switch_to(&client, version);
+                previous.0.session.switch_to(&sender, version);
                 previous.0.session.clone()
             }
-            _ => Arc::new(Session::new(&client, version, parent.invalidated.child_token())),
+            _ => Arc::new(Session::new(&sender, version, parent.invalidated.child_token())),
         };
         let retired = transport.closed.child_token();
         Ok(Self(Arc::new(Shared {
-            client,
+            sender,
+            client: OnceLock::new(),
+            runtime: tokio::runtime::Handle::current(),
             credentials,
             cluster,
             session,
@@ -141,7 +147,9 @@ impl Connection {
     pub fn lasting(&self) -> Self {
         let session = self.0.session.clone();
         Self(Arc::new(Shared {
-            client: session.client.clone(),
+            sender: self.0.sender.clone(),
+            client: session.client.clone().into(),
+            runtime: self.0.runtime.clone(),
             credentials: self.0.credentials.clone(),
             cluster: self.0.cluster.clone(),
             retired: session.ended.child_token(),
@@ -161,7 +169,10 @@ impl Connection {
 
     /// The client.
     pub fn client(&self) -> &Client {
-        &self.0.client
+        self.0.client.get_or_init(|| {
+            let _on_its_runtime = self.0.runtime.enter();
+            self.0.sender.client()
+        })
     }
 
     /// The discovery cache.
@@ -250,14 +261,15 @@ impl Connection {
         self.0.session.seen.lock().trouble.credentials = problem;
     }
 
-    /// Checks the server, and returns whether it is still the same cluster.
+    /// Checks the server of the newest connection, and returns whether it is still the same cluster.
     pub(crate) async fn probe(&self) -> Result<bool, ConnectError> {
         let probe = async {
-            let version = version(self.client()).await?;
+            let client = &self.0.session.client;
+            let version = version(client).await?;
             // Another cluster can answer only on another socket.
             let may_be_another = self.0.transport.has_dialed.swap(false, Relaxed) || self.trouble().server.is_some();
             let uid = if may_be_another {
-                cluster_uid(self.client(), &version).await?
+                cluster_uid(client, &version).await?
             } else {
                 None
             };
@@ -301,19 +313,19 @@ fn new_handle(parent: &CancellationToken) -> Handle {
     }
 }
 
-async fn build_client(
+async fn build_sender(
     credentials: &Credentials,
     settings: Arc<ClientSettings>,
     parent: &Parent,
     transport: &Handle,
-) -> Result<Client, ConnectError> {
+) -> Result<Sender, ConnectError> {
     let access = match &credentials.route {
-        Route::Given(client) => return Ok(client.clone()),
+        Route::Given(client) => return Ok(Sender::given(client.clone())),
         Route::Network(access) => access.clone(),
     };
     let identity = parent.identity.clone();
     let transport = transport.clone();
-    let built = tokio::task::spawn_blocking(move || transport::client(&access, &settings, &identity, &transport)).await;
+    let built = tokio::task::spawn_blocking(move || transport::sender(&access, &settings, &identity, &transport)).await;
     let built = built.unwrap_or_else(|panic| Err(panic.into()));
     built.map_err(|error| ConnectError::Credentials(describe(error.as_ref())))
 }

@@ -5,7 +5,7 @@ use std::sync::{
     atomic::{AtomicU64, Ordering::Relaxed},
 };
 
-use http::Request;
+use http::{Request, Response};
 use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::version::Info;
 use kube::{Client, client::Body};
@@ -13,9 +13,10 @@ use parking_lot::Mutex;
 use seedlet_watch::Exchange;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
+use tower::BoxError;
 use tracing::Instrument;
 
-use crate::discovery::Discovery;
+use crate::{discovery::Discovery, transport::Sender};
 
 pub struct Session {
     /// Unique in this process. Resource versions are good only within one session.
@@ -26,7 +27,7 @@ pub struct Session {
     pub seen: Mutex<Seen>,
     /// Cancelled when the newest connection ends and none takes over.
     pub ended: CancellationToken,
-    newest: watch::Sender<Client>,
+    newest: watch::Sender<Sender>,
     caches_synced: OnceLock<watch::Receiver<bool>>,
 }
 
@@ -46,11 +47,11 @@ pub struct Seen {
 }
 
 impl Session {
-    pub fn new(first: &Client, version: Arc<Info>, ended: CancellationToken) -> Self {
+    pub fn new(first: &Sender, version: Arc<Info>, ended: CancellationToken) -> Self {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let (newest, route) = watch::channel(first.clone());
         let service = tower::service_fn(move |request| forward(route.clone(), request));
-        let client = Client::new(service, first.default_namespace());
+        let client = Client::new(service, first.namespace());
         Self {
             id: NEXT_ID.fetch_add(1, Relaxed),
             discovery: Discovery::new(client.clone()),
@@ -66,9 +67,9 @@ impl Session {
         }
     }
 
-    /// Goes on with `client`, which has just been told this version.
-    pub fn switch_to(&self, client: &Client, version: Arc<Info>) {
-        self.newest.send_replace(client.clone());
+    /// Goes on with `sender`, which has just been told this version.
+    pub fn switch_to(&self, sender: &Sender, version: Arc<Info>) {
+        self.newest.send_replace(sender.clone());
         self.note_contact(version);
         self.seen.lock().trouble.credentials = None;
         self.discovery.retry_now();
@@ -102,8 +103,11 @@ impl Drop for Session {
     }
 }
 
-async fn forward(mut route: watch::Receiver<Client>, request: Request<Body>) -> kube::Result<http::Response<Body>> {
-    let client = route.borrow_and_update().clone();
+async fn forward(
+    mut route: watch::Receiver<Sender>,
+    request: Request<Body>,
+) -> Result<Response<impl http_body::Body<Data = bytes::Bytes, Error = BoxError>>, BoxError> {
+    let sender = route.borrow_and_update().clone();
     if let Some(exchange) = Exchange::of(request.extensions()) {
         exchange.note_route(async move {
             if route.changed().await.is_err() {
@@ -111,5 +115,5 @@ async fn forward(mut route: watch::Receiver<Client>, request: Request<Body>) -> 
             }
         });
     }
-    client.send(request).await
+    sender.send(request).await
 }

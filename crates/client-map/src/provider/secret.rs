@@ -229,7 +229,7 @@ impl Provider for SecretKubeconfig {
                 // Read here, so that an edit which leaves the credentials as they are disturbs nobody.
                 let before = reader.last.lock().as_ref().map(|last| last.outcome.clone().ok());
                 let before = announced.take().or(before);
-                let now = this.read().await.ok();
+                let now = Box::pin(this.read()).await.ok();
                 announced = Some(now.clone());
                 if before.is_some_and(|before| before != now) {
                     return Some(((), (this, changed, announced)));

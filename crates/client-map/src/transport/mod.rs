@@ -14,6 +14,7 @@ mod proxy;
 mod relay;
 mod retry;
 mod runtime;
+mod sender;
 mod settings;
 mod sockets;
 mod streams;
@@ -28,7 +29,6 @@ use std::{
 
 use anyhow::{Context, anyhow, bail};
 use bytes::Bytes;
-use futures::FutureExt;
 use http::{HeaderValue, Request, Response, StatusCode, Uri, header, request::Parts};
 use http_body_util::Full;
 use seedlet_pacing::Throttle;
@@ -45,7 +45,6 @@ use self::{
 };
 use crate::credentials::Access;
 
-pub(crate) use self::login::Identity;
 pub use self::{
     gate::{Pass, WriteGate, read_only},
     plugin::{are_plugins_running, leave_the_terminal_alone},
@@ -55,6 +54,7 @@ pub use self::{
     sockets::SocketLimit,
     streams::is_a_watch,
 };
+pub(crate) use self::{login::Identity, sender::Sender};
 
 const USER_AGENT: &str = concat!("seedlet/", env!("CARGO_PKG_VERSION"));
 
@@ -83,16 +83,16 @@ struct Transport {
     in_flight: TaskTracker,
 }
 
-/// Builds a client. May block, to load the system's root certificates.
-pub(crate) fn client(
+/// May block, to load the system's root certificates.
+pub(crate) fn sender(
     access: &Arc<Access>,
     settings: &Arc<ClientSettings>,
     identity: &Identity,
     handle: &Handle,
-) -> anyhow::Result<kube::Client> {
+) -> anyhow::Result<Sender> {
     let certificate = Arc::new(tls::CurrentCertificate::new(access.certificate.as_ref())?);
     let dialer = Arc::new(dial::Dialer::new(access, certificate.clone())?);
-    let transport = Arc::new(Transport {
+    let transport = Transport {
         relay_pool: Pool::new(
             dialer.clone(),
             settings.clone(),
@@ -111,18 +111,8 @@ pub(crate) fn client(
         access: access.clone(),
         settings: settings.clone(),
         in_flight: handle.in_flight.clone(),
-    });
-    let closed = handle.closed.clone();
-    let service = tower::service_fn(move |request: Request<kube::client::Body>| {
-        let transport = transport.clone();
-        let closed = closed.clone();
-        async move {
-            let response = closed.run_until_cancelled(transport.send(request)).await;
-            response.unwrap_or_else(|| Err(anyhow!("the connection has ended")))
-        }
-        .boxed()
-    });
-    Ok(kube::Client::new(service, access.namespace.clone()))
+    };
+    Ok(Sender::over(transport, handle.closed.clone()))
 }
 
 impl Transport {

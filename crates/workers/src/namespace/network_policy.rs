@@ -96,17 +96,18 @@ impl ApiServerPolicy {
             .as_ref()
             .map_or(Ok(Value::Null), |policy| serde_json::from_str(&policy.spec))?;
         let described = existing.as_ref().is_some_and(|policy| policy.described);
-        let mut after = wanted
+        let spec: Option<Value> = wanted
             .as_ref()
-            .map(|wanted| policy::lines(&wanted.spec))
-            .unwrap_or_default();
+            .map(|wanted| serde_json::from_str(&wanted.spec))
+            .transpose()?;
+        let mut after = spec.as_ref().map(policy::lines).unwrap_or_default();
         after.extend((wanted.is_some() && !described).then(|| format!("annotation: {DESCRIPTION}")));
         let difference = Difference::new(&format!("NetworkPolicy {key}"), &policy::lines(&current), &after);
 
         let policies = raw::<NetworkPolicy>(&client, &key.namespace);
         let resource_version = existing.and_then(|policy| policy.resource_version);
         let write = async {
-            let Some(wanted) = &wanted else {
+            let (Some(wanted), Some(spec)) = (&wanted, &spec) else {
                 self.confirm_unwanted(&client, &variant, &key.namespace).await?;
                 let preconditions = Some(Preconditions {
                     resource_version,
@@ -134,7 +135,7 @@ impl ApiServerPolicy {
                 "apiVersion": "networking.k8s.io/v1",
                 "kind": "NetworkPolicy",
                 "metadata": {"name": key.name, "resourceVersion": resource_version},
-                "spec": policy::merge_patch(&current, &wanted.spec),
+                "spec": policy::merge_patch(&current, spec),
             });
             if !described {
                 body["metadata"]["annotations"] = json!({DESCRIPTION: variant.description()});

@@ -60,7 +60,8 @@ pub struct Existing {
 
 #[derive(PartialEq)]
 pub struct Wanted {
-    pub spec: Value,
+    /// As JSON, since a tree would take kilobytes on each seed.
+    pub spec: String,
     pub canonical: String,
     /// The rules of the Endpoints that it was made from.
     pub endpoints: Vec<Rule>,
@@ -311,7 +312,7 @@ fn wanted(variant: &Variant, endpoints: &[Rule], host: &Rule, plan: &mut Plan<Jo
     };
     Some(Arc::new(Wanted {
         canonical: policy::canonical(&spec),
-        spec,
+        spec: spec.to_string(),
         endpoints: endpoints.to_vec(),
     }))
 }
