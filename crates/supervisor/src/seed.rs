@@ -32,6 +32,7 @@ pub struct Seed {
     namespaces: Vec<String>,
     pub(crate) credentials: DynProvider,
     payload: Option<Payload>,
+    health: Option<String>,
 }
 
 /// Each but the first has its reason.
@@ -67,6 +68,7 @@ impl Seed {
             namespaces: Vec::new(),
             credentials: DynProvider::new(credentials),
             payload: None,
+            health: None,
         }
     }
 
@@ -114,6 +116,17 @@ impl Seed {
             }),
             ..self
         }
+    }
+
+    /// Attaches, as JSON, as much of its object in the inventory as tells what is wrong with it.
+    pub fn with_health(self, object: String) -> Self {
+        let health = Some(object);
+        Self { health, ..self }
+    }
+
+    /// See [`with_health`](Self::with_health).
+    pub fn health(&self) -> Option<&str> {
+        self.health.as_deref()
     }
 
     /// The name as its source gave it, such as that of a context.

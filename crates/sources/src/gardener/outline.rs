@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use seedlet_watch::{DecodeError, RawObject};
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use crate::json::{items, text};
 
@@ -103,6 +103,30 @@ impl Outline {
         }
     }
 
+    /// None while all is well. It leaves out what changes with every health check.
+    pub fn health(&self) -> Option<String> {
+        let status = &self.0["status"];
+        let part = |object: &Value, fields: &[&str]| {
+            Value::from_iter(
+                fields
+                    .iter()
+                    .filter_map(|field| Some((*field, object.get(field)?.clone()))),
+            )
+        };
+        let unmet = items(&status["conditions"]).filter(|condition| condition["status"] != "True");
+        let fields = ["type", "status", "reason", "message", "codes", "lastTransitionTime"];
+        let unmet = Vec::from_iter(unmet.map(|condition| part(condition, &fields)));
+        let has_failed = matches!(text(&status["lastOperation"]["state"]), "Error" | "Failed");
+        if unmet.is_empty() && !has_failed && items(&status["lastErrors"]).next().is_none() {
+            return None;
+        }
+        let mut status = part(status, &["hibernated", "lastOperation", "lastErrors"]);
+        status["conditions"] = unmet.into();
+        let metadata = part(&self.0["metadata"], &["namespace", "name"]);
+        let spec = part(&self.0["spec"], &["hibernation"]);
+        Some(json!({"kind": "Shoot", "metadata": metadata, "spec": spec, "status": status}).to_string())
+    }
+
     fn is_self_hosted(&self) -> bool {
         items(&self.0["spec"]["provider"]["workers"]).any(|pool| pool["controlPlane"].is_object())
     }
@@ -133,8 +157,6 @@ impl Outline {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     fn shoot(status: Value) -> Outline {

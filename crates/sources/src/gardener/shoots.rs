@@ -88,6 +88,7 @@ impl Shoots {
         // Neither name may have two hyphens in a row, so no two Shoots get the same.
         let name = format!("{}--{}", outline.project(), metadata.name);
         let seed = Seed::new(&name, metadata.uid, provider).with_labels(labels);
+        let seed = outline.health().into_iter().fold(seed, Seed::with_health);
         Ok(match outline.state() {
             State::Awake => seed.into(),
             State::Asleep(reason) => seed.asleep(reason).into(),
