@@ -1,6 +1,7 @@
 //! Real Kubernetes control planes on loopback, with ways to break them, for the tests, the demo and the benchmarks.
 //!
-//! A [`Cluster`] is one `kube-apiserver` and one `etcd`. No controller and no kubelet runs. A [`Relay`] in front of it
+//! A [`Cluster`] is one `kube-apiserver` and one `etcd`. No controller and no kubelet runs, unless it is a [`ControlPlane`].
+//! A [`Relay`] in front of it
 //! breaks connections, and a [`Front`] bends answers. No process outlives its owner, however that ends.
 //!
 //! To test a controller of your own, start with [`TestFleet`].
@@ -15,6 +16,9 @@ mod network;
 pub use cluster::api::{Api, Lines};
 pub use cluster::authority::{Authority, Identity, KeyFormat};
 pub use cluster::binaries::Binaries;
+pub use cluster::control_plane::ControlPlane;
+pub use cluster::nodes::Nodes;
+pub use cluster::routine::Routine;
 pub use cluster::test_fleet::TestFleet;
 pub use cluster::{Cluster, Request};
 pub use daemon::Daemon;

@@ -1,6 +1,9 @@
 pub mod api;
 pub mod authority;
 pub mod binaries;
+pub mod control_plane;
+pub mod nodes;
+pub mod routine;
 pub mod test_fleet;
 
 use std::{net::SocketAddr, process::Command, sync::Arc};

@@ -225,6 +225,36 @@ pub fn crashing(mut pod: Value) -> Value {
     pod
 }
 
+/// A Deployment, StatefulSet or DaemonSet, whose Pods have its name as their label `app`, and the port `http`.
+pub fn workload(kind: &str, name: &str, image: &str, replicas: u32) -> Value {
+    let labels = json!({"app": name.rsplit('/').next()});
+    let container = json!({"name": "main", "image": image, "ports": [{"name": "http", "containerPort": 8080}]});
+    let template = json!({"metadata": {"labels": labels}, "spec": {"containers": [container]}});
+    let mut spec = json!({"selector": {"matchLabels": labels}, "template": template});
+    if kind != "DaemonSet" {
+        spec["replicas"] = replicas.into();
+    }
+    object("apps/v1", kind, name, json!({"spec": spec}))
+}
+
+/// A Service whose port 80 leads to the port `http` of an app.
+pub fn service(name: &str, app: &str) -> Value {
+    let spec = json!({"selector": {"app": app}, "ports": [{"port": 80, "targetPort": "http"}]});
+    object("v1", "Service", name, json!({"spec": spec}))
+}
+
+/// A CronJob that runs every minute, and does not retry.
+pub fn cron_job(name: &str, image: &str) -> Value {
+    let pod = json!({"restartPolicy": "Never", "containers": [{"name": "main", "image": image}]});
+    let job = json!({"spec": {"backoffLimit": 0, "template": {"spec": pod}}});
+    object(
+        "batch/v1",
+        "CronJob",
+        name,
+        json!({"spec": {"schedule": "* * * * *", "jobTemplate": job}}),
+    )
+}
+
 /// A role and its binding to a user, in one namespace or, if that is empty, in all.
 pub fn grant(user: &str, namespace: &str, rules: Value) -> [Value; 2] {
     let group = "rbac.authorization.k8s.io";

@@ -15,7 +15,7 @@ use crate::{
 
 /// Speaks list and watch for more Pods than real API servers could hold here. The path `/N` is the seed `N`.
 ///
-/// Every hundredth Pod is crashing.
+/// Every hundredth Pod is crashing, and every ten have a Deployment and a Service.
 pub struct Generator {
     server: Server,
     authority: Authority,
@@ -76,13 +76,15 @@ impl Fleet {
                 .split('&')
                 .find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
         };
-        let pods = json!({
-            "name": "pods",
-            "singularName": "pod",
-            "kind": "Pod",
-            "namespaced": true,
-            "verbs": ["get", "list", "watch"],
-        });
+        let resources = |version: &str, kinds: &[&str]| {
+            let resource = |kind: &&str| {
+                let singular = kind.to_lowercase();
+                let verbs = ["get", "list", "watch"];
+                json!({"name": format!("{singular}s"), "singularName": singular, "kind": kind, "namespaced": true, "verbs": verbs})
+            };
+            json!({"kind": "APIResourceList", "groupVersion": version, "resources": Vec::from_iter(kinds.iter().map(resource))})
+        };
+        let apps = json!({"groupVersion": "apps/v1", "version": "v1"});
         let document = match path {
             "api/v1/pods" if parameter("watch").is_some() && seed == 0 => {
                 let events = stream::unfold(self.events.subscribe(), async |mut events| {
@@ -105,8 +107,19 @@ impl Fleet {
                 "buildDate": "", "goVersion": "", "compiler": "", "platform": "",
             }),
             "api" => json!({"kind": "APIVersions", "versions": ["v1"], "serverAddressByClientCIDRs": []}),
-            "apis" => json!({"kind": "APIGroupList", "groups": []}),
-            "api/v1" => json!({"kind": "APIResourceList", "groupVersion": "v1", "resources": [pods]}),
+            "apis" => json!({"kind": "APIGroupList", "groups": [{"name": "apps", "versions": [apps]}]}),
+            "api/v1" => resources("v1", &["Pod", "Service"]),
+            "apis/apps/v1" => resources("apps/v1", &["Deployment"]),
+            "apis/apps/v1/deployments" | "api/v1/services" => {
+                let owners = |number| pods::owners(&pods::stored_pod(self.mix, seed, number));
+                let which = usize::from(path.ends_with("services"));
+                let items = Vec::from_iter(
+                    (0..self.pods_per_seed)
+                        .step_by(10)
+                        .map(|number| owners(number)[which].take()),
+                );
+                json!({"metadata": {"resourceVersion": "1"}, "items": items})
+            }
             "api/v1/namespaces/kube-system" => json!({"metadata": {"name": "kube-system", "uid": seed.to_string()}}),
             _ if path.starts_with("apis/") => json!({"metadata": {"resourceVersion": "1"}, "items": []}),
             _ => return None,

@@ -257,6 +257,32 @@ pub fn stored_pod(mix: Mix, seed: u64, number: u64) -> Value {
     pod
 }
 
+/// The Deployment and the Service of a stored Pod of the varied mix.
+pub fn owners(pod: &Value) -> [Value; 2] {
+    let labels = json!({"app": pod["metadata"]["labels"]["app"]});
+    let created = &pod["metadata"]["creationTimestamp"];
+    let object = |spec: Value, status: Value| {
+        let managed = json!([{"manager": "helm", "time": created, "fieldsV1": {"f:spec": fields(&spec)}}]);
+        let metadata = json!({
+            "namespace": pod["metadata"]["namespace"], "name": labels["app"], "uid": labels["app"], "resourceVersion": "1",
+            "generation": 1, "creationTimestamp": created, "labels": labels, "managedFields": managed,
+        });
+        json!({"metadata": metadata, "spec": spec, "status": status})
+    };
+    let template = json!({"metadata": {"labels": labels}, "spec": pod["spec"]});
+    let available = json!({"type": "Available", "status": "True", "lastTransitionTime": created});
+    [
+        object(
+            json!({"replicas": 10, "selector": {"matchLabels": labels}, "template": template}),
+            json!({"observedGeneration": 1, "replicas": 10, "readyReplicas": 10, "conditions": [available]}),
+        ),
+        object(
+            json!({"type": "ClusterIP", "selector": labels, "ports": [{"port": 80, "targetPort": "http"}]}),
+            json!({"loadBalancer": {}}),
+        ),
+    ]
+}
+
 /// What `managedFields` says about a value.
 fn fields(value: &Value) -> Value {
     let mut owned = Map::new();
