@@ -159,7 +159,10 @@ impl Handler {
         let verb = record.verb.unwrap_or("other");
         let code = response.status().as_u16();
         self.statistics.count(verb, code);
-        tracing::info!(user = name, verb, path = printable(head.uri.path()), code, "request");
+        // Within the process there is no user to account for.
+        if self.access.is_some() {
+            tracing::info!(user = name, verb, path = printable(head.uri.path()), code, "request");
+        }
         response
     }
 
@@ -277,7 +280,7 @@ impl Handler {
             self.reader.store.refresh_catalogs(view.seed()).await;
         }
         let offers = self.reader.store.offers(view.seed());
-        let groups = discovery::groups(&offers, &self.reader.settings);
+        let groups = discovery::groups(&self.reader.store, &offers, &self.reader.settings);
         match route {
             Route::OpenApi(Document::Index) => Ok(openapi::index(&groups[..groups.len() - 1])),
             Route::OpenApi(Document::Of { group, version }) => {

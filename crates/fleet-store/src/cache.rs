@@ -156,6 +156,11 @@ impl Cache {
         self.is_meant_by(&rules, resource)
     }
 
+    /// Whether it is cached, if at all, only because of a [demand](Self::demand).
+    pub fn is_on_demand(&self, resource: &Resource) -> bool {
+        self.0.0.desired.borrow().is_on_demand(resource)
+    }
+
     /// Whether some rule for a resource takes anything out at, above or below a dotted path.
     pub fn redacts(&self, resource: &Resource, path: &str) -> bool {
         let desired = self.0.0.desired.borrow();

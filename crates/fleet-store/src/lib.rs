@@ -26,8 +26,9 @@ pub use read::{
     catalogs::Offer,
     contributions::Contributions,
     coverage::{Coverage, SeedCoverage, State},
-    forward::{ForwardError, ForwardRequest, Forwarded},
+    forward::{ForwardError, ForwardRequest, Forwarded, Wanted},
     page::{Cursor, Event, Page, Read, Watch},
+    problems::{CAUSE_LABEL, ProblemBoard, SEVERITY_LABEL, problem_resource},
     roster::roster_resource,
     selection::{SEED_LABEL_PREFIX, Selection},
 };

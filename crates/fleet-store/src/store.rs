@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    sync::{Arc, Weak},
+    sync::{Arc, OnceLock, Weak},
     time::Duration,
 };
 
@@ -20,6 +20,7 @@ use crate::{
     Cache, Collection, OnDemand,
     cache::DesiredCaches,
     member::{Member, is_same},
+    read::problems,
     storage::{budget::ListTurns, version::Clock},
 };
 
@@ -59,6 +60,7 @@ pub(crate) struct Shared {
     /// The collections of the forwarded answers that exist.
     pub forwarded: Mutex<Vec<Weak<crate::storage::collection::Shared>>>,
     pub roster: Mutex<Option<Collection>>,
+    pub problems: OnceLock<Arc<problems::Shared>>,
     pub collections: RwLock<Vec<Collection>>,
     pub list_turns: ListTurns,
     pub members: RwLock<BTreeMap<String, Arc<Member>>>,
@@ -77,6 +79,7 @@ impl Store {
             supervisor_runtime: Handle::current(),
             forwarded: Mutex::default(),
             roster: Mutex::default(),
+            problems: OnceLock::new(),
             collections: RwLock::default(),
             members: RwLock::default(),
             desired: watch::Sender::default(),
@@ -215,6 +218,11 @@ async fn keep_tidy(store: Weak<Shared>) {
         store.close_unwanted();
         store.collections().iter().for_each(Collection::forget_the_past);
         store.0.roster.lock().iter().for_each(Collection::forget_the_past);
+        store
+            .0
+            .problems
+            .get()
+            .inspect(|problems| problems.collection.forget_the_past());
         for collection in store.collections().into_iter().filter(Collection::needs_compacting) {
             // This fails only when the runtime ends.
             let _ = tokio::task::spawn_blocking(move || collection.compact()).await;

@@ -1,4 +1,4 @@
-//! Field selectors. The usual ones and three of our own for Pods are answered here, and the seeds are asked the rest.
+//! Field selectors. The usual ones and four of our own for Pods are answered here, and the seeds are asked the rest.
 
 use seedlet_client_map::discovery::Resource;
 use seedlet_fleet_store::{Form, Object, Selection, text, values_at};
@@ -12,6 +12,7 @@ const STATUS: &str = "seedlet.dev/status";
 const RESTARTED: &str = "seedlet.dev/restarted";
 /// Of the supported fields, those that no view renames and no server is too old for.
 const UNIVERSAL: [&str; 3] = ["type", "reason", "status.phase"];
+const STEADY: &str = "seedlet.dev/steady";
 const MOST_TERMS: usize = 32;
 
 /// `name`, or `name=path|fallback` where they differ, and then `:default` for a value that is left out when it is zero.
@@ -29,6 +30,7 @@ fn supported(resource: &str) -> &'static [&'static str] {
             IMAGE,
             STATUS,
             RESTARTED,
+            STEADY,
         ],
         "events" => &[
             "involvedObject.kind",
@@ -151,7 +153,7 @@ impl Fields {
     pub fn is_slow(&self) -> bool {
         self.local
             .iter()
-            .any(|test| ![NAME, NAMESPACE, STATUS, RESTARTED].contains(&&*test.term.field))
+            .any(|test| ![NAME, NAMESPACE, STATUS, RESTARTED, STEADY].contains(&&*test.term.field))
     }
 
     /// The fields of the objects that the terms answered here depend on.
@@ -159,6 +161,7 @@ impl Fields {
         self.local.iter().map(|test| match test.paths.as_str() {
             STATUS => "status.containerStatuses.state",
             RESTARTED => "status.containerStatuses.lastState",
+            STEADY => "status.conditions.status",
             IMAGE => "spec.containers.image",
             paths => paths.split('|').next().unwrap_or(paths),
         })
@@ -168,7 +171,7 @@ impl Fields {
     pub fn needs_cells(&self) -> bool {
         self.local
             .iter()
-            .any(|test| [STATUS, RESTARTED].contains(&&*test.term.field))
+            .any(|test| [STATUS, RESTARTED, STEADY].contains(&&*test.term.field))
     }
 
     /// Applies the terms that are answered here.
@@ -205,6 +208,7 @@ impl Fields {
             NAMESPACE => wanted == object.namespace(),
             STATUS => object.status() == Some(wanted),
             RESTARTED => wanted.parse() == Ok(object.has_restarted()),
+            STEADY => wanted.parse() == Ok(object.is_steady()),
             paths => {
                 if json.is_empty() {
                     object.write_json(Form::default(), json);

@@ -25,6 +25,8 @@ pub struct Options {
     pub include_object: String,
     /// Ours: whether a list's metadata gets the field `coverage`.
     pub include_coverage: bool,
+    /// Ours: whether the reader of a Table wants only its objects.
+    pub omits_cells: bool,
     /// None for `0` too.
     pub version: Option<Version>,
     pub version_given: bool,
@@ -58,6 +60,7 @@ impl Options {
                 "timeoutSeconds" => options.timeout = positive()?.map(Duration::from_secs),
                 "includeObject" if !["None", "Metadata", "Object"].contains(&&*value) => return Err(bad()),
                 "includeObject" => options.include_object = value.into(),
+                "includeCells" => options.omits_cells = !flag,
                 "includeCoverage" => options.include_coverage = flag,
                 "resourceVersion" if value.starts_with('-') => return Err(bad()),
                 "resourceVersion" => {

@@ -48,7 +48,7 @@ impl Table {
         if table.columns.is_empty() {
             table.add(&plain_columns(), is_pod);
         }
-        if resource.group != roster_resource().group {
+        if *resource != roster_resource() {
             let place = usize::from(table.columns[0].definition.format == "name");
             table.columns.insert(
                 place,

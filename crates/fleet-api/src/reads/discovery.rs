@@ -15,6 +15,7 @@ use crate::{
         response::{self, Response, offers},
         route::Route,
     },
+    reads::objects::own_resources,
 };
 
 const AGGREGATED: &str = "application/json;g=apidiscovery.k8s.io;v=v2;as=APIGroupDiscoveryList";
@@ -33,7 +34,7 @@ pub struct GroupVersion {
 }
 
 /// The groups that a view offers: the core group first, and ours last so that `seeds` stays Gardener's.
-pub fn groups(offers: &[Offer], settings: &ServiceSettings) -> Vec<Group> {
+pub fn groups(store: &Store, offers: &[Offer], settings: &ServiceSettings) -> Vec<Group> {
     let ours = roster_resource();
     let is_of_one_seed = matches!(offers, [only] if only.seeds.len() == 1);
     let core = GroupVersion::new("v1", Vec::new());
@@ -77,7 +78,7 @@ pub fn groups(offers: &[Offer], settings: &ServiceSettings) -> Vec<Group> {
     for group in &mut groups {
         group.order_versions(offers);
     }
-    let versions = vec![GroupVersion::new(&ours.version, vec![ours.clone()])];
+    let versions = vec![GroupVersion::new(&ours.version, own_resources(store))];
     groups.push(Group {
         name: ours.group,
         versions,

@@ -109,7 +109,7 @@ impl Rights<'_> {
         self.reader.await_catalogs(self.view.seed()).await?;
         let offers = self.reader.store.offers(self.view.seed());
         let mut resources = std::collections::BTreeSet::from([(String::new(), "pods".to_owned(), "log")]);
-        for group in discovery::groups(&offers, &self.reader.settings) {
+        for group in discovery::groups(&self.reader.store, &offers, &self.reader.settings) {
             let of_all_versions = group.versions.into_iter().flat_map(|version| version.resources);
             resources.extend(of_all_versions.map(|resource| (resource.group, resource.plural, "")));
         }

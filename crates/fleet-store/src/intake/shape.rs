@@ -19,8 +19,8 @@ use crate::{
         redaction::Redaction,
     },
     storage::{
-        json::{Member, find, members, push_member, push_string, text},
-        object::{NAME_ANNOTATION, RESTARTED_LINE, STATUS_KEY, VERSION_ANNOTATION},
+        json::{Member, find, items_or_itself, members, push_member, push_string, text},
+        object::{NAME_ANNOTATION, RESTARTED_LINE, STATUS_KEY, STEADY_LINE, VERSION_ANNOTATION},
     },
 };
 
@@ -80,8 +80,13 @@ impl Shaper {
         let row_start = body.len();
         let status = self.rows.write(cells, &subject, &mut body, &mut hasher);
         let mut labels = label_lines(status.as_deref(), &own_labels);
-        if Cell::all(&body[row_start..]).any(|cell| matches!(cell, Cell::Restarts(..))) {
+        let has_restarted = Cell::all(&body[row_start..]).any(|cell| matches!(cell, Cell::Restarts(..)));
+        if has_restarted {
             labels += RESTARTED_LINE;
+        }
+        let is_staying = find(&metadata, "deletionTimestamp") == "null";
+        if is_staying && status.is_some_and(|printed| is_steady(&printed, has_restarted, find(&top, "status"))) {
+            labels += STEADY_LINE;
         }
         Ok(Shaped {
             body,
@@ -92,6 +97,19 @@ impl Shaper {
             digest: hasher.finish(),
             identity: identity(find(&metadata, "uid"), find(&own_labels, SEED_LABEL)),
         })
+    }
+}
+
+/// What is printed is not enough: a Pod on a lost Node is `Running` with all its containers ready.
+fn is_steady(printed: &str, has_restarted: bool, status: &str) -> bool {
+    let status = members(status).unwrap_or_default();
+    let is_ready = |condition: &str| {
+        members(condition)
+            .is_ok_and(|fields| find(&fields, "type") == r#""Ready""# && find(&fields, "status") == r#""True""#)
+    };
+    match printed {
+        "Running" => !has_restarted && items_or_itself(find(&status, "conditions")).into_iter().any(is_ready),
+        _ => find(&status, "phase") == r#""Succeeded""#,
     }
 }
 

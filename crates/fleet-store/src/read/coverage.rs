@@ -20,6 +20,7 @@ pub struct Coverage {
 
 /// One seed's part of an answer.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
 pub struct SeedCoverage {
     /// The seed's name.
     pub seed: String,
@@ -32,6 +33,9 @@ pub struct SeedCoverage {
     /// The HTTP status, if the seed refused.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub code: Option<u16>,
+    /// Whether it was asked, and did not answer in time.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_silent: bool,
 }
 
 /// How a seed's part of an answer stands, from the best to the worst.
@@ -61,6 +65,12 @@ impl Coverage {
         self.seeds.iter().filter(|part| part.state > State::NotCached)
     }
 
+    /// One seed's part.
+    pub fn of(&self, seed: &str) -> Option<&SeedCoverage> {
+        let place = self.seeds.binary_search_by(|known| known.seed.as_str().cmp(seed));
+        self.seeds.get(place.ok()?)
+    }
+
     /// A seed keeps the worst that is said of it.
     pub fn add(&mut self, part: SeedCoverage) {
         match self.seeds.binary_search_by(|known| known.seed.cmp(&part.seed)) {
@@ -85,6 +95,7 @@ impl SeedCoverage {
             state,
             reason: reason.into(),
             code: None,
+            is_silent: false,
         }
     }
 

@@ -6,5 +6,6 @@ pub mod contributions;
 pub mod coverage;
 pub mod forward;
 pub mod page;
+pub mod problems;
 pub mod roster;
 pub mod selection;

@@ -112,6 +112,7 @@ fn describe(member: &Arc<Member>) -> (Value, Value) {
         "version": status.version,
         "source": status.source,
         "asleep": member.handle.description().is_asleep().then_some(true),
+        "inventory": member.handle.description().health().and_then(|json| serde_json::from_str::<Value>(json).ok()),
         "staleSince": stale_since.map(in_seconds),
         "staleReason": stale_reason,
     });

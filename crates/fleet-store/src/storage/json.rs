@@ -105,7 +105,7 @@ pub fn values_at<'a>(json: &'a str, path: &str) -> Vec<&'a str> {
     values
 }
 
-fn items_or_itself(json: &str) -> Vec<&str> {
+pub fn items_or_itself(json: &str) -> Vec<&str> {
     if !json.starts_with('[') {
         return vec![json];
     }

@@ -23,6 +23,8 @@ pub(crate) const NAME_ANNOTATION: &str = "seedlet.dev/name";
 pub(crate) const STATUS_KEY: &str = " status";
 /// Likewise, for a Pod whose seed prints the time of its last restart.
 pub(crate) const RESTARTED_LINE: &str = " restarted=\n";
+/// Likewise, for a Pod that has succeeded, or is ready and has never restarted, and is not being deleted.
+pub(crate) const STEADY_LINE: &str = " steady=\n";
 
 /// What an object costs beside its compressed body and its key: itself, its place in three indexes and its labels.
 pub(crate) const OVERHEAD: usize = 256;
@@ -156,6 +158,11 @@ impl Object {
     /// Whether it is a Pod, and one of its containers has restarted.
     pub fn has_restarted(&self) -> bool {
         self.0.labels.contains(RESTARTED_LINE)
+    }
+
+    /// Whether it is a Pod that has succeeded, or is ready and has never restarted, and is not being deleted.
+    pub fn is_steady(&self) -> bool {
+        self.0.labels.ends_with(STEADY_LINE)
     }
 
     /// Appends the object as one line of JSON.

@@ -1,12 +1,12 @@
 //! Reads of objects: from the cache where it can answer, and else from the seeds.
 
+mod own;
 mod reader;
 mod source;
 mod subject;
 mod wholeness;
 
 use http::StatusCode;
-use seedlet_client_map::discovery::Resource;
 use seedlet_fleet_store::{Coverage, Forwarded, SEED_LABEL, roster_resource};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -16,12 +16,14 @@ use crate::{
         encode::{Encoder, Shape},
         failure::Failure,
         response::Response,
-        route::{Target, View},
     },
     reads::{list::Question, logs, watch},
 };
 
-pub use self::reader::{Reader, Record, Request, UNCACHED};
+pub use self::{
+    own::own_resources,
+    reader::{Reader, Record, Request, UNCACHED},
+};
 
 impl Reader {
     pub async fn read_objects(&self, mut request: Request<'_>, record: &mut Record) -> Result<Response, Failure> {
@@ -31,9 +33,8 @@ impl Reader {
         if request.options.include_coverage {
             record.coverage.aliases = self.store.aliases();
         }
-        let roster = roster_resource();
-        if request.target.group == roster.group {
-            return self.read_roster(request, roster, record).await;
+        if request.target.group == roster_resource().group {
+            return self.read_own(request, record).await;
         }
         let resource = self
             .resource(&request)
@@ -73,38 +74,6 @@ impl Reader {
         self.require(self.tolerance(request), record).err().unwrap_or(failure)
     }
 
-    async fn read_roster(
-        &self,
-        mut request: Request<'_>,
-        roster: Resource,
-        record: &mut Record,
-    ) -> Result<Response, Failure> {
-        let Target {
-            version,
-            plural,
-            namespace,
-            subresource,
-            ..
-        } = &request.target;
-        if (version, plural) != (&roster.version, &roster.plural) || namespace.is_some() || subresource.is_some() {
-            return Err(Failure::no_such_path());
-        }
-        // The names of seeds are unique as they are.
-        request.view = View::Merged;
-        let subject = self.subject(&request, roster)?;
-        if let Some((field, _)) = subject.foreign.first() {
-            return Err(Failure::bad_request(format!("field label not supported: {field}")));
-        }
-        let (collection, columns) = self.store.roster();
-        let source = Source {
-            collection,
-            columns: vec![columns],
-            forwarded: None,
-        };
-        record.coverage.inventory.extend(self.warm_up.source_problems());
-        self.answer_from(request, subject, source, &record.coverage).await
-    }
-
     async fn answer_from(
         &self,
         request: Request<'_>,
@@ -113,6 +82,7 @@ impl Reader {
         coverage: &Coverage,
     ) -> Result<Response, Failure> {
         let is_watch = request.is_watch();
+        let is_one_off = request.is_one_off();
         let is_log = request.is_for("log");
         let Request {
             head,
@@ -159,6 +129,7 @@ impl Reader {
                 let (response, version) = question.list(&head.headers, coverage).await?;
                 if let Some(forwarded) = forwarded
                     && subject.resource.watchable
+                    && !is_one_off
                 {
                     self.recent_lists.keep((asked, version), forwarded);
                 }

@@ -2,7 +2,7 @@
 
 use http::StatusCode;
 use seedlet_fleet_store::{
-    Collection, Columns, Contributions, ForwardError, ForwardRequest, Forwarded, SeedCoverage, Selection, State,
+    Collection, Columns, Contributions, ForwardError, ForwardRequest, Forwarded, SeedCoverage, Selection, State, Wanted,
 };
 
 use super::{
@@ -77,7 +77,13 @@ impl Reader {
             let message = "the server does not allow this method on the requested resource";
             return Err(Failure::new(StatusCode::METHOD_NOT_ALLOWED, message));
         }
-        self.fetch(subject, is_get, false, record).await
+        let options = &request.options;
+        let wanted = match options.include_object.as_str() {
+            _ if is_get => Wanted::Object,
+            "Metadata" if options.omits_cells && !subject.is_slow && !request.is_watch() => Wanted::Metadata,
+            _ => Wanted::List,
+        };
+        self.fetch(subject, wanted, record).await
     }
 
     /// Finds the object first, so that only what a rule shows has a scale.
@@ -105,22 +111,15 @@ impl Reader {
             .seed(object.seed())
             .namespace(object.namespace())
             .name(object.name());
-        self.fetch(subject, true, true, record).await
+        self.fetch(subject, Wanted::Scale, record).await
     }
 
-    async fn fetch(
-        &self,
-        subject: &Subject,
-        is_get: bool,
-        is_scale: bool,
-        record: &mut Record,
-    ) -> Result<Source, Failure> {
+    async fn fetch(&self, subject: &Subject, wanted: Wanted, record: &mut Record) -> Result<Source, Failure> {
         let request = ForwardRequest {
             resource: subject.resource.clone(),
             selection: subject.selection.clone(),
             fields: [&subject.foreign[..], &subject.universal].concat(),
-            is_get,
-            is_scale,
+            wanted,
             on_demand: self.settings.on_demand,
         };
         let _turn = self.limits.forwards.turn().await?;

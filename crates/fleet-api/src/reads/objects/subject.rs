@@ -61,8 +61,9 @@ impl Reader {
             found = cached.filter(is_it).find(fits);
         }
         let found = found.filter(|resource| {
+            // Another service of the same store may cache on demand.
             self.settings.on_demand
-                || self.store.collection_of(resource).is_some()
+                || (self.store.collection_of(resource).is_some() && !self.store.cache().is_on_demand(resource))
                 || self.store.cache().has_rule_for(resource)
         });
 

@@ -10,9 +10,9 @@ use seedlet_text::{describe, printable};
 use seedlet_watch::{ListWatch, ObjectKey, RawObject, Step};
 use tokio::time::timeout;
 
-use super::{ForwardError, ForwardRequest};
+use super::{ForwardError, ForwardRequest, Wanted};
 use crate::{
-    Collection, Rule, SEED_LABEL, SeedCoverage, State, Store,
+    Collection, FieldPath, Rule, SEED_LABEL, SeedCoverage, State, Store,
     intake::{redaction::Redaction, sink::Intake},
     member::Member,
     rule::Scope,
@@ -46,11 +46,17 @@ impl Source {
         request: &ForwardRequest,
         into: &Collection,
     ) -> (String, Result<Outcome, ForwardError>) {
-        let intake = Box::new(Intake::new(into, &self.member, self.scope.namespace(), &self.rule));
+        let mut rule = Rule::clone(&self.rule);
+        // Without an object's values, the copies of them in its annotations cannot be found.
+        if request.wanted == Wanted::Metadata {
+            rule.prune
+                .push(FieldPath(vec!["metadata".into(), "annotations".into()]));
+        }
+        let intake = Box::new(Intake::new(into, &self.member, self.scope.namespace(), &rule));
         // Only a list can apply the rule's selectors. For a scale, the reader has found its object first.
         let has_selectors = !self.rule.selector.is_empty() || !self.rule.field_selector.is_empty();
         let outcome = match &request.selection.name {
-            Some(name) if request.is_scale || (request.is_get && !has_selectors) => {
+            Some(name) if request.wanted == Wanted::Scale || (request.wanted == Wanted::Object && !has_selectors) => {
                 Ok(self.get(request, name, intake).await)
             }
             _ => self.list(store, request, intake).await,
@@ -64,9 +70,12 @@ impl Source {
         request: &ForwardRequest,
         mut intake: Box<Intake>,
     ) -> Result<Outcome, ForwardError> {
-        let query = self
+        let mut query = self
             .narrowed_rule(request)
             .query(&request.resource, self.scope.namespace());
+        if request.wanted == Wanted::Metadata {
+            query = query.metadata_only();
+        }
         let mut steps = store
             .0
             .list_turns
@@ -121,7 +130,7 @@ impl Source {
             &request.resource.api_resource(),
             self.scope.namespace().map(encode).as_deref(),
         );
-        let below = if request.is_scale { "/scale" } else { "" };
+        let below = if request.wanted == Wanted::Scale { "/scale" } else { "" };
         let request = Request::get(format!("{objects}/{}{below}?includeObject=Object", encode(name)));
         let answer = async {
             let request = request
@@ -146,7 +155,8 @@ impl Source {
     }
 
     fn silent(&self) -> Outcome {
-        Outcome::Failed(self.gap(format!("no answer within {PATIENCE:?}"), None), None)
+        let gap = self.gap(format!("no answer within {PATIENCE:?}"), None);
+        Outcome::Failed(SeedCoverage { is_silent: true, ..gap }, None)
     }
 
     fn gap(&self, reason: impl Into<String>, code: Option<u16>) -> SeedCoverage {

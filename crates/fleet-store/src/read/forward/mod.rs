@@ -37,12 +37,23 @@ pub struct ForwardRequest {
     pub selection: Selection,
     /// The terms of a field selector for the seeds to apply, each with its field.
     pub fields: Vec<(String, String)>,
-    /// Whether to get the one object that the selection names, rather than to list.
-    pub is_get: bool,
-    /// Whether to get that object's `scale`.
-    pub is_scale: bool,
+    /// How much.
+    pub wanted: Wanted,
     /// Whether a kind that no rule names may be fetched.
     pub on_demand: bool,
+}
+
+/// How much a forwarded request asks for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Wanted {
+    /// Whole objects.
+    List,
+    /// A list of metadata, without annotations.
+    Metadata,
+    /// The one object that the selection names.
+    Object,
+    /// That object's `scale`.
+    Scale,
 }
 
 /// Why there is no forwarded answer.
@@ -144,7 +155,7 @@ impl ForwardRequest {
             .resource
             .subresources
             .iter()
-            .find(|below| self.is_scale && below.name == "scale")
+            .find(|below| self.wanted == Wanted::Scale && below.name == "scale")
         {
             resource.group.clone_from(&scale.group);
             resource.version.clone_from(&scale.version);

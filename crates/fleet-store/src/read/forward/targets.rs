@@ -5,7 +5,7 @@ use std::sync::Arc;
 use seedlet_client_map::discovery::Resource;
 use seedlet_supervisor::status::Phase;
 
-use super::{ForwardError, ForwardRequest, fetch::Source};
+use super::{ForwardError, ForwardRequest, Wanted, fetch::Source};
 use crate::{
     Rule, SeedCoverage, State, Store,
     intake::redaction::Redaction,
@@ -114,7 +114,9 @@ fn check(rule: &Rule, cached: &Resource, request: &ForwardRequest) -> Result<(),
         return withheld(&format!("version {}", resource.version));
     }
     let is_custom = resource.group.contains('.');
-    if request.is_scale && (OF_A_SCALE.iter().any(|path| redaction.touch(path)) || (is_custom && prunes_content)) {
+    if request.wanted == Wanted::Scale
+        && (OF_A_SCALE.iter().any(|path| redaction.touch(path)) || (is_custom && prunes_content))
+    {
         return withheld("scale");
     }
     for (field, _) in &request.fields {
