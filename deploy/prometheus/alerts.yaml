@@ -67,6 +67,14 @@ groups:
         annotations:
           summary: "{{ $labels.seed }} is unreachable or degraded. `seedlet status {{ $labels.seed }}` says why."
 
+      # The diagnosis has its own grace periods. An unreachable seed has the alert above.
+      - alert: SeedletCriticalProblem
+        expr: max by (job, seed, cause) (seedlet_problems{severity="critical", cause!="seed_unreachable"}) > 0
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.seed }} has the problem {{ $labels.cause }}. `seedlet problems` says where."
+
       - alert: SeedletSeedStuckWaiting
         expr: |
           max by (job, seed) (seedlet_seed_phase{phase="Waiting"})

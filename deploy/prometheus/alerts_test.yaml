@@ -94,6 +94,19 @@ tests:
           - exp_labels: { severity: warning, seed: eu }
             exp_annotations: { summary: "eu is unreachable or degraded. `seedlet status eu` says why." }
 
+  - name: a critical problem lasts, beside a warning
+    interval: 1m
+    input_series:
+      - { series: 'seedlet_problems{seed="eu", cause="webhook_down", severity="critical"}', values: 1x10 }
+      - { series: 'seedlet_problems{seed="us", cause="crashing", severity="warning"}', values: 1x10 }
+    alert_rule_test:
+      - { alertname: SeedletCriticalProblem, eval_time: 4m }
+      - alertname: SeedletCriticalProblem
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { severity: critical, seed: eu, cause: webhook_down }
+            exp_annotations: { summary: "eu has the problem webhook_down. `seedlet problems` says where." }
+
   - name: fixed credentials run out, renewed and lasting ones do not
     interval: 1m
     input_series:

@@ -10,13 +10,14 @@ use crate::fleet::{Fleet, List, items};
 pub const OF_A_NAMESPACE: &str = "Of the namespace, Events, Endpoints, Leases and the objects that have a controller, such as Pods, were not compared.";
 
 /// Records of what happens, and not of what is wanted.
-const RECORDS: [&str; 7] = [
+const RECORDS: [&str; 8] = [
     "endpoints",
     "endpointslices.discovery.k8s.io",
     "events",
     "events.events.k8s.io",
     "leases.coordination.k8s.io",
     "ciliumendpoints.cilium.io",
+    "problems.fleet.seedlet.dev",
     "seeds.fleet.seedlet.dev",
 ];
 

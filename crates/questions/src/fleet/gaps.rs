@@ -1,7 +1,7 @@
 //! What an answer lacks.
 
 use parking_lot::Mutex;
-use seedlet_fleet_store::{Coverage, State};
+use seedlet_fleet_store::{Coverage, SeedCoverage, State};
 use seedlet_text::printable;
 use serde::Serialize;
 
@@ -40,13 +40,17 @@ impl Gaps {
         }
     }
 
+    pub fn note_part(&self, resource: &str, part: &SeedCoverage) {
+        // That old objects are in the answer matters more than why.
+        if matches!(part.state, State::Stale { .. }) {
+            self.0.lock().retain(|known| known.seed.as_ref() != Some(&part.seed));
+        }
+        self.note(Some(&part.seed), &format!("{resource}: {part}"));
+    }
+
     pub fn note_coverage(&self, resource: &str, coverage: &Coverage) {
         for part in coverage.seeds.iter().filter(|part| part.state != State::Current) {
-            // That old objects are in the answer matters more than why.
-            if matches!(part.state, State::Stale { .. }) {
-                self.0.lock().retain(|known| known.seed.as_ref() != Some(&part.seed));
-            }
-            self.note(Some(&part.seed), &format!("{resource}: {part}"));
+            self.note_part(resource, part);
         }
         for problem in &coverage.inventory {
             self.note(None, problem);

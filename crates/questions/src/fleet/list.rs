@@ -15,6 +15,8 @@ const TABLE: &str = "application/json;as=Table;v=v1;g=meta.k8s.io";
 pub enum Detail {
     /// Nothing.
     None,
+    /// Its metadata, perhaps without annotations, and no cells. A one-off list asks the seeds for no more.
+    Name,
     /// Its metadata.
     Metadata,
     /// All of it.
@@ -32,8 +34,14 @@ pub struct List<'a> {
     pub detail: Detail,
     /// Whether it is not worth caching the whole kind for it.
     pub is_one_off: bool,
-    /// Whether it only adds remarks to an answer. It then selects only by seed, and what it lacks is no gap.
+    /// Whether the scope selects only its seeds, and the caller decides what is a gap.
     pub is_aside: bool,
+    /// In place of the scope's.
+    pub namespace: Option<&'a str>,
+    /// A further label selector.
+    pub labels: String,
+    /// Whether the first page is enough.
+    pub is_a_sample: bool,
 }
 
 /// A page of a Table.
@@ -83,6 +91,9 @@ impl<'a> List<'a> {
             detail: Detail::Object,
             is_one_off: false,
             is_aside: false,
+            namespace: None,
+            labels: String::new(),
+            is_a_sample: false,
         }
     }
 
@@ -113,14 +124,20 @@ impl<'a> List<'a> {
         } else {
             format!("/apis/{group}")
         };
-        let place = match namespace {
+        let place = match self.namespace.or(namespace) {
             Some(namespace) if *namespaced => format!("/namespaces/{namespace}"),
             _ => String::new(),
+        };
+        let include = match self.detail {
+            Detail::None => "None",
+            Detail::Name | Detail::Metadata => "Metadata",
+            Detail::Object => "Object",
         };
         let query = query_string(&[
             ("labelSelector", labels),
             ("fieldSelector", &self.fields),
-            ("includeObject", &format!("{:?}", self.detail)),
+            ("includeObject", include),
+            ("includeCells", if self.detail == Detail::Name { "false" } else { "" }),
             ("limit", &limit.to_string()),
             ("continue", token),
             ("includeCoverage", if token.is_empty() { "true" } else { "" }),

@@ -13,7 +13,7 @@ use seedlet_client_map::discovery::{Catalog, Served};
 use seedlet_fleet_store::{Coverage, State};
 use serde_json::Value;
 
-use self::seeds::{Seeds, both};
+use self::seeds::Seeds;
 use crate::Client;
 
 pub use seedlet_fleet_store::SEED_LABEL;
@@ -22,7 +22,7 @@ pub use self::{
     gaps::{Gap, Gaps},
     json::{items, seed_of, text},
     list::{Detail, List, Page, Row},
-    seeds::{Scope, Seed},
+    seeds::{Scope, Seed, both},
 };
 
 /// The groups whose objects kube-apiserver itself defines.
@@ -151,7 +151,7 @@ impl Fleet {
     ) -> anyhow::Result<Coverage> {
         let name = list.resource.qualified_name();
         let labels = if list.is_aside {
-            self.of_the_seeds.clone()
+            both(&list.labels, &self.of_the_seeds)
         } else {
             both(&self.scope.selector.to_string(), &self.of_the_seeds)
         };
@@ -166,15 +166,17 @@ impl Fleet {
                 .await
                 .with_context(|| format!("listing {name}"))?;
             let page: Page = serde_json::from_slice(&body).with_context(|| format!("reading the list of {name}"))?;
-            if !list.is_aside && token.is_empty() {
+            if token.is_empty() {
                 coverage.clone_from(page.metadata.coverage()?);
-                self.gaps.note_coverage(&name, &coverage);
+                if !list.is_aside {
+                    self.gaps.note_coverage(&name, &coverage);
+                }
                 let pruned = coverage.pruned.iter().map(|path| (name.clone(), path.clone()));
                 self.pruned.lock().extend(pruned);
             }
             take(&page)?;
             self.client.count_rows(page.rows.len());
-            if page.metadata.token.is_empty() {
+            if page.metadata.token.is_empty() || list.is_a_sample {
                 return Ok(coverage);
             }
             limit = (PAGE_BYTES * page.rows.len() / body.len()).clamp(1, MOST_PAGE_ROWS);

@@ -1,6 +1,11 @@
 //! Metrics are read from the status at each scrape, so a seed that is gone leaves no series.
 
-use crate::supervisor::status::{Mode, SeedStatus, WorkerState, WorkerStatus};
+use std::collections::BTreeMap;
+
+use crate::{
+    fleet_store::{CAUSE_LABEL, ProblemBoard, SEVERITY_LABEL, Selection},
+    supervisor::status::{Mode, SeedStatus, WorkerState, WorkerStatus},
+};
 
 use super::{Daemon, FleetParts, exposition::Exposition, summary::Summary};
 
@@ -197,7 +202,30 @@ fn of_workers(out: &mut Exposition, seeds: &[SeedStatus]) {
     );
 }
 
+fn of_problems(out: &mut Exposition, board: &ProblemBoard) {
+    // What is left of an earlier diagnosis is not known to hold.
+    let Some(coverage) = board.coverage() else { return };
+    let mut counts = BTreeMap::<_, usize>::new();
+    for problem in board.collection().list(&Selection::default()) {
+        let label = |key| problem.label(key).unwrap_or_default().to_owned();
+        let labels = vec![
+            ("cause", label(CAUSE_LABEL)),
+            ("severity", label(SEVERITY_LABEL)),
+            ("seed", problem.seed().to_owned()),
+        ];
+        *counts.entry(labels).or_default() += 1;
+    }
+    out.family("seedlet_problems", "What is broken on a seed.", counts);
+    let gaps = coverage.gaps().count() + coverage.inventory.len();
+    out.single(
+        "seedlet_problems_gaps",
+        "What the diagnosis could not read.",
+        Some(gaps),
+    );
+}
+
 fn of_the_fleet(out: &mut Exposition, FleetParts { store, statistics, .. }: &FleetParts) {
+    store.problems().inspect(|board| of_problems(out, board));
     let collections = store.collections();
     let labelled = collections.iter().map(|collection| {
         let resource = collection.resource();

@@ -4,6 +4,7 @@ mod audience;
 mod exposition;
 mod metrics;
 mod page;
+mod problems;
 pub mod summary;
 mod usage;
 pub mod words;

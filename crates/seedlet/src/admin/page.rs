@@ -8,12 +8,13 @@ use axum::{
     response::{Html, IntoResponse, Response},
 };
 
-use super::{Shared, summary::Summary, words};
+use super::{Shared, problems::Worst, summary::Summary, words};
 
 #[derive(Template)]
 #[template(path = "fleet.html")]
 struct FleetPage {
     status: Summary,
+    worst: Option<Worst>,
 }
 
 #[derive(Template)]
@@ -25,7 +26,10 @@ struct SeedPage {
 pub async fn fleet(daemon: Shared) -> Response {
     let mut status = Summary::of(&daemon);
     status.put_trouble_first();
-    respond(&FleetPage { status })
+    respond(&FleetPage {
+        status,
+        worst: Worst::of(&daemon),
+    })
 }
 
 pub async fn seed(daemon: Shared, Path(name): Path<String>) -> Response {

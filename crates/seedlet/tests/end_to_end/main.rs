@@ -16,6 +16,7 @@ mod fleet;
 mod format_1;
 mod format_2;
 mod frugality;
+mod incidents;
 mod inventories;
 mod kubeconfig_forms;
 mod leaving;

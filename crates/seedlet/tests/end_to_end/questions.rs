@@ -144,8 +144,8 @@ async fn problems_are_grouped_and_an_incomplete_answer_is_never_well() -> Result
     let expected = [
         json!(["seed_unreachable", "Seeds", 1, ["dead"]]),
         json!(["crashing", "Deployment/cart", 4, ["a", "b"]]),
-        json!(["out_of_memory", "Pod/starved", 2, ["a", "b"]]),
         json!(["rollout_stuck", "Deployment/cart", 1, ["c"]]),
+        json!(["out_of_memory", "Pod/starved", 2, ["a", "b"]]),
         json!(["operation_failed", "Shoot/x", 2, ["a", "b"]]),
     ];
     assert_eq!(entries, expected);

@@ -345,3 +345,24 @@ async fn shoots_that_are_forbidden_for_a_while_stay() -> Result<()> {
     assert_eq!(seedlet.seeds().await?.len(), 2);
     Ok(())
 }
+
+#[tokio::test]
+async fn problems_judges_the_shoots_themselves() -> Result<()> {
+    let garden = Garden::start(DAY).await?;
+    let failing = json!({"type": "EveryNodeReady", "status": "False", "codes": ["ERR_INFRA_QUOTA_EXCEEDED"]});
+    let web = shoot("garden-dev/web", &[garden.landscape.cluster.address()]);
+    garden
+        .landscape
+        .apply(with(web, json!({"status": {"conditions": [failing]}})))
+        .await?;
+    let line = ["problems", "--source", "shoots", "--kubeconfig", "garden.yaml"];
+    let said = garden.seedlet("")?.says(&line, 3).await?;
+    assert_has(
+        &said,
+        &[
+            "User error  Shoot/web: ",
+            "dev--web: ERR_INFRA_QUOTA_EXCEEDED: EveryNodeReady=False",
+        ],
+    );
+    Ok(())
+}

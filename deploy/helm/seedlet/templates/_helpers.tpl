@@ -20,7 +20,7 @@ labels: {{- include "seedlet.labels" . | nindent 2 }}
 
 {{/* Empty while the fleet API is off. */}}
 {{- define "seedlet.servesFleet" -}}
-{{ $fleet := (include "seedlet.config" . | fromJson).fleet }}{{ if or $fleet.resources $fleet.on_demand }}true{{ end }}
+{{ with include "seedlet.config" . | fromJson }}{{ if or .fleet.resources .fleet.on_demand (dig "problems" "enabled" false .) }}true{{ end }}{{ end }}
 {{- end }}
 
 {{/* The whole config as JSON: the chart's defaults, then `config`, then the values that have names of their own. */}}

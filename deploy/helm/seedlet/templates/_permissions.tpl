@@ -62,7 +62,7 @@ hasGardener: {{ $hasGardener }}
 - { verbs: [get], group: core.gardener.cloud, resources: [shoots] }
 - { verbs: [get{{ if eq . "write" }}, patch{{ end }}], group: core.gardener.cloud, resources: [shootstates] }
 {{- end }}
-{{- if and (or .fleet.resources .fleet.on_demand) (eq (dig "authentication" "token" .fleet) "garden") }}
+{{- if and (or .fleet.resources .fleet.on_demand (dig "problems" "enabled" false .)) (eq (dig "authentication" "token" .fleet) "garden") }}
 - { verbs: [create], group: authentication.k8s.io, resources: [tokenreviews] }
 - { verbs: [create], group: authorization.k8s.io, resources: [subjectaccessreviews] }
 {{- end }}
@@ -105,10 +105,10 @@ hasGardener: {{ $hasGardener }}
 {{- $workers := include "seedlet.workers" . | fromYaml }}
 {{- include "seedlet.anyConnection" . }}
 {{- range .fleet.resources }}{{ include "seedlet.cached" . }}{{ end }}
-{{- if .fleet.on_demand }}
+{{- if or .fleet.on_demand (dig "problems" "enabled" false .) }}
 - { verbs: [list, watch], group: "*", resources: ["*"] }
 {{- end }}
-{{- if and (or .fleet.resources .fleet.on_demand) .fleet.logs }}
+{{- if and (or .fleet.resources .fleet.on_demand (dig "problems" "enabled" false .)) .fleet.logs }}
 - { verbs: [get], resources: [pods/log] }
 {{- end }}
 {{- if or $workers.installation_required $workers.shoot_state $workers.network_policy }}

@@ -1,90 +1,92 @@
-//! The rules: pure functions from one object and the time to what is wrong with it.
+//! The rules, a file for each family. All are pure functions.
+//!
+//! Those that take an [`Object`] turn it into facts. Each `link` turns the facts of one seed into findings.
 
+pub mod autoscalers;
+pub mod certificates;
 pub mod claims;
-pub mod conditions;
+mod containers;
+pub mod control_plane;
+pub mod custom;
+pub mod disruption;
+pub mod events;
 pub mod gardener;
 pub mod jobs;
 pub mod nodes;
 pub mod pods;
+pub mod references;
+pub mod refusals;
+pub mod routes;
+pub mod services;
+pub mod terminating;
 #[cfg(test)]
 mod tests;
+pub mod webhooks;
 pub mod workloads;
 
-use jiff::{SignedDuration, Timestamp};
-use serde_json::Value;
-
-use crate::{
-    fleet::{items, text},
-    problems::Cause,
+use super::{
+    cluster::Cluster,
+    facts::{Fact, Finding, Symptom},
+    object::Object,
 };
 
-/// How long something may take to start, or to end, before that is a problem.
-const GRACE: SignedDuration = SignedDuration::from_mins(5);
+pub type Rule = fn(&Object) -> Vec<Fact>;
 
-pub type Rule = fn(&Value, Timestamp) -> Option<Symptom>;
+/// A later one may say of an earlier one's findings that they are effects.
+const LINKS: [fn(&Cluster, &mut Vec<Finding>); 13] = [
+    own_symptoms,
+    claims::link,
+    pods::link,
+    jobs::link,
+    refusals::link,
+    workloads::link,
+    services::link,
+    routes::link,
+    disruption::link,
+    webhooks::link,
+    control_plane::link,
+    terminating::link,
+    events::link,
+];
 
-#[derive(Debug)]
-pub struct Symptom {
-    pub cause: Cause,
-    pub since: Option<Timestamp>,
-    pub reason: String,
+pub fn findings(cluster: &Cluster) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for link in LINKS {
+        link(cluster, &mut findings);
+    }
+    findings
 }
 
-impl Symptom {
-    pub fn new(cause: Cause, since: Option<Timestamp>, reason: &str) -> Self {
-        Self {
-            cause,
-            since,
-            reason: reason.into(),
+/// Applies the rule of its kind. Of an object that is being deleted, all that matters is that it goes.
+pub fn facts(object: &Object, rule: Rule) -> Vec<Fact> {
+    let mut facts = rule(object);
+    if object.deleted().is_some() {
+        facts.retain(terminating::still_matters);
+        facts.extend(terminating::observe(object));
+    }
+    facts
+}
+
+/// For a kind that others refer to, and that has no health.
+pub fn exists(object: &Object) -> Vec<Fact> {
+    vec![Fact::Exists(object.metadata.name.clone())]
+}
+
+fn shown_by(object: &Object, symptom: Option<Symptom>) -> Vec<Fact> {
+    Vec::from_iter(symptom.map(|symptom| Fact::Symptom(object.subject(), symptom)))
+}
+
+fn own_symptoms(cluster: &Cluster, findings: &mut Vec<Finding>) {
+    let depends_on = std::collections::HashMap::<_, _>::from_iter(cluster.facts().filter_map(|fact| match fact {
+        Fact::DependsOn(effect, cause) => Some((effect, cause)),
+        _ => None,
+    }));
+    for fact in cluster.facts() {
+        if let Fact::Symptom(subject, symptom) = fact
+            && !cluster.clock.is_over(symptom)
+        {
+            let because = depends_on.get(&subject.key).copied().cloned();
+            findings.push(Finding::new(subject, symptom.clone()).because(because));
         }
     }
-
-    fn of_condition(cause: Cause, condition: &Value) -> Self {
-        let mut reason = explanation(condition);
-        if reason.is_empty() {
-            reason = format!("{}={}", text(&condition["type"]), text(&condition["status"]));
-        }
-        Self::new(cause, time(&condition["lastTransitionTime"]), &reason)
-    }
-}
-
-pub fn time(value: &Value) -> Option<Timestamp> {
-    value.as_str()?.parse().ok()
-}
-
-/// The kind and name of the object that controls this one.
-pub fn controller_of(object: &Value) -> Option<(&str, &str)> {
-    let owners = || items(&object["metadata"]["ownerReferences"]);
-    let owner = owners().find(|owner| owner["controller"] == true).or(owners().next())?;
-    Some((text(&owner["kind"]), text(&owner["name"])))
-}
-
-fn created(object: &Value) -> Option<Timestamp> {
-    time(&object["metadata"]["creationTimestamp"])
-}
-
-fn is_terminating(object: &Value) -> bool {
-    object["metadata"]["deletionTimestamp"].is_string()
-}
-
-/// A time that is not known counts as long ago.
-fn is_overdue(since: Option<Timestamp>, now: Timestamp) -> bool {
-    since.is_none_or(|since| now.duration_since(since) > GRACE)
-}
-
-/// Null if there is none.
-fn condition<'a>(object: &'a Value, name: &str) -> &'a Value {
-    items(&object["status"]["conditions"])
-        .find(|condition| condition["type"] == name)
-        .unwrap_or(&Value::Null)
-}
-
-/// The `reason` and `message` of a condition or a container's state.
-fn explanation(state: &Value) -> String {
-    let parts = [text(&state["reason"]), text(&state["message"])];
-    parts
-        .into_iter()
-        .filter(|part| !part.is_empty())
-        .collect::<Vec<_>>()
-        .join(": ")
 }

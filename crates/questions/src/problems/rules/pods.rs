@@ -1,108 +1,183 @@
-use jiff::{SignedDuration, Timestamp};
-use serde_json::Value;
+//! Pods that do not run, or are not ready.
 
-use super::{Symptom, condition, controller_of, created, explanation, is_overdue, time};
+use std::sync::Arc;
+
+use super::{
+    containers,
+    references::{self, Reference},
+    services::Ports,
+};
 use crate::{
     fleet::{items, text},
-    problems::Cause,
+    problems::{
+        Cause,
+        clock::after,
+        cluster::Cluster,
+        facts::{Fact, Finding, Key, Subject, Symptom},
+        object::{Labels, Object, explanation, time},
+    },
 };
 
-/// How long a kill for memory is news, once the container runs again.
-const MEMORY_OF_A_KILL: SignedDuration = SignedDuration::from_hours(1);
-/// From this many restarts on, a container that has just ended again is in a crash loop.
-const RESTARTS_OF_A_LOOP: u64 = 3;
+pub const NOT_YET_SCHEDULED: &str = "no scheduler has looked at it";
 
-pub fn check(pod: &Value, now: Timestamp) -> Option<Symptom> {
-    let status = &pod["status"];
-    if let Some(deadline) = time(&pod["metadata"]["deletionTimestamp"]) {
-        let finalizers: Vec<_> = items(&pod["metadata"]["finalizers"]).map(text).collect();
-        let holder = if finalizers.is_empty() {
-            "its kubelet".into()
-        } else {
-            finalizers.join(", ")
+/// One that is in trouble, or on its way.
+pub struct Pod {
+    subject: Arc<Subject>,
+    /// The first that is not over counts.
+    symptoms: Vec<Symptom>,
+    node: String,
+    /// What it waits to be given, if it has a container that has yet to start.
+    references: Vec<Reference>,
+}
+
+/// Any Pod that has not ended, as something that selects it sees it.
+pub struct Outline {
+    pub subject: Arc<Subject>,
+    pub labels: Labels,
+    pub ports: Ports,
+    pub node: String,
+    pub is_ready: bool,
+    pub unready_since: Option<jiff::Timestamp>,
+}
+
+impl Outline {
+    pub fn of(pod: &Object) -> Option<Self> {
+        let phase = text(&pod.status["phase"]);
+        let is_ready = pod.condition("Ready")["status"]
+            .as_str()
+            .map_or(phase == "Running", |ready| ready == "True");
+        (!["Succeeded", "Failed"].contains(&phase)).then(|| Self {
+            subject: pod.subject(),
+            labels: pod.metadata.labels.clone(),
+            ports: Ports::of(&pod.spec),
+            node: text(&pod.spec["nodeName"]).into(),
+            is_ready,
+            unready_since: time(&pod.condition("Ready")["lastTransitionTime"]).or(pod.created()),
+        })
+    }
+}
+
+pub fn observe(pod: &Object) -> Vec<Fact> {
+    let node = text(&pod.spec["nodeName"]);
+    if pod.deleted().is_some() {
+        return vec![Fact::DependsOn(pod.subject().key.clone(), Key::new("nodes", "", node))];
+    }
+    let symptoms = symptoms(pod);
+    if symptoms.is_empty() {
+        return Vec::new();
+    }
+    let shows = |cause| symptoms.iter().any(|symptom| symptom.cause == cause);
+    let mut references = Vec::new();
+    if pod.status["phase"] == "Pending" || shows(Cause::CannotStart) {
+        references = references::of_a_pod(&pod.spec, &pod.metadata.namespace);
+    }
+    if shows(Cause::CannotPull) {
+        references.extend(references::pull_secrets(&pod.spec, &pod.metadata.namespace));
+    }
+    let pod = Pod {
+        subject: pod.subject(),
+        symptoms,
+        node: node.into(),
+        references,
+    };
+    vec![Fact::Pod(pod.into())]
+}
+
+pub fn link(cluster: &Cluster, findings: &mut Vec<Finding>) {
+    let is_a_cause = |finding: &&Finding| matches!(finding.symptom.cause, Cause::NodeNotReady | Cause::ClaimPending);
+    let causes =
+        std::collections::HashSet::<_>::from_iter(findings.iter().filter(is_a_cause).map(|one| one.key.clone()));
+    for fact in cluster.facts() {
+        let Fact::Pod(pod) = fact else { continue };
+        let Some(symptom) = pod.symptoms.iter().find(|symptom| !cluster.clock.is_over(symptom)) else {
+            continue;
         };
-        let symptom = Symptom::new(
-            Cause::StuckTerminating,
-            Some(deadline),
-            &format!("it waits for {holder}"),
-        );
-        return is_overdue(Some(deadline), now).then_some(symptom);
+        let mut places =
+            std::iter::once(Key::new("nodes", "", &pod.node)).chain(pod.references.iter().map(|one| one.key.clone()));
+        let mut because = places.find(|key| causes.contains(key));
+        if let Some(missing) = references::first_missing(cluster, &pod.subject, &pod.references) {
+            because = Some(missing.key.clone());
+            findings.push(missing);
+        }
+        findings.push(Finding::new(&pod.subject, symptom.clone()).because(because));
     }
-    let mut containers = items(&status["initContainerStatuses"]).chain(items(&status["containerStatuses"]));
+}
+
+fn symptoms(pod: &Object) -> Vec<Symptom> {
+    let status = &pod.status;
     match text(&status["phase"]) {
-        "Succeeded" => None,
+        "Succeeded" => return Vec::new(),
         // Its owner has replaced it, or has a problem of its own.
-        "Failed" if controller_of(pod).is_some() => None,
-        "Failed" if status["reason"].is_string() => Some(Symptom::new(Cause::Crashing, None, &explanation(status))),
-        _ => containers
-            .find_map(|container| of_container(pod, container, now))
-            .or_else(|| not_started(pod, now)),
+        "Failed" if pod.controller().is_some() => return Vec::new(),
+        "Failed" if status["reason"].is_string() => {
+            return vec![Symptom::new(Cause::Crashing, None, explanation(status))];
+        }
+        _ => {}
     }
+    let is_a_sidecar = |container: &serde_json::Value| {
+        items(&pod.spec["initContainers"])
+            .any(|spec| spec["name"] == container["name"] && spec["restartPolicy"] == "Always")
+    };
+    let always_restarts = !matches!(text(&pod.spec["restartPolicy"]), "Never" | "OnFailure");
+    let first = items(&status["initContainerStatuses"]).filter_map(|one| containers::check(one, is_a_sidecar(one)));
+    let main = items(&status["containerStatuses"]).filter_map(|one| containers::check(one, always_restarts));
+
+    let ready = pod.condition("Ready");
+    let unready_since = time(&ready["lastTransitionTime"]).filter(|_| ready["status"] == "False");
+    let dated = |symptom: Symptom| Symptom {
+        since: unready_since.or(symptom.since).or(pod.created()),
+        ..symptom
+    };
+    let mut symptoms = Vec::from_iter(first.chain(main).map(dated));
+    symptoms.sort_by_key(|symptom| symptom.until.is_some());
+    symptoms.extend(not_started(pod).or_else(|| not_ready(pod)));
+    symptoms
 }
 
-fn of_container(pod: &Value, container: &Value, now: Timestamp) -> Option<Symptom> {
-    let waiting = &container["state"]["waiting"];
-    let ended = &container["state"]["terminated"];
-    let last_end = if ended.is_null() {
-        &container["lastState"]["terminated"]
-    } else {
-        ended
-    };
-    let ended_at = time(&last_end["finishedAt"]);
-    let restarts = container["restartCount"].as_u64().unwrap_or(0);
-    let has_failed = |end: &Value| end["exitCode"].as_i64().is_some_and(|code| code != 0);
-    let is_down = waiting["reason"] == "CrashLoopBackOff" || has_failed(ended);
-    // Between two crashes it runs for a moment.
-    let is_between_crashes =
-        restarts >= RESTARTS_OF_A_LOOP && ended.is_null() && ended_at.is_some() && !is_overdue(ended_at, now);
-    let is_news = ended_at.is_some_and(|at| now.duration_since(at) < MEMORY_OF_A_KILL);
-
-    let (cause, said) = match text(&waiting["reason"]) {
-        "ImagePullBackOff" | "ErrImagePull" | "ErrImageNeverPull" | "InvalidImageName" | "ImageInspectError" => {
-            (Cause::CannotPull, explanation(waiting))
-        }
-        "CreateContainerConfigError" | "CreateContainerError" | "RunContainerError" => {
-            (Cause::CannotStart, explanation(waiting))
-        }
-        _ if last_end["reason"] == "OOMKilled" && (is_down || is_news) => {
-            (Cause::OutOfMemory, format!("OOMKilled, {restarts} restarts"))
-        }
-        _ if is_down || is_between_crashes => (Cause::Crashing, crash(waiting, last_end, restarts)),
-        _ => return None,
-    };
-    let ready = condition(pod, "Ready");
-    let unready_since = if ready["status"] == "False" {
-        time(&ready["lastTransitionTime"])
-    } else {
-        None
-    };
-    let since = unready_since.or(ended_at).or(created(pod));
-    Some(Symptom::new(
-        cause,
-        since,
-        &format!("container {}: {said}", text(&container["name"])),
-    ))
-}
-
-fn crash(waiting: &Value, last_end: &Value, restarts: u64) -> String {
-    let mut parts = Vec::from_iter(waiting["reason"].as_str().map(String::from));
-    parts.extend(last_end["exitCode"].as_i64().map(|code| format!("exit code {code}")));
-    parts.push(format!("{restarts} restarts"));
-    parts.join(", ")
-}
-
-fn not_started(pod: &Value, now: Timestamp) -> Option<Symptom> {
-    let scheduled = condition(pod, "PodScheduled");
-    if pod["status"]["phase"] != "Pending" || scheduled["reason"] == "SchedulingGated" {
+fn not_started(pod: &Object) -> Option<Symptom> {
+    let scheduled = pod.condition("PodScheduled");
+    if pod.status["phase"] != "Pending" || scheduled["reason"] == "SchedulingGated" {
         return None;
     }
-    if scheduled["status"] == "False" {
-        return Some(Symptom::of_condition(Cause::Unschedulable, scheduled));
-    }
-    // An init container may rightly take long.
-    if items(&pod["status"]["initContainerStatuses"]).any(|container| container["state"]["running"].is_object()) {
+    let since = time(&scheduled["lastTransitionTime"]).or(pod.created());
+    let initializing = items(&pod.status["initContainerStatuses"]).rfind(|one| one["state"]["running"].is_object());
+    let symptom = match initializing {
+        // A Node may be on its way.
+        _ if scheduled["status"] == "False" => Symptom::of_condition(Cause::Unschedulable, scheduled).or_since(since),
+        _ if pod.spec["nodeName"].is_null() => Symptom::new(Cause::Unschedulable, since, NOT_YET_SCHEDULED),
+        // That may be its work.
+        Some(_) if is_of_a_job(pod) => return None,
+        Some(container) => {
+            let reason = format!("container {}: it is still initializing", text(&container["name"]));
+            Symptom::new(
+                Cause::CannotStart,
+                time(&container["state"]["running"]["startedAt"]).or(since),
+                reason,
+            )
+        }
+        None => Symptom::new(Cause::CannotStart, since, "it is still Pending"),
+    };
+    Some(symptom.after_grace())
+}
+
+fn not_ready(pod: &Object) -> Option<Symptom> {
+    let ready = pod.condition("Ready");
+    let is_running = matches!(text(&pod.status["phase"]), "Running" | "Unknown");
+    if !is_running || ready.is_null() || ready["status"] == "True" || is_of_a_job(pod) {
         return None;
     }
-    let since = time(&scheduled["lastTransitionTime"]).or(created(pod));
-    is_overdue(since, now).then(|| Symptom::new(Cause::CannotStart, since, "it is still Pending"))
+    let symptom = Symptom::of_condition(Cause::NeverReady, ready).or_since(pod.created());
+    let mut containers = items(&pod.status["containerStatuses"]).chain(items(&pod.status["initContainerStatuses"]));
+    let Some(container) = containers.find(|one| one["ready"] == false && one["state"]["running"].is_object()) else {
+        return Some(symptom.after_grace());
+    };
+    let (reason, allowed) = containers::probe(pod, container);
+    let probed = time(&container["state"]["running"]["startedAt"]).filter(|_| !allowed.is_zero());
+    let since = symptom.since.max(probed.map(|started| after(started, allowed)));
+    Some(Symptom::new(Cause::NeverReady, since, reason).after_grace())
+}
+
+/// Such a Pod serves nobody, and is not ready once one of its containers is done.
+fn is_of_a_job(pod: &Object) -> bool {
+    pod.controller().is_some() && matches!(text(&pod.spec["restartPolicy"]), "Never" | "OnFailure")
 }

@@ -1,182 +1,339 @@
-use serde_json::json;
+use std::sync::Arc;
+
+use jiff::Timestamp;
+use seedlet_client_map::discovery::Resource;
+use serde_json::{Value, json};
 
 use super::*;
+use crate::problems::{GRACE, clock::Clock, cluster::Knowledge, folding::fold, grouping::group};
 
 const NOW: &str = "2026-01-01T12:00:00Z";
 const JUST_NOW: &str = "2026-01-01T11:59:30Z";
 const LONG_AGO: &str = "2026-01-01T08:00:00Z";
 
-#[track_caller]
-fn check(rule: Rule, created: &str, mut object: Value, expected: Option<Cause>) {
-    object["metadata"]["creationTimestamp"] = created.into();
-    assert_eq!(
-        rule(&object, NOW.parse().unwrap()).map(|symptom| symptom.cause),
-        expected
-    );
+/// A kind, its rule, and an object that is created just now, unless it says otherwise.
+type Given = (&'static str, Rule, Value);
+
+/// The entries of the objects of some seeds, as `severity cause owner: reason`.
+fn diagnose(seeds: &[Vec<Given>]) -> Vec<String> {
+    let clock = Clock::new(NOW.parse::<Timestamp>().unwrap(), GRACE);
+    let mut entries = Vec::new();
+    for (seed, objects) in seeds.iter().enumerate() {
+        let mut knowledge = Knowledge::default();
+        for (kind, rule, json) in objects {
+            let mut json = json.clone();
+            for (field, default) in [("creationTimestamp", JUST_NOW), ("name", "x")] {
+                json["metadata"][field] = json["metadata"][field].as_str().unwrap_or(default).into();
+            }
+            let mut object: Object = serde_json::from_value(json).unwrap();
+            let plural = format!("{}s", kind.to_lowercase());
+            object.resource = Arc::new(Resource {
+                kind: (*kind).into(),
+                plural: plural.clone(),
+                ..Resource::default()
+            });
+            object.is_selected = true;
+            let of_the_kind = knowledge.facts.entry(plural).or_default();
+            of_the_kind
+                .entry(String::new())
+                .or_default()
+                .extend(facts(&object, *rule));
+        }
+        entries.extend(fold(
+            &seed.to_string(),
+            findings(&Cluster::new(&knowledge, None, &clock)),
+            &clock,
+        ));
+    }
+    let line =
+        |one: &crate::problems::Problem| format!("{:?} {:?} {}: {}", one.severity, one.cause, one.owner, one.reason);
+    group(entries.iter()).iter().map(line).collect()
 }
 
-fn with_condition(name: &str, status: &str, reason: &str, since: &str) -> Value {
-    let condition =
-        json!({"type": name, "status": status, "reason": reason, "lastTransitionTime": since, "lastUpdateTime": since});
-    json!({"status": {"conditions": [condition]}})
+/// `expected` is a part of the one entry, or empty for none.
+#[track_caller]
+fn check_all(objects: Vec<Given>, expected: &str) {
+    let found = diagnose(&[objects]);
+    let is_as_expected = match &found[..] {
+        [] => expected.is_empty(),
+        [only] => !expected.is_empty() && only.contains(expected),
+        _ => false,
+    };
+    assert!(is_as_expected, "expected {expected:?}, found {found:?}");
+}
+
+#[track_caller]
+fn check(kind: &'static str, rule: Rule, object: Value, expected: &str) {
+    check_all(vec![(kind, rule, object)], expected);
+}
+
+fn old(mut object: Value) -> Value {
+    object["metadata"]["creationTimestamp"] = LONG_AGO.into();
+    object
+}
+
+/// Each as `Type=Status/Reason`.
+fn with_conditions(conditions: &[&str], since: &str) -> Value {
+    let condition = |text: &&str| {
+        let (name, rest) = text.split_once('=').unwrap();
+        let (status, reason) = rest.split_once('/').unwrap_or((rest, ""));
+        json!({"type": name, "status": status, "reason": reason, "lastTransitionTime": since, "lastUpdateTime": since})
+    };
+    json!({"status": {"conditions": Vec::from_iter(conditions.iter().map(condition))}})
+}
+
+fn pod(phase: &str, container: Value) -> Value {
+    let mut pod = json!({"spec": {"nodeName": "n"}, "status": {"phase": phase, "containerStatuses": [{}]}});
+    pod["status"]["containerStatuses"][0] = container;
+    pod
 }
 
 #[test]
-fn a_pod_is_a_problem_when_it_cannot_run_and_not_while_it_starts() {
-    let pod = |phase: &str, container: Value| json!({"status": {"phase": phase, "containerStatuses": [container]}});
-    let waiting = |reason: &str| json!({"state": {"waiting": {"reason": reason}}});
-    check(
-        pods::check,
-        JUST_NOW,
-        pod("Pending", waiting("ContainerCreating")),
-        None,
-    );
-    check(
-        pods::check,
-        LONG_AGO,
-        pod("Pending", waiting("ContainerCreating")),
-        Some(Cause::CannotStart),
-    );
-    check(
-        pods::check,
-        JUST_NOW,
-        pod("Pending", waiting("ErrImagePull")),
-        Some(Cause::CannotPull),
-    );
-    check(
-        pods::check,
-        JUST_NOW,
-        pod("Running", waiting("CrashLoopBackOff")),
-        Some(Cause::Crashing),
-    );
-
-    let restarted = |reason: &str, restarts: u32, at: &str| {
-        let end = json!({"reason": reason, "exitCode": 137, "finishedAt": at});
-        pod(
-            "Running",
-            json!({"state": {"running": {}}, "restartCount": restarts, "lastState": {"terminated": end}}),
-        )
-    };
-    check(
-        pods::check,
-        LONG_AGO,
-        restarted("OOMKilled", 1, JUST_NOW),
-        Some(Cause::OutOfMemory),
-    );
-    check(pods::check, LONG_AGO, restarted("OOMKilled", 1, LONG_AGO), None);
-    check(
-        pods::check,
-        LONG_AGO,
-        restarted("Error", 9, JUST_NOW),
-        Some(Cause::Crashing),
-    );
-    check(pods::check, LONG_AGO, restarted("Error", 1, JUST_NOW), None);
-
-    check(
-        pods::check,
-        LONG_AGO,
-        json!({"status": {"phase": "Failed", "reason": "Evicted"}}),
-        Some(Cause::Crashing),
-    );
-    let mut of_a_job = pod("Failed", json!({"state": {"terminated": {"exitCode": 1}}}));
-    of_a_job["metadata"] = json!({"ownerReferences": [{"kind": "Job", "name": "retried"}]});
-    check(pods::check, LONG_AGO, of_a_job, None);
-    check(
-        pods::check,
-        LONG_AGO,
-        json!({"metadata": {"deletionTimestamp": JUST_NOW}}),
-        None,
-    );
-    check(
-        pods::check,
-        LONG_AGO,
-        json!({"metadata": {"deletionTimestamp": LONG_AGO}}),
-        Some(Cause::StuckTerminating),
-    );
-    for (reason, expected) in [("Unschedulable", Some(Cause::Unschedulable)), ("SchedulingGated", None)] {
-        let mut pod = with_condition("PodScheduled", "False", reason, LONG_AGO);
+fn a_container_may_wait_only_while_it_starts() {
+    let waiting = |reason: &str| pod("Pending", json!({"state": {"waiting": {"reason": reason}}}));
+    for (pod, expected) in [
+        (waiting("ContainerCreating"), ""),
+        (old(waiting("ContainerCreating")), "CannotStart"),
+        (waiting("ErrImagePull"), "CannotPull"),
+        (waiting("SignatureValidationFailed"), "CannotPull"),
+        (waiting("PostStartHookError"), "CannotStart"),
+        (waiting("CrashLoopBackOff"), "Crashing"),
+        (json!({"status": {"phase": "Failed", "reason": "Evicted"}}), "Crashing"),
+        (json!({"metadata": {"deletionTimestamp": JUST_NOW}}), ""),
+        (
+            json!({"metadata": {"deletionTimestamp": LONG_AGO}}),
+            "it waits for its kubelet",
+        ),
+    ] {
+        check("Pod", pods::observe, pod, expected);
+    }
+    for (reason, since, expected) in [
+        ("Unschedulable", LONG_AGO, "Unschedulable"),
+        ("Unschedulable", JUST_NOW, ""),
+        ("SchedulingGated", LONG_AGO, ""),
+    ] {
+        let mut pod = with_conditions(&[&format!("PodScheduled=False/{reason}")], since);
         pod["status"]["phase"] = "Pending".into();
-        check(pods::check, LONG_AGO, pod, expected);
+        check("Pod", pods::observe, pod, expected);
+    }
+}
+
+#[test]
+fn a_restart_loop_shows_at_any_moment_and_with_any_exit_code() {
+    let end = |reason: &str, code: u8, at: &str| json!({"terminated": {"reason": reason, "exitCode": code, "finishedAt": at}});
+    let running =
+        |restarts: u8, last: Value| json!({"state": {"running": {}}, "restartCount": restarts, "lastState": last});
+    let mut after_a_long_run = end("Error", 1, JUST_NOW);
+    after_a_long_run["terminated"]["startedAt"] = LONG_AGO.into();
+    for (container, expected) in [
+        (running(1, end("OOMKilled", 137, JUST_NOW)), "OutOfMemory"),
+        (running(1, end("OOMKilled", 137, LONG_AGO)), ""),
+        (running(9, end("Completed", 0, JUST_NOW)), "exit code 0, 9 restarts"),
+        (
+            json!({"state": end("Completed", 0, JUST_NOW), "restartCount": 9}),
+            "Crashing",
+        ),
+        (running(9, end("Error", 1, LONG_AGO)), ""),
+        (running(9, after_a_long_run), ""),
+        (running(1, end("Error", 1, JUST_NOW)), ""),
+    ] {
+        check("Pod", pods::observe, old(pod("Running", container)), expected);
     }
 }
 
 #[test]
 fn a_workload_may_be_new_rolling_or_scaled_to_zero() {
-    let progressing = |status, reason, since| with_condition("Progressing", status, reason, since);
-    let rule = workloads::deployment;
-    check(rule, JUST_NOW, json!({}), None);
-    check(rule, LONG_AGO, json!({}), Some(Cause::ShortOfReplicas));
-    check(rule, LONG_AGO, json!({"spec": {"replicas": 0}}), None);
-    check(rule, LONG_AGO, progressing("True", "ReplicaSetUpdated", JUST_NOW), None);
-    check(
-        rule,
-        JUST_NOW,
-        progressing("True", "NewReplicaSetAvailable", JUST_NOW),
-        Some(Cause::ShortOfReplicas),
-    );
-    check(
-        rule,
-        JUST_NOW,
-        progressing("False", "ProgressDeadlineExceeded", JUST_NOW),
-        Some(Cause::RolloutStuck),
-    );
-    check(
-        workloads::stateful_set,
-        LONG_AGO,
-        json!({"status": {"readyReplicas": 1}}),
-        None,
-    );
-    check(
-        workloads::daemon_set,
-        LONG_AGO,
-        json!({"status": {"desiredNumberScheduled": 2}}),
-        Some(Cause::ShortOfReplicas),
+    for (object, expected) in [
+        (json!({}), ""),
+        (old(json!({})), "Critical ShortOfReplicas"),
+        (old(json!({"spec": {"replicas": 0}})), ""),
+        (
+            old(json!({"spec": {"replicas": 2}, "status": {"readyReplicas": 1}})),
+            "Warning ShortOfReplicas",
+        ),
+        (
+            old(json!({"metadata": {"managedFields": [{"time": JUST_NOW, "subresource": "status"}]}})),
+            "",
+        ),
+        (
+            old(with_conditions(&["Progressing=True/ReplicaSetUpdated"], JUST_NOW)),
+            "",
+        ),
+        (old(with_conditions(&["Available=False"], JUST_NOW)), ""),
+        (with_conditions(&["Available=False"], LONG_AGO), "ShortOfReplicas"),
+        (
+            with_conditions(&["Progressing=False/ProgressDeadlineExceeded"], JUST_NOW),
+            "RolloutStuck",
+        ),
+    ] {
+        check("Deployment", workloads::deployment, object, expected);
+    }
+}
+
+#[test]
+fn an_outage_on_one_seed_ranks_above_a_crash_on_many() {
+    let app = |name: &str, wanted: u8, ready: u8, reason: &str| -> Vec<Given> {
+        let mut pod = pod("Running", json!({"state": {"waiting": {"reason": reason}}}));
+        pod["metadata"] = json!({"name": name, "ownerReferences": [{"kind": "StatefulSet", "name": name}]});
+        let set = json!({"metadata": {"name": name}, "spec": {"replicas": wanted}, "status": {"readyReplicas": ready}});
+        vec![
+            ("Pod", pods::observe, pod),
+            ("StatefulSet", workloads::deployment, old(set)),
+        ]
+    };
+    let mut seeds = vec![app("wide", 50, 49, "CrashLoopBackOff"); 30];
+    seeds.push(app("down", 2, 0, "ErrImagePull"));
+    let found = diagnose(&seeds);
+    let headings = Vec::from_iter(found.iter().filter_map(|line| line.split(':').next()));
+    assert_eq!(
+        headings,
+        [
+            "Critical CannotPull StatefulSet/down",
+            "Warning Crashing StatefulSet/wide"
+        ]
     );
 }
 
 #[test]
-fn nodes_claims_jobs_and_shoots() {
-    check(
-        nodes::check,
-        JUST_NOW,
-        with_condition("Ready", "False", "", JUST_NOW),
-        None,
-    );
-    check(
-        nodes::check,
-        LONG_AGO,
-        with_condition("Ready", "Unknown", "", JUST_NOW),
-        Some(Cause::NodeNotReady),
-    );
-    check(claims::check, JUST_NOW, json!({"status": {"phase": "Pending"}}), None);
-    check(
-        claims::check,
-        LONG_AGO,
-        json!({"status": {"phase": "Pending"}}),
-        Some(Cause::ClaimPending),
-    );
-    check(
-        jobs::check,
-        LONG_AGO,
-        with_condition("Complete", "True", "", JUST_NOW),
-        None,
-    );
-    check(
-        jobs::check,
-        LONG_AGO,
-        with_condition("Failed", "True", "", JUST_NOW),
-        Some(Cause::JobFailed),
-    );
-    check(
-        conditions::any_kind,
-        LONG_AGO,
-        with_condition("Healthy", "Unknown", "", JUST_NOW),
-        None,
-    );
+fn a_node_may_be_joining_or_drained() {
+    let mut drained = old(with_conditions(&["Ready=Unknown"], JUST_NOW));
+    drained["spec"]["unschedulable"] = true.into();
+    for (node, expected) in [
+        (with_conditions(&["Ready=False"], JUST_NOW), ""),
+        (
+            with_conditions(&["Ready=True", "NetworkUnavailable=True"], JUST_NOW),
+            "",
+        ),
+        (drained, ""),
+        (old(with_conditions(&["Ready=False"], JUST_NOW)), "NodeNotReady"),
+        (with_conditions(&["Ready=Unknown"], JUST_NOW), "NodeNotReady"),
+        (
+            with_conditions(&["Ready=True", "DiskPressure=True"], JUST_NOW),
+            "NodeUnderPressure",
+        ),
+    ] {
+        check("Node", nodes::observe, node, expected);
+    }
+}
+
+#[test]
+fn a_cron_job_is_judged_by_its_latest_run_and_by_its_schedule() {
+    let cron_job = |spec: Value, status: Value| {
+        (
+            "CronJob",
+            jobs::cron_job as Rule,
+            old(json!({"spec": spec, "status": status})),
+        )
+    };
+    let hourly = json!({"schedule": "@hourly", "concurrencyPolicy": "Forbid"});
+    let since = |time: &str| json!({"lastScheduleTime": format!("2026-01-01T{time}:00Z")});
+    let hanging =
+        |time: &str| json!({"lastScheduleTime": since(time)["lastScheduleTime"], "active": [{"name": "x-1"}]});
+    for (spec, status, expected) in [
+        (hourly.clone(), since("11:00"), ""),
+        (
+            hourly.clone(),
+            since("10:00"),
+            "has started no Job since 2026-01-01T10:00:00Z",
+        ),
+        (hourly.clone(), hanging("10:00"), ""),
+        (hourly.clone(), hanging("09:00"), "Job/x-1 still runs"),
+        (json!({"schedule": "@hourly", "suspend": true}), since("08:00"), ""),
+        // The controller's clock is two hours ahead of UTC.
+        (json!({"schedule": "0 10 * * *"}), since("08:00"), ""),
+    ] {
+        check_all(vec![cron_job(spec, status)], expected);
+    }
+
+    let mut failed = with_conditions(&["Failed=True/BackoffLimitExceeded"], LONG_AGO);
+    failed["metadata"]["ownerReferences"] = json!([{"kind": "CronJob", "name": "x"}]);
+    for (last_success, expected) in [("2026-01-01T07:00:00Z", "JobFailed CronJob/x"), (JUST_NOW, "")] {
+        let status = json!({"lastScheduleTime": NOW, "lastSuccessfulTime": last_success});
+        check_all(
+            vec![("Job", jobs::job, failed.clone()), cron_job(hourly.clone(), status)],
+            expected,
+        );
+    }
+}
+
+#[test]
+fn a_shoot_is_judged_by_its_conditions_too_and_a_users_error_stands_apart() {
     let shoot = |wants_to_sleep: bool| {
         let status = json!({"hibernated": true, "lastOperation": {"state": "Failed"}});
         json!({"spec": {"hibernation": {"enabled": wants_to_sleep}}, "status": status})
     };
-    check(gardener::check, LONG_AGO, shoot(true), None);
-    check(gardener::check, LONG_AGO, shoot(false), Some(Cause::OperationFailed));
+    let coded = |code: &str| {
+        let mut shoot = with_conditions(&["EveryNodeReady=False"], JUST_NOW);
+        shoot["status"]["conditions"][0]["codes"] = json!([code]);
+        shoot
+    };
+    for (shoot, expected) in [
+        (shoot(true), ""),
+        (shoot(false), "OperationFailed"),
+        (
+            with_conditions(&["APIServerAvailable=False"], JUST_NOW),
+            "Critical NotReady",
+        ),
+        (
+            with_conditions(&["APIServerAvailable=Progressing", "Required=False"], LONG_AGO),
+            "",
+        ),
+        (
+            coded("ERR_INFRA_QUOTA_EXCEEDED"),
+            "UserError Shoot/x: ERR_INFRA_QUOTA_EXCEEDED: EveryNodeReady=False",
+        ),
+        (coded("ERR_INFRA_RATE_LIMITS_EXCEEDED"), "NotReady"),
+    ] {
+        check("Shoot", gardener::observe, shoot, expected);
+    }
+}
+
+#[test]
+fn custom_objects_are_judged_by_conventions() {
+    let of_conditions = [
+        (&["Ready=False/Oops"][..], JUST_NOW, "Ready=False"),
+        (&["Ready=False/Creating"], JUST_NOW, ""),
+        (&["Ready=False/Creating"], LONG_AGO, "Ready=False"),
+        (&["Ready=Unknown"], JUST_NOW, ""),
+        (&["Ready=True", "Synced=False/ReconcileError"], JUST_NOW, "Synced=False"),
+        (&["Ready=True", "Degraded=False/NoErrors", "Active=False"], LONG_AGO, ""),
+        (&["example.com/app-ready=False"], JUST_NOW, "app-ready=False"),
+        (&["Stalled=True"], JUST_NOW, "Stalled=True"),
+        (&["Failure=True", "Failure=False"], LONG_AGO, ""),
+        (&["Ready=False", "Paused=True"], LONG_AGO, ""),
+        (&["Succeeded=Unknown/Running"], LONG_AGO, ""),
+    ];
+    for (conditions, since, expected) in of_conditions {
+        check("Widget", custom::observe, with_conditions(conditions, since), expected);
+    }
+    let nested = with_conditions(&["Accepted=False"], JUST_NOW)["status"].take();
+    for (status, expected) in [
+        (json!({"parents": [nested]}), "Accepted=False"),
+        (
+            json!({"phase": "Failed", "message": "why"}),
+            "status.phase is Failed: why",
+        ),
+        (json!({"storage": {"health": "HEALTH_ERR"}}), "status.storage.health"),
+        (json!({"phase": "Succeeded", "steps": [{"phase": "Failed"}]}), ""),
+        (json!({"phase": "Running", "history": [{"phase": "Failed"}]}), ""),
+        (
+            json!({"notAfter": "2026-02-01T00:00:00Z", "renewalTime": LONG_AGO}),
+            "RenewalOverdue",
+        ),
+        (
+            json!({"notAfter": LONG_AGO, "renewalTime": LONG_AGO}),
+            "Critical CertificateExpired",
+        ),
+    ] {
+        check("Widget", custom::observe, json!({"status": status}), expected);
+    }
+    let behind = json!({"metadata": {"generation": 2}, "status": {"observedGeneration": 1, "phase": "Ready"}});
+    check("Widget", custom::observe, behind.clone(), "");
+    check("Widget", custom::observe, old(behind), "Unobserved");
+    check(
+        "Widget",
+        custom::observe,
+        json!({"spec": {"suspend": true}, "status": {"phase": "Failed"}}),
+        "",
+    );
 }

@@ -4,6 +4,7 @@ mod built_in;
 mod cli;
 mod commands;
 mod config;
+mod diagnosis;
 mod events;
 mod permissions;
 mod process;

@@ -148,7 +148,7 @@ pub fn in_the_garden(config: &Config) -> Vec<Permission> {
         rows.into_iter()
             .filter_map(|(applies, permission)| applies.then_some(permission)),
     );
-    if config.fleet.is_on() && config.fleet.authentication == Authentication::Garden {
+    if config.serves_the_fleet() && config.fleet.authentication == Authentication::Garden {
         all.push(need(&["create"], "authentication.k8s.io", "tokenreviews"));
         all.push(need(&["create"], "authorization.k8s.io", "subjectaccessreviews"));
     }
@@ -255,7 +255,7 @@ pub fn in_any_seed(
             all.push(permission);
         }
     }
-    all.extend(fleet.on_demand.then(|| need(FOLLOW, "*", "*").optional()));
-    all.extend((fleet.is_on() && fleet.logs).then(|| need(&["get"], "", "pods/log")));
+    all.extend((fleet.on_demand || config.problems.enabled).then(|| need(FOLLOW, "*", "*").optional()));
+    all.extend((config.serves_the_fleet() && fleet.logs).then(|| need(&["get"], "", "pods/log")));
     all
 }

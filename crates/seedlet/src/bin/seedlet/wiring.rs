@@ -25,7 +25,7 @@ pub struct Wiring<'a> {
 impl<'a> Wiring<'a> {
     /// Starts to connect to the garden, if anything needs one.
     pub fn new(config: &'a Config, audience: Audience) -> Self {
-        let descriptors = Descriptors::share_out(config.fleet.is_on());
+        let descriptors = Descriptors::share_out(config.serves_the_fleet());
         Self {
             config,
             sources: Sources::from(config).dial(audience, &descriptors),

@@ -11,6 +11,7 @@ use seedlet::{
     stderr::say,
     supervisor::{SeedHandle, Status, status::Phase},
 };
+use seedlet_questions::problems::{Monitor, Schedule};
 
 use super::{
     exclusions, interruption,
@@ -19,7 +20,7 @@ use super::{
 };
 use crate::{
     cli::FleetArgs,
-    config,
+    config, diagnosis,
     process::Descriptors,
     sources::{Audience, Views},
 };
@@ -31,7 +32,7 @@ const PROGRESS_INTERVAL: Duration = Duration::from_millis(100);
 pub async fn run(args: FleetArgs) -> anyhow::Result<()> {
     let (listener, kubeconfig) = listen(&args)?;
     let settings = ApiSettings::new(listener.local_addr()?, &kubeconfig);
-    let (seedlet, api) = prepare(&args, listener, settings)?;
+    let (seedlet, api, monitor) = prepare(&args, listener, settings)?;
     say(format!(
         "Serving the fleet, read-only, at https://{}. In another terminal, run:",
         api.address()?
@@ -47,6 +48,7 @@ pub async fn run(args: FleetArgs) -> anyhow::Result<()> {
     let stop = async {
         tokio::select! {
             outcome = interruption()? => outcome,
+            never = Box::pin(monitor.run(Schedule::OnDemand)) => match never {},
             never = api.serve() => match never {},
             never = show_progress(&status, args.strict) => match never {},
             Err(error) = await_inventory(&status, &args.sources.exclude) => Err(error),
@@ -60,8 +62,9 @@ pub fn prepare(
     args: &FleetArgs,
     listener: TcpListener,
     mut settings: ApiSettings,
-) -> anyhow::Result<(Seedlet, FleetApi)> {
-    let (mut sources, mut store) = args.sources.load(Views::Taken)?;
+) -> anyhow::Result<(Seedlet, FleetApi, Monitor)> {
+    let (mut sources, config) = args.sources.load(Views::Taken)?;
+    let mut store = config.fleet.store_settings();
     sources.read_only = true;
     if let Some(mib) = args.memory_budget {
         store.on_demand.budget = mib.get().saturating_mul(1 << 20);
@@ -75,8 +78,9 @@ pub fn prepare(
     let sources = sources.dial(Audience::Person, &descriptors);
     let store = Store::new(store);
     let seedlet = exclusions::apply(sources.seedlet().worker(store.worker()), &args.sources.exclude);
+    let monitor = diagnosis::monitor(&store, seedlet.status(), config.problems.options());
     let api = FleetApi::new(listener, store, seedlet.status(), settings)?;
-    Ok((sources.add_to(seedlet, Views::ExceptOwn(&api)), api))
+    Ok((sources.add_to(seedlet, Views::ExceptOwn(&api)), api, monitor))
 }
 
 /// Binds the port, and chooses the kubeconfig's path by it. A second fleet takes neither of the first.

@@ -22,6 +22,7 @@ use seedlet::{
         status::{Phase, SeedStatus},
     },
 };
+use seedlet_questions::problems::Schedule;
 use tokio::{
     process::Command,
     signal::unix::{SignalKind, signal},
@@ -51,7 +52,7 @@ pub async fn run(args: FleetArgs) -> anyhow::Result<ExitCode> {
         .first()
         .is_some_and(|executable| Path::new(executable).ends_with("k9s"));
     settings.service.strict = is_k9s.then_some(false);
-    let (seedlet, api) = fleet::prepare(&args, listener, settings)?;
+    let (seedlet, api, monitor) = fleet::prepare(&args, listener, settings)?;
 
     let status = seedlet.status();
     let mut warmed_up = api.service().warmed_up();
@@ -76,6 +77,7 @@ pub async fn run(args: FleetArgs) -> anyhow::Result<ExitCode> {
     let serve_it = async {
         tokio::select! {
             outcome = command => outcome,
+            never = Box::pin(monitor.run(Schedule::OnDemand)) => match never {},
             never = api.serve() => match never {},
         }
     };

@@ -9,6 +9,7 @@ use seedlet::{
     logging,
     programs::ProgramWorker,
 };
+use seedlet_questions::problems::{Schedule, Silences};
 use tokio::{
     net::TcpListener,
     signal::unix::{Signal, SignalKind, signal},
@@ -20,7 +21,7 @@ use tracing_subscriber::filter::Targets;
 use crate::{
     cli::ConfigFile,
     config::Config,
-    events,
+    diagnosis, events,
     sources::{Audience, Views},
     systemd,
     wiring::Wiring,
@@ -63,13 +64,23 @@ pub async fn run(file: &ConfigFile) -> anyhow::Result<()> {
     }
     let mut services = JoinSet::<Infallible>::new();
     let mut fleet = None;
-    if config.fleet.is_on() {
+    let mut silences = None;
+    if config.serves_the_fleet() {
         let address = config.fleet.listen;
         let listener = seedlet::listen(address).with_context(|| format!("fleet: cannot listen on {address}"))?;
         let (with_fleet, store, api) = wiring.add_fleet(seedlet, listener).context("fleet")?;
         seedlet = wiring.sources.add_to(with_fleet, Views::ExceptOwn(&api));
         let kubeconfig = config.fleet.kubeconfig.display();
         tracing::info!(address = %api.address()?, %kubeconfig, "serving the fleet API");
+        if config.problems.enabled || config.fleet.on_demand {
+            let monitor = diagnosis::monitor(&store, seedlet.status(), config.problems.options());
+            silences = Some(monitor.silences());
+            services.spawn(monitor.run(if config.problems.enabled {
+                Schedule::Always
+            } else {
+                Schedule::OnDemand
+            }));
+        }
         fleet = Some(FleetParts {
             store,
             statistics: api.service().statistics(),
@@ -99,7 +110,7 @@ pub async fn run(file: &ConfigFile) -> anyhow::Result<()> {
     });
     services.spawn(admin::serve(listener, daemon.clone(), wiring.descriptors.admin));
     services.spawn(systemd::report_running(seedlet.status()));
-    services.spawn(reload_on(hangups, file.clone(), config.clone(), daemon));
+    services.spawn(reload_on(hangups, file.clone(), config.clone(), daemon, silences));
 
     let stop = async {
         let outcome = tokio::select! {
@@ -115,11 +126,22 @@ pub async fn run(file: &ConfigFile) -> anyhow::Result<()> {
     seedlet.run_until(stop).await
 }
 
-async fn reload_on(mut hangups: Signal, file: ConfigFile, running: Config, daemon: Arc<Daemon>) -> Infallible {
+async fn reload_on(
+    mut hangups: Signal,
+    file: ConfigFile,
+    running: Config,
+    daemon: Arc<Daemon>,
+    silences: Option<Silences>,
+) -> Infallible {
     loop {
         hangups.recv().await;
         let problem = match file.load() {
-            Ok(next) => apply(next, &running, daemon.fleet.as_ref().map(|fleet| &fleet.store)),
+            Ok(next) => apply(
+                next,
+                &running,
+                daemon.fleet.as_ref().map(|fleet| &fleet.store),
+                silences.as_ref(),
+            ),
             Err(error) => Some(format!(
                 "the old config stays in use: {}",
                 seedlet::client_map::describe(&error)
@@ -134,11 +156,16 @@ async fn reload_on(mut hangups: Signal, file: ConfigFile, running: Config, daemo
     }
 }
 
-fn apply(mut next: Config, running: &Config, store: Option<&Store>) -> Option<String> {
+fn apply(mut next: Config, running: &Config, store: Option<&Store>, silences: Option<&Silences>) -> Option<String> {
     if let Some(store) = store {
         store.cache().set(next.fleet.rules());
         next.fleet.resources.clone_from(&running.fleet.resources);
     }
+    if let Some(silences) = silences {
+        silences.send_replace(next.problems.silence.clone());
+    }
+    next.problems.silence.clone_from(&running.problems.silence);
+    next.problems.silence_file.clone_from(&running.problems.silence_file);
     let next = serde_json::json!(next);
     let running = serde_json::json!(running);
     let changed = next

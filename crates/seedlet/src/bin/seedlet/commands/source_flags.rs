@@ -6,7 +6,6 @@ use anyhow::Context;
 use seedlet::{
     client_map::{Kubeconfig, provider::KubeconfigFile},
     fleet_api::views_in,
-    fleet_store::StoreSettings,
     sources::{Contexts, Scan, ShootAccess},
     stderr::say,
     supervisor::Status,
@@ -20,10 +19,10 @@ use crate::{
 };
 
 impl SourceArgs {
-    /// The sources that the flags name, or else those of `--config`, and the limits for a cache of them.
+    /// The sources that the flags name, or else those of `--config`, and the config for all else.
     ///
     /// The environment tunes both alike. Only a command that cannot write may take `views` as seeds.
-    pub fn load(&self, views: Views) -> anyhow::Result<(Sources, StoreSettings)> {
+    pub fn load(&self, views: Views) -> anyhow::Result<(Sources, Config)> {
         let variables = std::env::vars_os().filter(|(name, _)| self.config.is_some() || name != "SEED_NAME");
         let config = Config::load(self.config.as_deref(), variables)?;
         let mut sources = Sources {
@@ -39,7 +38,7 @@ impl SourceArgs {
                 self.check(&views.apply_to(contexts.clone()).scan())?;
             }
         }
-        Ok((sources, config.fleet.store_settings()))
+        Ok((sources, config))
     }
 
     fn choose(&self, sources: &mut Sources, views: Views) -> anyhow::Result<()> {

@@ -84,6 +84,9 @@ impl Config {
         config.anchor_paths(file.and_then(Path::parent).unwrap_or(Path::new("")));
         config.anchor_commands(file.and_then(Path::parent).unwrap_or(Path::new("")));
         config.fall_back_on(&variables);
+        if let Some(path) = &config.problems.silence_file {
+            config.problems.silence.extend(super::read_silences(path)?);
+        }
         Ok(config)
     }
 
@@ -125,6 +128,7 @@ impl Config {
             &mut fleet.tls_key,
             &mut fleet.tls_ca,
             &mut fleet.token_file,
+            &mut self.problems.silence_file,
         ];
         let of_sources = self
             .sources
@@ -175,7 +179,7 @@ fn anchored(path: &Path, folder: &Path) -> PathBuf {
     }
 }
 
-fn read(path: &Path) -> std::io::Result<String> {
+pub(super) fn read(path: &Path) -> std::io::Result<String> {
     let mut bytes = Vec::new();
     if std::fs::File::open(path)?.take(LARGEST + 1).read_to_end(&mut bytes)? as u64 > LARGEST {
         return Err(std::io::Error::other("it is larger than 1 MiB"));
@@ -188,7 +192,7 @@ fn read(path: &Path) -> std::io::Result<String> {
 }
 
 /// Shows the position and none of the text, in case this file is a kubeconfig.
-fn syntax_error(name: &str, text: &str, error: &TomlError) -> ConfigError {
+pub(super) fn syntax_error(name: &str, text: &str, error: &TomlError) -> ConfigError {
     let place = position(text, error.span().map_or(0, |span| span.start));
     let cause = match error.message().trim() {
         // The parser has no words for a control character, such as a lone carriage return.
@@ -198,7 +202,7 @@ fn syntax_error(name: &str, text: &str, error: &TomlError) -> ConfigError {
     ConfigError(format!("{name}:{place}: not valid TOML: {cause}"))
 }
 
-fn fault(error: figment::Error) -> Fault {
+pub(super) fn fault(error: figment::Error) -> Fault {
     let choices = |found: &str, known: &[&str]| match closest(found, known.iter().copied()) {
         Some(meant) => format!("did you mean {meant}? Allowed: {}", known.join(", ")),
         None => format!("allowed: {}", known.join(", ")),
@@ -251,7 +255,7 @@ fn closest<'a>(found: &str, known: impl Iterator<Item = &'a str>) -> Option<&'a 
 }
 
 /// Where a key is written or, if it is not, the nearest table around it.
-fn offset(document: &ImDocument<&str>, key: &str) -> Option<usize> {
+pub(super) fn offset(document: &ImDocument<&str>, key: &str) -> Option<usize> {
     let mut item = document.as_item();
     let mut offset = None;
     for step in key.split('.') {
@@ -271,7 +275,7 @@ fn offset(document: &ImDocument<&str>, key: &str) -> Option<usize> {
     offset
 }
 
-fn position(text: &str, offset: usize) -> String {
+pub(super) fn position(text: &str, offset: usize) -> String {
     let before = &text[..text.floor_char_boundary(offset)];
     let column = before.rsplit('\n').next().map_or(0, |line| line.chars().count());
     format!("{}:{}", before.matches('\n').count() + 1, column + 1)

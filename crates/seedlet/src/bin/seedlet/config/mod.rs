@@ -2,6 +2,7 @@
 
 mod environment;
 mod load;
+mod silences;
 #[cfg(test)]
 mod tests;
 mod validate;
@@ -24,7 +25,9 @@ use seedlet::{
     sources::ShootAccess,
     workers::{ModeSetting, PolicySettings, RequiredSettings, ShootStateSettings},
 };
+use seedlet_questions::problems::{self, Silence};
 use serde::{Deserialize, Deserializer, Serialize, de};
+pub use silences::read_silences;
 
 /// In place of a kubeconfig's path: the Pod's own service account.
 pub const IN_CLUSTER: &str = "in-cluster";
@@ -60,6 +63,7 @@ table! { Config {
     log: Log = Log::default(),
     coordination: Coordination = Coordination::default(),
     fleet: Fleet = Fleet::default(),
+    problems: Problems = Problems::default(),
     sources: Vec<Source> = Vec::new(),
     programs: Vec<Program> = Vec::new(),
 }}
@@ -147,6 +151,14 @@ table! { Fleet {
     max_watches: NonZeroUsize = positive(2000_usize),
     #[serde(with = "humantime_serde")]
     stall_timeout: Duration = Duration::from_secs(30),
+}}
+
+table! { Problems {
+    enabled: bool = false,
+    #[serde(with = "humantime_serde")]
+    grace: Duration = problems::GRACE,
+    silence: Vec<Silence> = Vec::new(),
+    silence_file: Option<PathBuf> = None,
 }}
 
 /// One struct for all kinds, since errors inside a tagged enum lose their key.
@@ -260,9 +272,13 @@ impl Config {
         self.sources.iter().any(|source| source.kind == SourceKind::Gardener)
     }
 
+    pub fn serves_the_fleet(&self) -> bool {
+        self.fleet.on_demand || !self.fleet.resources.is_empty() || self.problems.enabled
+    }
+
     pub fn needs_garden(&self) -> bool {
         self.coordination.enabled
-            || (self.fleet.is_on() && self.fleet.authentication == Authentication::Garden)
+            || (self.serves_the_fleet() && self.fleet.authentication == Authentication::Garden)
             || self.sources.iter().any(Source::is_in_the_garden)
     }
 
@@ -345,11 +361,17 @@ impl Seeds {
     }
 }
 
-impl Fleet {
-    pub fn is_on(&self) -> bool {
-        self.on_demand || !self.resources.is_empty()
+impl Problems {
+    pub fn options(&self) -> problems::Options {
+        problems::Options {
+            kinds: Vec::new(),
+            grace: self.grace,
+            silences: self.silence.clone(),
+        }
     }
+}
 
+impl Fleet {
     /// The limits on caching on demand, which also hold for a command that is given this config.
     pub fn store_settings(&self) -> StoreSettings {
         let mut settings = StoreSettings::default();

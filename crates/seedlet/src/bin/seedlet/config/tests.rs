@@ -23,6 +23,7 @@ fn every_key() -> BTreeSet<String> {
     let tables = [
         ("sources[]", serde_json::json!(Source::default())),
         ("programs[]", serde_json::json!(Program::default())),
+        ("problems.silence[]", serde_json::json!(Silence::default())),
         ("fleet.resources[]", serde_json::json!(Rule::default())),
         ("seeds.allow.plugins[]", serde_json::json!(plugin)),
     ];

@@ -36,6 +36,7 @@ impl Config {
     pub(super) fn validate(&self) -> Result<(), Fault> {
         self.validate_durations()?;
         self.validate_fleet()?;
+        super::silences::validate("problems.silence", &self.problems.silence)?;
         self.validate_programs()?;
         let seeds = &self.seeds;
         let coordination = &self.coordination;
@@ -216,7 +217,7 @@ impl Config {
             "fleet.url",
             "expected https://HOST[:PORT]",
         )?;
-        let collides = fleet.is_on() && fleet.listen == self.admin.listen && fleet.listen.port() != 0;
+        let collides = self.serves_the_fleet() && fleet.listen == self.admin.listen && fleet.listen.port() != 0;
         require(!collides, "fleet.listen", "is the same as admin.listen")
     }
 }

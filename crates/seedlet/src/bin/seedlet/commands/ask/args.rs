@@ -149,9 +149,15 @@ fn namespace(text: &str) -> Result<String, &'static str> {
 pub struct ProblemsArgs {
     #[command(flatten)]
     pub choice: FleetChoice,
-    /// Also look at the Ready, Available and Healthy conditions of these kinds
+    /// Kinds that must be judged: what cannot be is a gap
     #[arg(long, value_name = "KIND,...", value_delimiter = ',')]
     pub kinds: Vec<String>,
+    /// How long something may take to start or to end [default: 5m]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    pub grace: Option<Duration>,
+    /// Leave out the known problems that this file names
+    #[arg(long, value_name = "FILE")]
+    pub silence: Option<PathBuf>,
     /// Keep the answer current, until Ctrl-C
     #[arg(short, long)]
     pub watch: bool,

@@ -9,9 +9,13 @@ use seedlet::{
     fleet_api::{FleetService, ServiceSettings},
     fleet_store::{SEED_LABEL, Store},
     kube,
-    supervisor::Status,
+    supervisor::{SeedHandle, Status},
 };
-use seedlet_questions::{Client, PATIENCE, Scope};
+use seedlet_questions::{
+    Client, PATIENCE, Scope,
+    problems::{Monitor, Options, Schedule},
+};
+use tokio_util::task::AbortOnDropHandle;
 
 use super::args::FleetChoice;
 use crate::{
@@ -26,6 +30,8 @@ pub struct Fleet {
     pub client: Client,
     pub scope: Scope,
     pub place: Place,
+    /// For `problems`, from the config.
+    pub options: Options,
 }
 
 pub enum Place {
@@ -45,9 +51,17 @@ pub async fn with<T>(choice: &FleetChoice, ask: impl AsyncFnOnce(Fleet) -> anyho
         scope.exclude.clone_from(&choice.exclude);
         let client = Client::connect(&kubeconfig).await?;
         let place = Place::Running(kubeconfig);
-        return Box::pin(ask(Fleet { client, scope, place })).await;
+        let options = Options::default();
+        return Box::pin(ask(Fleet {
+            client,
+            scope,
+            place,
+            options,
+        }))
+        .await;
     }
-    let (mut sources, mut store) = choice.sources().load(Views::Taken)?;
+    let (mut sources, config) = choice.sources().load(Views::Taken)?;
+    let mut store = config.fleet.store_settings();
     sources.read_only = true;
     sources.client.connect_timeout = choice.connect_timeout().unwrap_or(sources.client.connect_timeout);
     store.on_demand.wait = PATIENCE;
@@ -61,19 +75,28 @@ pub async fn with<T>(choice: &FleetChoice, ask: impl AsyncFnOnce(Fleet) -> anyho
         on_demand: true,
         ..ServiceSettings::default()
     };
-    let service = FleetService::new(store, status.clone(), settings);
+    let service = FleetService::new(store.clone(), status.clone(), settings);
+    let mut warmed_up = service.warmed_up();
+    let client = Client::new(kube::Client::new(service, "default"));
+    let options = config.problems.options();
+    let monitor = Monitor::new(&store, client.clone(), scope.clone(), options.clone());
+    let _monitor = AbortOnDropHandle::new(tokio::spawn(monitor.run(Schedule::OnDemand)));
     let question = async {
         await_inventory_with_notes(&status, &choice.exclude).await?;
         await_seeds(&status, &scope.selector).await?;
-        let mut warmed_up = service.warmed_up();
         warmed_up
             .wait_for(|is_warm| *is_warm)
             .await
             .map(drop)
             .context("the fleet API has stopped")?;
-        let client = Client::new(kube::Client::new(service, "default"));
         let place = Place::Here(status);
-        Box::pin(ask(Fleet { client, scope, place })).await
+        Box::pin(ask(Fleet {
+            client,
+            scope,
+            place,
+            options,
+        }))
+        .await
     };
     Box::pin(seedlet.run_until(Box::pin(question))).await
 }
@@ -100,7 +123,8 @@ async fn await_seeds(status: &Status, selector: &Selector) -> anyhow::Result<()>
         .excluded()
         .iter()
         .any(|seed| !selector.allows(SEED_LABEL, seed.name()));
-    if !are_chosen && seeds.iter().all(|seed| seed.connection().is_none()) {
+    let is_unknown = |seed: &SeedHandle| seed.connection().is_none() && seed.description().health().is_none();
+    if !are_chosen && seeds.iter().all(is_unknown) {
         for seed in &seeds {
             seedlet::stderr::say(format!("  {}: {}", seed.name(), seed.phase().1));
         }

@@ -6,11 +6,12 @@ use std::{
 
 use seedlet::{
     client_map::{describe, printable, provider::KubeconfigFile},
+    fleet_store::roster_resource,
     sources::ContextFiles,
 };
 use seedlet_questions::{
-    Client, Gap,
-    problems::{self, Cause, Example, Problem},
+    Client, Gap, Scope,
+    problems::{self, Cause, Diagnosis, Example, Problem, Problems, Severity},
 };
 use serde::Serialize;
 
@@ -23,16 +24,19 @@ use super::{
 };
 use crate::{
     cli::Format,
-    commands::terminal::{self, BAD, EscapedJson, GOOD, HEADING, count, paint},
+    commands::terminal::{self, BAD, DOUBTFUL, EscapedJson, GOOD, HEADING, count, paint},
+    config::read_silences,
 };
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);
+const MOST_EFFECTS: usize = 5;
 
-#[derive(PartialEq, Serialize)]
+#[derive(Default, PartialEq, Serialize)]
 struct Answer {
     /// How many were asked.
     seeds: usize,
     problems: Vec<Finding>,
+    silenced: usize,
     gaps: Vec<Gap>,
     notes: Vec<String>,
 }
@@ -45,13 +49,16 @@ struct Finding {
 }
 
 pub async fn run(args: &ProblemsArgs) -> anyhow::Result<ExitCode> {
-    let ask = async |fleet: Fleet| {
-        let answer = fleet
-            .with_progress(async |client, _| look(client, &fleet, args).await)
-            .await?;
+    let silences = args.silence.as_deref().map(read_silences).transpose()?;
+    let ask = async |mut fleet: Fleet| {
+        fleet.options.kinds.clone_from(&args.kinds);
+        fleet.options.grace = args.grace.unwrap_or(fleet.options.grace);
+        fleet.options.silences.extend(silences.into_iter().flatten());
         if args.watch {
-            return watch(fleet, args, answer).await;
+            return watch(&fleet, args).await;
         }
+        let look = async |client: &Client, scope: &Scope| problems::find(client, scope, &fleet.options).await;
+        let answer = Answer::new(fleet.with_progress(look).await?, &fleet, args);
         let mut out = terminal::stdout();
         out.write_all(&answer.render(args)?)?;
         out.flush()?;
@@ -60,25 +67,23 @@ pub async fn run(args: &ProblemsArgs) -> anyhow::Result<ExitCode> {
     connect::with(&args.choice, ask).await
 }
 
-async fn look(client: &Client, fleet: &Fleet, args: &ProblemsArgs) -> anyhow::Result<Answer> {
-    let answer = problems::find(client, &fleet.scope, &args.kinds).await?;
-    let with_its_command = |problem| Finding {
-        command: command(&problem, fleet, args),
-        problem,
-    };
-    Ok(Answer {
-        seeds: answer.seeds,
-        problems: answer.value.into_iter().map(with_its_command).collect(),
-        gaps: answer.gaps,
-        notes: answer.notes,
-    })
-}
-
 /// A terminal is redrawn, so that ages advance. Anything else gets each answer that differs from the last.
-async fn watch(fleet: Fleet, args: &ProblemsArgs, mut answer: Answer) -> anyhow::Result<ExitCode> {
+async fn watch(fleet: &Fleet, args: &ProblemsArgs) -> anyhow::Result<ExitCode> {
     let redraws = args.format == Format::Text && std::io::stdout().is_terminal();
+    let mut diagnosis = Diagnosis::new(&fleet.client, &fleet.scope, &fleet.options);
     let mut last = None;
     loop {
+        let answer = match diagnosis.again().await {
+            Ok(answer) => Answer::new(answer, fleet, args),
+            Err(error) if last.is_none() => return Err(error),
+            Err(error) => Answer {
+                gaps: vec![Gap {
+                    seed: None,
+                    reason: describe(error.as_ref()),
+                }],
+                ..Answer::default()
+            },
+        };
         if redraws {
             console::Term::stdout().clear_screen()?;
             anstream::stdout().write_all(one_screen(&String::from_utf8(answer.render(args)?)?).as_bytes())?;
@@ -87,16 +92,6 @@ async fn watch(fleet: Fleet, args: &ProblemsArgs, mut answer: Answer) -> anyhow:
         }
         last = Some(answer);
         tokio::time::sleep(WATCH_INTERVAL).await;
-        let again = look(&fleet.client, &fleet, args);
-        answer = again.await.unwrap_or_else(|error| Answer {
-            seeds: 0,
-            problems: Vec::new(),
-            notes: Vec::new(),
-            gaps: vec![Gap {
-                seed: None,
-                reason: describe(error.as_ref()),
-            }],
-        });
     }
 }
 
@@ -123,6 +118,12 @@ fn command(problem: &Problem, fleet: &Fleet, args: &ProblemsArgs) -> String {
     };
     let words = if problem.cause == Cause::SeedUnreachable {
         [kubectl, vec!["get".into(), "seeds.fleet".into()]].concat()
+    } else if *resource == roster_resource().qualified_name() {
+        [
+            kubectl,
+            vec!["get".into(), format!("seeds.fleet/{seed}"), "--output=yaml".into()],
+        ]
+        .concat()
     } else {
         let in_its_view = [kubectl, vec!["--context".into(), format!("seeds/{seed}")]].concat();
         let mut words = with_its_own_context(&fleet.place, seed).unwrap_or(in_its_view);
@@ -150,6 +151,20 @@ fn with_its_own_context(place: &Place, seed: &str) -> Option<Vec<String>> {
 }
 
 impl Answer {
+    fn new(answer: seedlet_questions::Answer<Problems>, fleet: &Fleet, args: &ProblemsArgs) -> Self {
+        let with_its_command = |problem| Finding {
+            command: command(&problem, fleet, args),
+            problem,
+        };
+        Self {
+            seeds: answer.seeds,
+            problems: answer.value.entries.into_iter().map(with_its_command).collect(),
+            silenced: answer.value.silenced,
+            gaps: answer.gaps,
+            notes: answer.notes,
+        }
+    }
+
     fn render(&self, args: &ProblemsArgs) -> anyhow::Result<Vec<u8>> {
         let mut out = Vec::new();
         match args.format {
@@ -169,10 +184,14 @@ impl Answer {
         }
         write_notes_and_gaps(out, &self.notes, &self.gaps)?;
         let seeds = count(self.seeds, "seed");
-        match (self.problems.len(), self.gaps.len()) {
-            (0, 0) => writeln!(out, "{} on {seeds}.", paint(GOOD, "No problems")),
-            (0, _) => writeln!(out, "Nothing was found in what could be read."),
-            (found, _) => writeln!(out, "{} in a fleet of {seeds}.", count(found, "problem")),
+        let found = match (self.problems.len(), self.gaps.len()) {
+            (0, 0) => format!("{} on {seeds}", paint(GOOD, "No problems")),
+            (0, _) => "Nothing was found in what could be read".into(),
+            (found, _) => format!("{} in a fleet of {seeds}", count(found, "problem")),
+        };
+        match self.silenced {
+            0 => writeln!(out, "{found}."),
+            silenced => writeln!(out, "{found}, apart from {silenced} silenced."),
         }
     }
 }
@@ -180,43 +199,70 @@ impl Answer {
 impl Finding {
     fn write_text(&self, out: &mut Vec<u8>) -> std::io::Result<()> {
         let Problem {
-            cause,
-            owner,
-            namespace,
-            seeds,
-            since,
             reason,
             event,
             example,
+            effects,
             ..
         } = &self.problem;
-        let place = namespace
-            .as_ref()
-            .map(|namespace| format!(" in {}", printable(namespace)))
-            .unwrap_or_default();
-        let lasting = since.map(|since| format!(", for {}", age(since))).unwrap_or_default();
-        let extent = match cause {
-            Cause::SeedUnreachable => names(seeds),
-            _ => format!(
-                "{} on {}",
-                count(self.problem.count, &printable(&example.kind)),
-                names(seeds)
-            ),
-        };
-        let heading = format!(
-            "{}  {}{place}: {extent}{lasting}",
-            paint(BAD, cause.title()),
-            paint(HEADING, printable(owner))
-        );
-        writeln!(out, "{heading}")?;
+        writeln!(out, "{}", heading(&self.problem))?;
         writeln!(
             out,
             "{}",
             fit(&format!("  {}: {}", printable(&example.name), printable(reason)))
         )?;
-        if let Some(event) = event {
+        if let Some(event) = event.as_ref().filter(|event| !event.ends_with(reason)) {
             writeln!(out, "{}", fit(&format!("  Event: {}", printable(event))))?;
+        }
+        for effect in effects.iter().take(MOST_EFFECTS) {
+            writeln!(out, "  → {}", heading(effect))?;
+        }
+        if effects.len() > MOST_EFFECTS {
+            writeln!(
+                out,
+                "  → and {} more, which --format json lists",
+                effects.len() - MOST_EFFECTS
+            )?;
         }
         writeln!(out, "  $ {}\n", plain(&self.command))
     }
+}
+
+/// `Crashing  Deployment/cart in shop: 3 Pods on eu-1, us-1, for 4m; 0 of 2 ready on eu-1`
+fn heading(problem: &Problem) -> String {
+    let Problem {
+        cause,
+        owner,
+        namespace,
+        seeds,
+        since,
+        impact,
+        example,
+        ..
+    } = problem;
+    let style = if problem.severity == Severity::Critical {
+        BAD
+    } else {
+        DOUBTFUL
+    };
+    let place = namespace
+        .as_ref()
+        .map(|namespace| format!(" in {}", printable(namespace)));
+    let is_the_owner = *owner == format!("{}/{}", example.kind, example.name);
+    let extent = match cause {
+        Cause::SeedUnreachable => names(seeds),
+        _ if problem.count == seeds.len() && (is_the_owner || cause.is_seen_in_others()) => {
+            format!("on {}", names(seeds))
+        }
+        _ => format!(
+            "{} on {}",
+            count(problem.count, &printable(&example.kind)),
+            names(seeds)
+        ),
+    };
+    let lasting = since.map(|since| format!(", for {}", age(since)));
+    let impact = impact.as_ref().map(|impact| format!("; {impact} on {}", example.seed));
+    let [place, lasting, impact] = [place, lasting, impact].map(Option::unwrap_or_default);
+    let (title, owner) = (paint(style, cause.title()), paint(HEADING, printable(owner)));
+    format!("{title}  {owner}{place}: {extent}{lasting}{impact}")
 }
