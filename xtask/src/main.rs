@@ -5,6 +5,8 @@ mod cargo;
 mod demo;
 mod dist;
 mod host;
+mod routine;
+mod score;
 mod soak;
 mod test;
 
@@ -37,9 +39,20 @@ enum Task {
         seed: u64,
         #[arg(long, default_value_t = 10.0)]
         minutes: f64,
+        /// Break nothing, and check that routine events raise no problem
+        #[arg(long)]
+        routine: bool,
+        /// Run this binary instead of building one
+        #[arg(long, value_name = "FILE")]
+        binary: Option<std::path::PathBuf>,
     },
     /// Measure the release binary (Linux only)
     Bench(bench::Options),
+    /// Score the rules for custom resources against labelled objects
+    Score {
+        /// JSON lines, each with label, file and object
+        samples: std::path::PathBuf,
+    },
     /// Build the release archive in target/dist
     Dist,
     /// Run the systemd recipe and the chart in a virtual Debian (Linux on x86-64 only)
@@ -51,8 +64,22 @@ async fn main() -> anyhow::Result<()> {
     match Task::parse() {
         Task::Demo { once, binary } => Box::pin(demo::run(once, binary)).await,
         Task::Test { require_tools, filter } => test::run(require_tools, filter.as_deref()),
-        Task::Soak { seed, minutes } => Box::pin(soak::run(seed, minutes)).await,
+        Task::Soak {
+            seed,
+            minutes,
+            routine,
+            binary,
+        } => {
+            let binary =
+                binary.map_or_else(|| cargo::build("seedlet", false), |path| Ok(std::path::absolute(path)?))?;
+            if routine {
+                Box::pin(routine::run(seed, minutes, binary)).await
+            } else {
+                Box::pin(soak::run(seed, minutes, binary)).await
+            }
+        }
         Task::Bench(options) => Box::pin(bench::run(options)).await,
+        Task::Score { samples } => score::run(&samples),
         Task::Dist => dist::run(),
         Task::Host(options) => Box::pin(host::run(options)).await,
     }

@@ -56,8 +56,8 @@ enum Proxy {
     Nginx(Box<Nginx>),
 }
 
-pub async fn run(seed: u64, minutes: f64) -> anyhow::Result<()> {
-    let daemon = Daemon::new(crate::cargo::build("seedlet", false)?, CONFIG)?;
+pub async fn run(seed: u64, minutes: f64, binary: std::path::PathBuf) -> anyhow::Result<()> {
+    let daemon = Daemon::new(binary, CONFIG)?;
     let (garden, seeds) = tokio::try_join!(
         Landscape::garden(Era::Old, &[]),
         futures::future::try_join_all(NAMES.map(Seed::start))

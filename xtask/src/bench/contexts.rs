@@ -6,7 +6,7 @@ use std::{
 
 use anyhow::{Context, ensure};
 use seedlet_testbed::{
-    Cluster, Daemon, eventually,
+    Cluster, Daemon, crds, eventually,
     fixtures::namespace,
     pods::{Mix, pod},
 };
@@ -96,6 +96,16 @@ pub async fn run(binary: &Path) -> anyhow::Result<()> {
         "seedlet problems, from cold",
         format!("{:.2?}", median(from_cold).await?),
     );
+
+    let kinds = (0..200).map(|number| {
+        crds::crd(
+            &format!("group-{}.example.com/v1", number % 20),
+            &format!("Kind{number}x"),
+            true,
+        )
+    });
+    crds::install(&api, kinds.collect()).await?;
+    row("the same with 200 CRDs", format!("{:.2?}", median(from_cold).await?));
 
     let listen = daemon.fleet.address.to_string();
     let started = Instant::now();

@@ -4,6 +4,7 @@ mod contexts;
 mod hostile;
 mod kinds;
 mod pods;
+mod problems;
 mod programs;
 mod questions;
 mod reads;
@@ -54,6 +55,8 @@ enum Suite {
     Varied,
     /// A million of them
     Million,
+    /// The same with Deployments and Services, and the daemon's diagnosis
+    Problems,
     /// 3, 100 and 1,000 seeds with all workers
     Seeds,
     /// Up to 10,000 that start together, played by a stand-in
@@ -99,6 +102,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             Suite::Watch => watch::run(&binary).await,
             Suite::Varied => scale::run(&binary, &[3, 30]).await,
             Suite::Million => scale::run(&binary, &[200]).await,
+            Suite::Problems => problems::run(&binary).await,
             Suite::Seeds => seeds::many_seeds(&binary).await,
             Suite::Thousands => seeds::cold_starts(&binary).await,
             Suite::Kinds => kinds::run(&binary).await,
