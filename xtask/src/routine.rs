@@ -39,7 +39,12 @@ pub async fn run(seed: u64, minutes: f64, binary: PathBuf) -> anyhow::Result<()>
     // A watch begins with what is there, so nothing is missed between two.
     let alarm = async {
         loop {
-            if let Some(event) = fleet.watch(PROBLEMS).await?.line().await? {
+            if let Some(event) = fleet
+                .watch(&format!("{PROBLEMS}?timeoutSeconds=30"))
+                .await?
+                .line()
+                .await?
+            {
                 anyhow::bail!("an alarm: {}", String::from_utf8_lossy(&event));
             }
         }
