@@ -11,7 +11,7 @@ use kube::Client;
 use tokio::time::{Instant, Sleep, sleep};
 
 use crate::{
-    Query, Step, WatchFailure,
+    Bookmark, Checkpoint, Query, Step, WatchFailure,
     machine::{Machine, Progress},
 };
 
@@ -41,7 +41,15 @@ impl ListWatch {
     /// Sends nothing until it is polled.
     pub fn new(client: Client, query: Query) -> Self {
         Self {
-            progress: Machine::new(client, query).into_stream(),
+            progress: Machine::new(client, query).into_stream(None, None),
+            standing: Standing::NotLive,
+        }
+    }
+
+    /// For a copy that is stored: it keeps `bookmark` current, and can go on from a checkpoint, after the usual checks.
+    pub fn resumable(client: Client, query: Query, from: Option<&Checkpoint>, bookmark: Bookmark) -> Self {
+        Self {
+            progress: Machine::new(client, query).into_stream(from, Some(bookmark)),
             standing: Standing::NotLive,
         }
     }

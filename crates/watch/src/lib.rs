@@ -31,6 +31,7 @@ pub use exchange::{Exchange, SHORTEST_WATCH};
 pub use grace::ListWatch;
 pub use mirror::{Freshness, Listener, Mirror, MirrorState, Signal};
 pub use object::{DecodeError, ObjectKey, RawObject};
+pub use position::{Bookmark, Checkpoint};
 pub use query::Query;
 pub use selector::{Selector, SelectorError};
 pub use table::TableColumn;

@@ -5,9 +5,10 @@
 use std::{collections::VecDeque, sync::Arc};
 
 use kube::{Client, Resource};
+use parking_lot::Mutex;
 
 use crate::{
-    Exchange, ObjectKey, Query, RawObject,
+    Exchange, ObjectKey, Query, RawObject, TableColumn,
     list::{Page, Part},
     query::Ask,
     request::{self, Error},
@@ -31,6 +32,32 @@ struct Witness {
     version: Option<String>,
 }
 
+/// Where a copy stood when it was stored.
+#[derive(Clone, Debug)]
+pub struct Checkpoint {
+    /// What its [`Bookmark`] said.
+    pub version: String,
+    /// The object with the highest version, and that version.
+    pub newest: Option<(ObjectKey, String)>,
+    /// Those of its cells.
+    pub columns: Vec<TableColumn>,
+}
+
+/// Shows the version up to which a [`ListWatch`](crate::ListWatch)'s steps have been taken. Cheap to clone.
+#[derive(Clone, Debug, Default)]
+pub struct Bookmark(Arc<Mutex<String>>);
+
+impl Bookmark {
+    /// None until a list has ended.
+    pub fn version(&self) -> Option<String> {
+        Some(self.0.lock().clone()).filter(|version| !version.is_empty())
+    }
+
+    pub(crate) fn set(&self, version: &String) {
+        self.0.lock().clone_from(version);
+    }
+}
+
 pub enum Verdict {
     /// A watch can go on from our version. The server is at this one.
     Resume(u64),
@@ -38,6 +65,18 @@ pub enum Verdict {
 }
 
 impl Position {
+    pub fn at(checkpoint: &Checkpoint) -> Self {
+        let witness = checkpoint.newest.clone().map(|(key, version)| Witness {
+            key,
+            version: Some(version),
+        });
+        Self {
+            version: checkpoint.version.clone(),
+            cluster: None,
+            witnesses: witness.into_iter().collect(),
+        }
+    }
+
     /// Keeps the newest object of a list as its witness.
     pub fn note_item(&mut self, object: &RawObject) {
         let newest = self

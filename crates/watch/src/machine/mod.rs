@@ -35,8 +35,8 @@ use self::{
     listing::{Listing, Paging},
 };
 use crate::{
-    Exchange, Query, Step, TableColumn, WatchFailure, delivery::Delivery, list::Page, opening::Opening,
-    outage::Outages, paging::PageSize, position::Position, request::Error,
+    Bookmark, Checkpoint, Exchange, Query, Step, TableColumn, WatchFailure, delivery::Delivery, list::Page,
+    opening::Opening, outage::Outages, paging::PageSize, position::Position, request::Error,
 };
 
 /// For a kind that cannot be watched, since its lists have no version or it lacks the verb.
@@ -80,6 +80,7 @@ pub struct Machine {
     output: VecDeque<Progress>,
     exchange: Arc<Exchange>,
     position: Position,
+    bookmark: Option<Bookmark>,
     standing: Standing,
     delivery: Delivery,
     outages: Outages,
@@ -102,6 +103,7 @@ impl Machine {
             output: VecDeque::with_capacity(1),
             exchange: Arc::default(),
             position: Position::default(),
+            bookmark: None,
             standing: Standing::Behind(None),
             delivery: Delivery::default(),
             outages: Outages::default(),
@@ -114,13 +116,29 @@ impl Machine {
         }
     }
 
-    pub fn into_stream(self) -> BoxStream<'static, Progress> {
-        let start = (Box::new(self), State::List(Paging::InPages));
+    pub fn into_stream(
+        mut self,
+        from: Option<&Checkpoint>,
+        bookmark: Option<Bookmark>,
+    ) -> BoxStream<'static, Progress> {
+        let mut first = State::List(Paging::InPages);
+        if let Some(checkpoint) = from {
+            self.position = Position::at(checkpoint);
+            self.columns = Some(hash_of(&checkpoint.columns));
+            first = State::Check;
+        }
+        self.bookmark = bookmark;
+        let start = (Box::new(self), first);
         let progress = stream::unfold(start, async |(mut machine, mut state)| {
             loop {
                 if let Some(progress) = machine.output.pop_front() {
                     return Some((progress, (machine, state)));
                 }
+                // Only now has the reader taken every step up to there.
+                machine
+                    .bookmark
+                    .iter()
+                    .for_each(|bookmark| bookmark.set(&machine.position.version));
                 state = machine.advance(state).await;
             }
         });
@@ -203,7 +221,7 @@ impl Machine {
 
     /// Every page and watch repeats the columns, so only a change is passed on.
     fn emit_columns(&mut self, columns: Vec<TableColumn>) {
-        let hash = Some(BuildHasherDefault::<DefaultHasher>::new().hash_one(&columns));
+        let hash = Some(hash_of(&columns));
         if self.columns != hash {
             self.columns = hash;
             self.emit(Step::Columns(columns));
@@ -213,4 +231,8 @@ impl Machine {
     fn emit(&mut self, step: Step) {
         self.output.push_back(Progress::Step(step));
     }
+}
+
+fn hash_of(columns: &[TableColumn]) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::new().hash_one(columns)
 }
