@@ -14,7 +14,6 @@ use http_body_util::{BodyExt, Limited, combinators::UnsyncBoxBody};
 use seedlet_fleet_store::Store;
 use seedlet_supervisor::Status;
 use seedlet_text::printable;
-use serde_json::json;
 use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::AbortOnDropHandle};
 use tower::BoxError;
@@ -29,13 +28,13 @@ use crate::{
         failure::Failure,
         options::Options,
         response::{self, Response, Stream},
-        route::{self, Document, Review, Route, Target, View},
+        route::{self, Review, Route, Target, View},
     },
     reads::{
         discovery,
         limits::Limits,
         objects::{self, Reader, Record},
-        openapi,
+        past::{self, Moments},
         recent_lists::RecentLists,
         rights::{self, Rights},
         warm_up::WarmUp,
@@ -58,6 +57,7 @@ struct Handler {
     /// None within one process, where every caller may read all.
     access: Option<Arc<Access>>,
     statistics: Statistics,
+    moments: Arc<Moments>,
     _upkeep: AbortOnDropHandle<()>,
 }
 
@@ -89,14 +89,17 @@ impl FleetService {
             limits: Limits::new(settings.max_watches).into(),
             recent_lists: RecentLists::default(),
             store: store.clone(),
+            past: None,
             settings,
         });
-        let upkeep = futures::future::join(warm_up(reader.clone()), keep_the_roster_current(store));
+        let moments = Arc::<Moments>::default();
+        let upkeep = futures::future::join(warm_up(reader.clone()), keep_tidy(store, moments.clone()));
         Self(Arc::new(Handler {
             access: access.map(Arc::new),
             statistics: Statistics::new(reader.limits.watches.clone()),
             _upkeep: AbortOnDropHandle::new(tokio::spawn(upkeep.map(drop))),
             reader,
+            moments,
         }))
     }
 
@@ -133,9 +136,10 @@ impl<B: http_body::Body<Data = Bytes, Error: Into<BoxError>> + Send + 'static> t
     }
 }
 
-async fn keep_the_roster_current(store: Store) {
+async fn keep_tidy(store: Store, moments: Arc<Moments>) {
     loop {
         tokio::time::sleep(ROSTER_INTERVAL).await;
+        moments.drop_unused().await;
         if store.is_roster_watched() {
             store.roster();
         }
@@ -188,7 +192,9 @@ impl Handler {
                 "the fleet API does not impersonate",
             ));
         }
-        let parsed = route::parse(head.uri.path());
+        let (time, path) = route::split_time(head.uri.path());
+        let time = time.map(past::parse_time).transpose()?.or(self.reader.settings.at);
+        let parsed = route::parse(path);
         if let (Some((view, Route::SelfReview(kind))), &Method::POST) = (&parsed, &head.method) {
             return self.review(*kind, &user, view, body).await;
         }
@@ -198,25 +204,29 @@ impl Handler {
                 "the fleet API is read-only",
             ));
         }
-        self.reader
-            .warm_up
-            .admit(self.reader.settings.strict == Some(true))
-            .await?;
+        let reader = match time {
+            // The history has neither schemas nor versions.
+            Some(time) if !matches!(parsed, Some((_, Route::OpenApi(_) | Route::Version | Route::Health))) => {
+                self.moments.reader(&self.reader, time).await?
+            }
+            _ => self.reader.clone(),
+        };
+        reader.warm_up.admit(reader.settings.strict == Some(true)).await?;
         match parsed.ok_or_else(Failure::no_such_path)? {
-            (view, Route::Objects(target)) => self.read(head, &user, view, target, record).await,
-            (View::Seed(seed), Route::Version) => self.version_of(&seed, record).await,
+            (view, Route::Objects(target)) => self.read(&reader, head, &user, (view, target), record).await,
+            (View::Seed(seed), Route::Version) if time.is_none() => reader.version_of(&seed, record).await,
             (_, Route::Version) => Ok(response::json(StatusCode::OK, &discovery::version(&self.reader.store))),
             (_, Route::Health) => Ok(response::whole(StatusCode::OK, "text/plain", "ok")),
-            (view, route) => self.describe(head, &view, &route, record).await,
+            (view, route) => reader.describe(head, &view, &route, record).await,
         }
     }
 
     async fn read(
         &self,
+        reader: &Reader,
         head: &Parts,
         user: &User,
-        view: View,
-        target: Target,
+        (view, target): (View, Target),
         record: &mut Record,
     ) -> Result<Response, Failure> {
         let mut options = Options::parse(&head.uri)?;
@@ -227,7 +237,7 @@ impl Handler {
             None => "list",
         };
         record.verb = Some(verb);
-        record.coverage.inventory.extend(self.reader.warm_up.unknown_source());
+        record.coverage.inventory.extend(reader.warm_up.unknown_source());
         let place = view.place(target.namespace.as_deref())?;
         let action = Action {
             verb: verb.into(),
@@ -236,7 +246,7 @@ impl Handler {
             namespace: place.namespace.clone(),
             seed: place.seed.clone(),
         };
-        rights::is_offered(&action, &self.reader.settings)?;
+        rights::is_offered(&action, &reader.settings)?;
         if let Some(access) = &self.access {
             access.authorize(user, &action).await?;
         }
@@ -247,7 +257,7 @@ impl Handler {
             target,
             options,
         };
-        let mut response = self.reader.read_objects(request, record).await?;
+        let mut response = reader.read_objects(request, record).await?;
         let stream = match action.subresource.as_deref() {
             Some("log") => Stream::Log,
             _ if verb == "watch" => Stream::Events,
@@ -258,68 +268,6 @@ impl Handler {
             return Ok(end_when_revoked(response, access.clone(), head.headers.clone(), action));
         }
         Ok(response)
-    }
-
-    async fn version_of(&self, seed: &str, record: &mut Record) -> Result<Response, Failure> {
-        self.await_catalogs_or_warn(Some(seed), record).await?;
-        let connection = self.reader.store.seed(seed).and_then(|seed| seed.connection());
-        let connection = connection.ok_or_else(|| Failure::of_seed(seed, "not connected"))?;
-        Ok(response::json(StatusCode::OK, &json!(connection.version_info())))
-    }
-
-    /// Discovery and OpenAPI.
-    async fn describe(
-        &self,
-        head: &Parts,
-        view: &View,
-        route: &Route,
-        record: &mut Record,
-    ) -> Result<Response, Failure> {
-        self.await_catalogs_or_warn(view.seed(), record).await?;
-        if *route == Route::Groups {
-            self.reader.store.refresh_catalogs(view.seed()).await;
-        }
-        let offers = self.reader.store.offers(view.seed());
-        let groups = discovery::groups(&self.reader.store, &offers, &self.reader.settings);
-        match route {
-            Route::OpenApi(Document::Index) => Ok(openapi::index(&groups[..groups.len() - 1])),
-            Route::OpenApi(Document::Of { group, version }) => {
-                let group = groups
-                    .iter()
-                    .find(|known| known.name == *group)
-                    .ok_or_else(Failure::no_such_path)?;
-                self.send_schema(openapi::document(
-                    &self.reader.store,
-                    &offers,
-                    group,
-                    version,
-                    &head.headers,
-                ))
-                .await
-            }
-            Route::OpenApi(Document::Version2) if self.reader.settings.on_demand => {
-                self.send_schema(openapi::version_2(&self.reader.store, &offers, &head.headers))
-                    .await
-            }
-            _ => discovery::answer(route, &head.headers, &groups),
-        }
-    }
-
-    async fn send_schema(
-        &self,
-        fetch: impl Future<Output = Result<openapi::Document, Failure>>,
-    ) -> Result<Response, Failure> {
-        let _turn = self.reader.limits.forwards.turn().await?;
-        let permit = self.reader.limits.documents.take()?;
-        Ok(fetch.await?.send(permit, self.reader.settings.stall_timeout))
-    }
-
-    /// kubectl does not show why discovery failed, but it shows warnings.
-    async fn await_catalogs_or_warn(&self, seed: Option<&str>, record: &mut Record) -> Result<(), Failure> {
-        self.reader
-            .await_catalogs(seed)
-            .await
-            .inspect_err(|_| record.coverage.extend(self.reader.store.absences(seed)))
     }
 
     async fn review(&self, kind: Review, user: &User, view: &View, body: Body) -> Result<Response, Failure> {

@@ -37,6 +37,8 @@ pub struct ServiceSettings {
     pub strict: Option<bool>,
     /// Whether any kind that a seed serves is offered, and cached once it is asked for.
     pub on_demand: bool,
+    /// The time that is served where a path names none. By default the present.
+    pub at: Option<jiff::Timestamp>,
     /// Whether Pod logs are forwarded from the seeds.
     pub logs: bool,
     /// The most watches and log streams at once. Default 2,000.
@@ -50,6 +52,7 @@ impl Default for ServiceSettings {
         Self {
             strict: None,
             on_demand: false,
+            at: None,
             logs: false,
             max_watches: 2000,
             stall_timeout: Duration::from_secs(30),

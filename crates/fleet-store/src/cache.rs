@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use crate::{
     Collection, Rule, SeedCoverage, Selection, Store, intake::redaction::Redaction, member::is_same_kind,
-    rule::hide_more,
+    past::PartRecord, rule::hide_more,
 };
 
 /// A kind that broke the budget is not fetched again for this long.
@@ -32,6 +32,8 @@ pub struct OnDemand {
     pub budget: usize,
     /// The one namespace to cache, if no reader will ask for another. By default all.
     pub namespace: Option<String>,
+    /// Whether the kinds that a history has from an earlier run are cached again at once. Off by default.
+    pub survives_a_restart: bool,
 }
 
 impl Default for OnDemand {
@@ -41,6 +43,7 @@ impl Default for OnDemand {
             idle: Duration::from_secs(1800),
             budget: 1 << 30,
             namespace: None,
+            survives_a_restart: false,
         }
     }
 }
@@ -51,6 +54,13 @@ impl Default for OnDemand {
 pub struct OverBudget {
     resource: String,
     budget: usize,
+}
+
+impl OverBudget {
+    pub(crate) fn new(resource: &Resource, budget: usize) -> Self {
+        let resource = resource.qualified_name();
+        Self { resource, budget }
+    }
 }
 
 /// Sets, at any time, which resources are cached where. Caches that stay wanted are not disturbed.
@@ -73,6 +83,19 @@ pub(crate) struct Demand {
     pub refused: bool,
     changed: Instant,
     used: Instant,
+}
+
+impl Demand {
+    fn new(rule: Arc<Rule>, resource: &Resource) -> Self {
+        Self {
+            rule,
+            resource: resource.clone(),
+            namespaces: BTreeSet::new(),
+            refused: false,
+            changed: Instant::now(),
+            used: Instant::now(),
+        }
+    }
 }
 
 impl DesiredCaches {
@@ -193,10 +216,7 @@ impl Cache {
         if self.has_rule_for(resource) {
             return Ok(store.collection_for(resource));
         }
-        let over_budget = || OverBudget {
-            resource: resource.qualified_name(),
-            budget: limits.budget,
-        };
+        let over_budget = || OverBudget::new(resource, limits.budget);
         let mut deadline = None;
         let is_full = store.usage().present >= limits.budget;
         self.change(|desired| {
@@ -208,12 +228,8 @@ impl Cache {
                     ..Rule::new(&name)
                 });
                 Demand {
-                    rule,
-                    resource: resource.clone(),
-                    namespaces: BTreeSet::new(),
                     refused: is_full,
-                    changed: now,
-                    used: now,
+                    ..Demand::new(rule, resource)
                 }
             });
             if let Some(namespace) = selection.namespace.clone()
@@ -245,6 +261,38 @@ impl Cache {
             return Err(over_budget());
         }
         Ok(collection)
+    }
+
+    /// Whether a recorded part is still wanted as it was. One that was demanded is demanded again.
+    pub(crate) fn take_up(&self, seed: &Seed, part: &PartRecord) -> bool {
+        let rules = self.0.0.desired.borrow().rules.clone();
+        let mut about_it = rules
+            .iter()
+            .filter(|rule| part.resource.answers_to(&rule.name))
+            .peekable();
+        if !part.on_demand {
+            return about_it.find(|rule| rule.applies_to(seed)) == Some(&part.rule);
+        }
+        let is_wanted = about_it.peek().is_none() && self.0.settings().on_demand.survives_a_restart;
+        self.change(|desired| {
+            let name = full_name(&part.resource);
+            let is_new = is_wanted && !desired.demands.contains_key(&name);
+            desired
+                .demands
+                .extend(is_new.then(|| (name, Demand::new(part.rule.clone(), &part.resource))));
+            is_new
+        });
+        is_wanted
+    }
+
+    /// One that prunes what any rule for the resource does, and hides its credentials.
+    pub(crate) fn strictest_rule(&self, resource: &Resource) -> Rule {
+        let desired = self.0.0.desired.borrow();
+        let about_it = desired.rules.iter().filter(|rule| resource.answers_to(&rule.name));
+        Rule {
+            prune: about_it.flat_map(|rule| rule.prune.clone()).collect(),
+            ..Rule::default()
+        }
     }
 
     pub(crate) fn refuse(&self, resource: &Resource) {

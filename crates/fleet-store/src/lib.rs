@@ -14,6 +14,7 @@ mod intake;
 mod member;
 #[cfg(test)]
 mod model_tests;
+pub mod past;
 mod read;
 mod rule;
 mod storage;
@@ -35,7 +36,7 @@ pub use read::{
 pub use rule::{FieldPath, FieldPathError, Rule};
 pub use storage::{
     collection::Collection,
-    json::{push_string, text, values_at},
+    json::{members, push_string, text, values_at},
     object::{Form, Object, SEED_LABEL},
     version::{Version, VersionError},
 };

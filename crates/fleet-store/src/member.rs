@@ -10,11 +10,14 @@ use jiff::Timestamp;
 use parking_lot::{Mutex, RwLock};
 use seedlet_client_map::discovery::{Catalog, Resource};
 use seedlet_supervisor::{Seed, SeedHandle};
+use seedlet_watch::Checkpoint;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 
 use crate::{
-    Collection,
+    Collection, Rule,
     intake::{cells::Columns, sink::Intake},
+    past::PartRecord,
     rule::Scope,
 };
 
@@ -27,6 +30,8 @@ pub(crate) struct Member {
     pub described: Mutex<Arc<Seed>>,
     pub state: Mutex<MemberState>,
     pub joined: Moment,
+    /// Cancelled once it has got what the history has of it.
+    pub restored: CancellationToken,
 }
 
 /// One moment on both clocks: the steady one for ages, and the calendar for showing it.
@@ -42,11 +47,17 @@ pub(crate) struct MemberState {
     /// The generation of desired caches that `resources` answers.
     pub generation: Option<u64>,
     pub resources: Vec<CachedResource>,
+    /// The epoch of the archive in which it has told all that it has.
+    pub epoch: u64,
+    /// The uid of the cluster that its restored objects are from.
+    pub restored_cluster: Option<String>,
+    pub has_left: bool,
 }
 
 /// A collection that a seed contributes to.
 pub(crate) struct CachedResource {
     pub collection: Collection,
+    pub rule: Arc<Rule>,
     pub parts: BTreeMap<Scope, Part>,
     pub on_demand: bool,
     /// The seed's own, if it has one that we may read.
@@ -69,6 +80,8 @@ pub(crate) struct Part {
     pub has_table: bool,
     pub repeats_a_name: bool,
     pub failure: Option<Failure>,
+    /// Set from a warm restart until a watch has gone on from there.
+    pub checkpoint: Option<Box<Checkpoint>>,
 }
 
 #[derive(Clone)]
@@ -99,6 +112,28 @@ impl Moment {
 }
 
 impl Part {
+    /// Its ages are those that it had at `time`.
+    pub fn recorded(record: &PartRecord, columns: Option<Columns>, time: Timestamp) -> Self {
+        let failure = record.failure.as_ref().map(|failure| {
+            let age = time.duration_since(failure.since).try_into().unwrap_or_default();
+            let instant = Instant::now().checked_sub(age).unwrap_or_else(Instant::now);
+            Failure {
+                since: Moment {
+                    instant,
+                    time: failure.since,
+                },
+                reason: failure.reason.clone(),
+                code: failure.code,
+            }
+        });
+        Self {
+            columns,
+            has_table: record.has_table,
+            failure,
+            ..Self::default()
+        }
+    }
+
     pub fn is_listed(&self) -> bool {
         self.columns.is_some()
     }
@@ -133,10 +168,11 @@ impl Part {
 }
 
 impl CachedResource {
-    pub fn new(collection: Collection, scopes: BTreeSet<Scope>, on_demand: bool) -> Self {
+    pub fn new(collection: Collection, rule: Arc<Rule>, scopes: BTreeSet<Scope>, on_demand: bool) -> Self {
         let parts = scopes.into_iter().map(|scope| (scope, Part::default())).collect();
         Self {
             collection,
+            rule,
             parts,
             on_demand,
             definition: None,
@@ -201,6 +237,7 @@ impl Member {
             described: Mutex::new(description),
             state: Mutex::default(),
             joined: Moment::now(),
+            restored: CancellationToken::new(),
         }
     }
 

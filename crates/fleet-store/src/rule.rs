@@ -72,7 +72,7 @@ impl Rule {
     }
 
     /// What it leaves out of a resource's objects in one namespace, or in all, in words.
-    pub(crate) fn omission(&self, resource: &Resource, namespace: Option<&str>) -> Option<String> {
+    pub fn omission(&self, resource: &Resource, namespace: Option<&str>) -> Option<String> {
         let has_the_namespace = self.namespaces.iter().any(|name| Some(&**name) == namespace);
         let limit = if resource.namespaced && !self.namespaces.is_empty() && !has_the_namespace {
             format!("the namespaces {}", self.namespaces.join(", "))

@@ -20,6 +20,7 @@ use crate::{
     Cache, Collection, OnDemand,
     cache::DesiredCaches,
     member::{Member, is_same},
+    past::Archive,
     read::problems,
     storage::{budget::ListTurns, version::Clock},
 };
@@ -61,6 +62,9 @@ pub(crate) struct Shared {
     pub forwarded: Mutex<Vec<Weak<crate::storage::collection::Shared>>>,
     pub roster: Mutex<Option<Collection>>,
     pub problems: OnceLock<Arc<problems::Shared>>,
+    pub archive: OnceLock<Arc<dyn Archive>>,
+    /// In a store of the past, which has no connections.
+    pub recorded_aliases: OnceLock<BTreeMap<String, String>>,
     pub collections: RwLock<Vec<Collection>>,
     pub list_turns: ListTurns,
     pub members: RwLock<BTreeMap<String, Arc<Member>>>,
@@ -80,6 +84,8 @@ impl Store {
             forwarded: Mutex::default(),
             roster: Mutex::default(),
             problems: OnceLock::new(),
+            archive: OnceLock::new(),
+            recorded_aliases: OnceLock::new(),
             collections: RwLock::default(),
             members: RwLock::default(),
             desired: watch::Sender::default(),
@@ -155,11 +161,19 @@ impl Store {
     }
 
     pub(crate) fn drop_objects_of(&self, member: &Member) {
-        let state = std::mem::take(&mut *member.state.lock());
+        let mut current = member.state.lock();
+        let state = std::mem::take(&mut *current);
+        (current.epoch, current.has_left) = (state.epoch, state.has_left);
+        drop(current);
         for cached in &state.resources {
             cached.collection.retain(member.handle.name(), |_| false);
         }
         self.0.progress.send_replace(());
+    }
+
+    /// The memory budget for what is cached on demand.
+    pub fn budget(&self) -> usize {
+        self.0.settings.on_demand.budget
     }
 
     pub(crate) fn settings(&self) -> &StoreSettings {

@@ -248,6 +248,13 @@ impl SeedHandle {
         }))
     }
 
+    /// One that no supervisor has, and that stays in this status, as in a record of the past.
+    pub fn frozen(seed: Seed, status: SeedStatus) -> Self {
+        let handle = Self::new(seed.into(), "", CancellationToken::new(), watch::Sender::default());
+        handle.0.state.lock().status = status;
+        handle
+    }
+
     /// The seed's name.
     pub fn name(&self) -> &str {
         &self.0.name

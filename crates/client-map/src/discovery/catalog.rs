@@ -7,6 +7,7 @@ use std::{
 
 use kube::core::{ApiResource, GroupVersionKind};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use super::name::Name;
 
@@ -33,7 +34,8 @@ pub struct GroupVersion {
 }
 
 /// One resource at one version.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
+#[serde(default)]
 pub struct Resource {
     /// Empty for the core group.
     pub group: String,
@@ -60,7 +62,8 @@ pub struct Resource {
 }
 
 /// What is served under the path of an object.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Deserialize, Serialize)]
+#[serde(default)]
 pub struct Subresource {
     /// Such as `scale`.
     pub name: String,
@@ -129,6 +132,31 @@ impl Resource {
 }
 
 impl Catalog {
+    /// Just these. With a `doubt`, whether any other is served is unknown.
+    pub fn of(resources: impl IntoIterator<Item = Resource>, doubt: Option<&str>) -> Self {
+        let mut versions = std::collections::BTreeMap::<_, Vec<_>>::new();
+        for resource in resources {
+            let known = versions
+                .entry((resource.group.clone(), resource.version.clone()))
+                .or_default();
+            if !known.contains(&resource) {
+                known.push(resource);
+            }
+        }
+        let version = |((group, version), resources)| {
+            intern(GroupVersion {
+                group,
+                version,
+                stale: false,
+                resources,
+            })
+        };
+        Self {
+            versions: versions.into_iter().map(version).collect(),
+            failure: doubt.map(Arc::from),
+        }
+    }
+
     /// Every resource at every version, preferred ones first.
     pub fn resources(&self) -> impl Iterator<Item = &Resource> {
         self.versions.iter().flat_map(|version| &version.resources)

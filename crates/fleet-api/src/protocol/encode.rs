@@ -92,6 +92,12 @@ impl Encoder {
         }
     }
 
+    /// Its ages are those of this time, if one is given.
+    pub fn at(mut self, time: Option<Timestamp>) -> Self {
+        self.rows.iter_mut().for_each(|rows| rows.table.time = time);
+        self
+    }
+
     /// Puts a page into the order of the seeds' own Tables. That differs from a list's only for FlowSchemas.
     pub fn arrange(&self, objects: &mut [Object]) {
         let is_flow_schema = |object: &Object| object.resource().qualified_name() == FLOW_SCHEMAS;

@@ -7,7 +7,9 @@ use std::{
 
 use base64::{Engine, prelude::BASE64_URL_SAFE_NO_PAD};
 use http::{StatusCode, Uri};
-use seedlet_fleet_store::{Cursor, Read, Version};
+use jiff::Timestamp;
+use seedlet_client_map::discovery::Resource;
+use seedlet_fleet_store::{Cursor, Read, Version, past::ChangeQuery};
 use seedlet_watch::Selector;
 
 use crate::protocol::failure::Failure;
@@ -27,6 +29,11 @@ pub struct Options {
     pub include_coverage: bool,
     /// Ours: whether the reader of a Table wants only its objects.
     pub omits_cells: bool,
+    /// Ours: with these, a list has the recorded changes instead of the objects.
+    changes_since: Option<Timestamp>,
+    changes_until: Option<Timestamp>,
+    changes_after: Option<(i64, i64)>,
+    include_derived: bool,
     /// None for `0` too.
     pub version: Option<Version>,
     pub version_given: bool,
@@ -60,6 +67,13 @@ impl Options {
                 "timeoutSeconds" => options.timeout = positive()?.map(Duration::from_secs),
                 "includeObject" if !["None", "Metadata", "Object"].contains(&&*value) => return Err(bad()),
                 "includeObject" => options.include_object = value.into(),
+                "changesSince" => options.changes_since = Some(value.parse().map_err(|_| bad())?),
+                "changesUntil" => options.changes_until = Some(value.parse().map_err(|_| bad())?),
+                "changesAfter" => {
+                    let (object, row) = value.split_once('.').ok_or_else(bad)?;
+                    options.changes_after = Some(object.parse().ok().zip(row.parse().ok()).ok_or_else(bad)?);
+                }
+                "includeDerived" => options.include_derived = flag,
                 "includeCells" => options.omits_cells = !flag,
                 "includeCoverage" => options.include_coverage = flag,
                 "resourceVersion" if value.starts_with('-') => return Err(bad()),
@@ -81,6 +95,19 @@ impl Options {
             return Err(Failure::new(StatusCode::UNPROCESSABLE_ENTITY, why));
         }
         Ok(options)
+    }
+
+    /// None for a usual read.
+    pub fn changes(&self, resource: &Resource) -> Option<ChangeQuery> {
+        Some(ChangeQuery {
+            resource: resource.qualified_name(),
+            namespace: None,
+            name: None,
+            since: self.changes_since.filter(|_| !self.watch)?,
+            until: self.changes_until.unwrap_or(Timestamp::MAX).min(Timestamp::now()),
+            with_derived: self.include_derived,
+            after: self.changes_after,
+        })
     }
 
     fn contradiction(&self) -> Option<&'static str> {

@@ -100,6 +100,17 @@ pub fn qualified(plural: &str, group: &str) -> String {
     }
 }
 
+/// Splits `/at/TIME/rest` into its time, as it is spelled, and `/rest`.
+pub fn split_time(path: &str) -> (Option<&str>, &str) {
+    match path.strip_prefix("/at/") {
+        Some(after) => {
+            let (time, rest) = after.split_at(after.find(['/', '?']).unwrap_or(after.len()));
+            (Some(time), rest)
+        }
+        None => (None, path),
+    }
+}
+
 pub fn parse(path: &str) -> Option<(View, Route)> {
     let decoded = path
         .trim_matches('/')

@@ -14,6 +14,8 @@ use seedlet_fleet_store::{
 use seedlet_watch::TableColumn;
 
 pub struct Table {
+    /// None for the present.
+    pub time: Option<Timestamp>,
     columns: Vec<Column>,
     /// For the columns of each seed met so far: where its row has the cell of each of ours.
     layouts: Vec<(Columns, Vec<Option<usize>>)>,
@@ -38,6 +40,7 @@ impl Table {
     /// Has the union of the seeds' columns, by name.
     pub fn new(resource: &Resource, of_seeds: &[Columns]) -> Self {
         let mut table = Self {
+            time: None,
             columns: Vec::new(),
             layouts: Vec::new(),
         };
@@ -107,7 +110,7 @@ impl Table {
     pub fn write_cells(&mut self, object: &Object, row: &[u8], form: Form, out: &mut Vec<u8>) {
         let cells: Vec<_> = Cell::all(row).collect();
         let layout = self.layout_of(object.columns());
-        let now = Timestamp::now().as_millisecond();
+        let now = self.time.unwrap_or_else(Timestamp::now).as_millisecond();
         let age = |since: i64| Age(now.saturating_sub(since) / 1000);
         out.push(b'[');
         for (column, place) in self.columns.iter().zip(&self.layouts[layout].1) {

@@ -18,7 +18,8 @@ const FOR_LISTS: Duration = Duration::from_secs(30);
 const PATIENCE_OF_A_REQUEST: Duration = Duration::from_secs(10);
 
 pub struct WarmUp {
-    status: Status,
+    /// None for a store of the past.
+    status: Option<Status>,
     waits_for_connections: bool,
     is_over: watch::Sender<bool>,
 }
@@ -26,9 +27,17 @@ pub struct WarmUp {
 impl WarmUp {
     pub fn new(status: Status, waits_for_connections: bool) -> Self {
         Self {
-            status,
+            status: Some(status),
             waits_for_connections,
             is_over: watch::Sender::new(false),
+        }
+    }
+
+    pub fn over() -> Self {
+        Self {
+            status: None,
+            waits_for_connections: false,
+            is_over: watch::Sender::new(true),
         }
     }
 
@@ -38,7 +47,7 @@ impl WarmUp {
 
     /// Waits until the seeds have had a bounded time for their first lists.
     pub async fn wait_for(&self, store: &Store) {
-        let status = &self.status;
+        let Some(status) = &self.status else { return };
         status
             .until(|status| status.is_synced() || status.sources().iter().any(|source| source.synced))
             .await;
@@ -72,7 +81,12 @@ impl WarmUp {
     }
 
     pub fn unknown_source(&self) -> Option<String> {
-        let source = self.status.sources().into_iter().find(|source| !source.synced)?;
+        let source = self
+            .status
+            .as_ref()?
+            .sources()
+            .into_iter()
+            .find(|source| !source.synced)?;
         let why = source.problems.first().map_or("still connecting", String::as_str);
         Some(format!(
             "the seeds of the source {} are not known yet: {why}",
@@ -83,7 +97,12 @@ impl WarmUp {
     /// What is wrong with the inventories that have listed. Each of these may hide a seed.
     pub fn source_problems(&self) -> Vec<String> {
         let mut problems = Vec::new();
-        for source in self.status.sources().into_iter().filter(|source| source.synced) {
+        for source in self
+            .status
+            .iter()
+            .flat_map(Status::sources)
+            .filter(|source| source.synced)
+        {
             let first = source.problems.first();
             problems.extend(first.map(|problem| format!("the source {} has a problem: {problem}", source.name)));
         }

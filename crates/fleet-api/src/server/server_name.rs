@@ -29,15 +29,21 @@ pub fn view_of(name: &str) -> Option<String> {
 }
 
 fn names_a_view(uri: &Uri) -> bool {
-    let first = uri.path().trim_start_matches('/').split('/').next();
+    let first = route::split_time(uri.path())
+        .1
+        .trim_start_matches('/')
+        .split('/')
+        .next();
     matches!(first, Some("seeds" | "unique" | "qualified"))
 }
 
 /// Puts a request into the view at `path`, unless it names one itself.
 pub fn restore_view<B>(request: &mut Request<B>, path: &str) {
     let rest = request.uri().path_and_query().map_or("", |rest| rest.as_str());
+    let (time, rest) = route::split_time(rest);
+    let at = time.map(|time| format!("/at/{time}")).unwrap_or_default();
     if !names_a_view(request.uri())
-        && let Ok(uri) = format!("{path}{rest}").parse()
+        && let Ok(uri) = format!("{at}{path}{rest}").parse()
     {
         *request.uri_mut() = uri;
     }

@@ -48,16 +48,39 @@ pub struct Shaper {
     pub rows: RowWriter,
 }
 
+#[derive(Clone, Copy)]
+enum Row<'a> {
+    /// The cells of a seed's Table, if it sent one.
+    Printed(Option<&'a str>),
+    Stored(&'a str),
+}
+
 impl Shaper {
     /// Fails if the object, its metadata, its labels or its annotations are no JSON object.
     pub fn shape(&self, json: &str, cells: Option<&str>, seed: &str) -> serde_json::Result<Shaped> {
+        self.assemble(json, Row::Printed(cells), seed)
+    }
+
+    /// The same for an object as we served it, with its stored row.
+    pub fn reshape(&self, json: &str, row: &str, seed: &str) -> serde_json::Result<Shaped> {
+        self.assemble(json, Row::Stored(row), seed)
+    }
+
+    fn assemble(&self, json: &str, row: Row, seed: &str) -> serde_json::Result<Shaped> {
         let object = self.redaction.apply(json)?;
         let top = members(&object.json)?;
         let metadata = members(find(&top, "metadata"))?;
         let own_labels = members(find(&metadata, "labels"))?;
 
-        let mut body = Vec::with_capacity(object.json.len() + cells.map_or(0, str::len) + 128);
-        push_metadata(&mut body, &metadata, &own_labels, seed)?;
+        let annotations = members(find(&metadata, "annotations"))?;
+        let (version, inner_seed) = match row {
+            Row::Printed(_) => (find(&metadata, "resourceVersion"), find(&own_labels, SEED_LABEL)),
+            Row::Stored(_) => (find(&annotations, VERSION_ANNOTATION), "null"),
+        };
+
+        let mut body = Vec::with_capacity(object.json.len() + 512);
+        push_annotations(&mut body, version, &annotations);
+        push_metadata(&mut body, &metadata, &own_labels, seed);
         let metadata_len = body.len();
         push_except(&mut body, &top, &["kind", "apiVersion", "metadata"]);
         body.push(b'}');
@@ -78,7 +101,15 @@ impl Shaper {
             created: timestamp(find(&metadata, "creationTimestamp")),
         };
         let row_start = body.len();
-        let status = self.rows.write(cells, &subject, &mut body, &mut hasher);
+        match row {
+            Row::Printed(cells) => self.rows.write(cells, &subject, &mut body),
+            Row::Stored(row) => self.rows.rewrite(row, &object, &mut body),
+        }
+        let lines = body[row_start..].split(|byte| *byte == b'\n');
+        lines
+            .filter(|line| !line.starts_with(b"@"))
+            .for_each(|line| line.hash(&mut hasher));
+        let status = self.rows.status(&body[row_start..]);
         let mut labels = label_lines(status.as_deref(), &own_labels);
         let has_restarted = Cell::all(&body[row_start..]).any(|cell| matches!(cell, Cell::Restarts(..)));
         if has_restarted {
@@ -95,7 +126,7 @@ impl Shaper {
             labels,
             family: (!own_labels.is_empty()).then(|| xxh3_64(find(&metadata, "labels").as_bytes())),
             digest: hasher.finish(),
-            identity: identity(find(&metadata, "uid"), find(&own_labels, SEED_LABEL)),
+            identity: identity(find(&metadata, "uid"), inner_seed),
         })
     }
 }
@@ -113,17 +144,22 @@ fn is_steady(printed: &str, has_restarted: bool, status: &str) -> bool {
     }
 }
 
-fn push_metadata(body: &mut Vec<u8>, metadata: &[Member], labels: &[Member], seed: &str) -> serde_json::Result<()> {
-    let version = find(metadata, "resourceVersion");
+/// The resource version that an object has on its seed, with which its body begins.
+pub fn seed_version(body: &[u8]) -> Option<u64> {
+    str::from_utf8(body.split(|byte| *byte == b'"').nth(3)?)
+        .ok()?
+        .parse()
+        .ok()
+}
+
+fn push_annotations(body: &mut Vec<u8>, version: &str, annotations: &[Member]) {
     push_string(body, VERSION_ANNOTATION);
     body.push(b':');
     body.extend(if version.starts_with('"') { version } else { r#""""# }.as_bytes());
-    push_except(
-        body,
-        &members(find(metadata, "annotations"))?,
-        &[VERSION_ANNOTATION, NAME_ANNOTATION],
-    );
+    push_except(body, annotations, &[VERSION_ANNOTATION, NAME_ANNOTATION]);
+}
 
+fn push_metadata(body: &mut Vec<u8>, metadata: &[Member], labels: &[Member], seed: &str) {
     body.extend(br#"},"labels":{"#);
     push_string(body, SEED_LABEL);
     body.push(b':');
@@ -137,7 +173,6 @@ fn push_metadata(body: &mut Vec<u8>, metadata: &[Member], labels: &[Member], see
         &["name", "namespace", "resourceVersion", "annotations", "labels"],
     );
     body.push(b'}');
-    Ok(())
 }
 
 fn push_except(out: &mut Vec<u8>, members: &[Member], except: &[&str]) {

@@ -9,9 +9,10 @@ use crate::{
     intake::{
         cells::{Columns, RowWriter, plain_columns},
         redaction::Redaction,
-        shape::{Shaped, Shaper},
+        shape::{Shaped, Shaper, seed_version},
     },
     member::Member,
+    past::Recorded,
     storage::{collection::PendingList, object::Origin},
 };
 
@@ -103,6 +104,20 @@ impl Intake {
         };
         self.collection.apply(&self.origin, stored_key(key), &shaped);
         true
+    }
+
+    /// Adds a recorded object to the list in progress. Returns its seed's version of it.
+    pub fn add_recorded(&mut self, recorded: &Recorded, keeps_its_version: bool) -> Option<u64> {
+        let (json, row) = recorded.split();
+        let shaped = self.shaper.reshape(json, row, &self.origin.seed).ok()?;
+        let key = stored_key(&recorded.key);
+        self.list.as_mut()?.add_as(
+            &self.origin,
+            key,
+            &shaped,
+            keeps_its_version.then_some(recorded.version),
+        );
+        seed_version(&shaped.body)
     }
 
     pub fn set_columns(&mut self, columns: Vec<TableColumn>) {

@@ -11,6 +11,9 @@ impl Store {
     ///
     /// The one that stands for a cluster is reachable and may read its uid, if any of them is and may.
     pub fn aliases(&self) -> BTreeMap<String, String> {
+        if let Some(recorded) = self.0.recorded_aliases.get() {
+            return recorded.clone();
+        }
         let connected = self.seeds().into_iter().filter_map(|seed| {
             let is_unreachable = seed.phase().0 == Phase::Unreachable;
             Some((seed.connection()?, seed.description(), is_unreachable))

@@ -70,6 +70,8 @@ struct Prepared {
     metadata_len: u32,
     object_len: u32,
     identity: u32,
+    /// In place of the next, for an object of the past.
+    version: Option<Version>,
 }
 
 /// A list in progress. Readers see none of it until it is whole.
@@ -195,6 +197,7 @@ impl Collection {
             metadata_len: short(shaped.metadata_len),
             object_len: short(shaped.object_len),
             identity,
+            version: None,
         })
     }
 
@@ -207,6 +210,7 @@ impl Collection {
             metadata_len,
             object_len,
             identity,
+            version: its_own,
         } = prepared;
         let old = state.contents.get(&origin.seed, &key).cloned();
         let version = self.0.clock.tick();
@@ -215,7 +219,7 @@ impl Collection {
         let new = Stored {
             origin,
             key,
-            version,
+            version: its_own.unwrap_or(version),
             labels,
             digest,
             body,
@@ -298,7 +302,12 @@ impl PendingList {
     }
 
     pub fn add(&mut self, origin: &Origin, key: String, shaped: &Shaped) {
+        self.add_as(origin, key, shaped, None);
+    }
+
+    pub fn add_as(&mut self, origin: &Origin, key: String, shaped: &Shaped, version: Option<Version>) {
         let prepared = self.collection.prepare(origin, &key, shaped);
+        let prepared = prepared.map(|prepared| Prepared { version, ..prepared });
         let bytes = key.len() + prepared.as_ref().map_or(0, |prepared| OVERHEAD + prepared.body.size());
         self.bytes += bytes;
         self.collection.0.pending_bytes.fetch_add(bytes, Relaxed);

@@ -41,6 +41,9 @@ impl Reader {
             .await
             .map_err(|failure| self.in_doubt(failure, &request, record))?;
         let mut subject = self.subject(&request, resource)?;
+        if let Some(query) = request.options.changes(&subject.resource) {
+            return self.changes(&subject.resource, &subject.selection, query).await;
+        }
         let mut source = self.source(&request, &subject, record).await?;
         let mut tolerance = self.tolerance(&request);
         // With no object to show, "not found" would be the whole answer.
@@ -107,7 +110,8 @@ impl Reader {
             Shape::negotiate(&head.headers)?
         };
         let question = Question {
-            encoder: Encoder::new(shape, &options, &view, collection.resource(), &columns),
+            encoder: Encoder::new(shape, &options, &view, collection.resource(), &columns)
+                .at(self.past.as_ref().map(|past| past.time())),
             collection,
             selection: subject.selection,
             is_slow: subject.is_slow,

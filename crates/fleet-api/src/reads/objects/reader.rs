@@ -3,7 +3,7 @@
 use std::{sync::Arc, time::Duration};
 
 use http::{header, request::Parts};
-use seedlet_fleet_store::{Coverage, SeedCoverage, Store};
+use seedlet_fleet_store::{Coverage, SeedCoverage, Store, past::Moment};
 use tokio::time::Instant;
 
 use crate::{
@@ -26,6 +26,8 @@ pub struct Reader {
     pub warm_up: WarmUp,
     pub limits: Arc<Limits>,
     pub recent_lists: RecentLists,
+    /// Set if `store` is of the past.
+    pub past: Option<Arc<Moment>>,
 }
 
 /// What is learnt while a request is served, and needed however it ends.

@@ -29,6 +29,14 @@ impl Reader {
         let Subject {
             resource, selection, ..
         } = subject;
+        if let Some(moment) = &self.past {
+            if !subject.foreign.is_empty() {
+                return Err(Failure::bad_request(
+                    "only the seeds know this field selector, and they have no past",
+                ));
+            }
+            self.load(moment, resource, selection).await?;
+        }
         let listed = request
             .options
             .version

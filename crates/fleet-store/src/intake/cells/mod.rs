@@ -6,11 +6,7 @@
 mod age;
 mod times;
 
-use std::{
-    hash::{DefaultHasher, Hash},
-    io::Write,
-    sync::Arc,
-};
+use std::{borrow::Cow, io::Write, sync::Arc};
 
 use jiff::Timestamp;
 use seedlet_client_map::discovery::Resource;
@@ -108,18 +104,29 @@ impl RowWriter {
         Self(columns.iter().map(role).collect())
     }
 
-    /// Appends the stored row, hashes the cells that show no time, and returns a Pod's status.
-    pub fn write(
-        &self,
-        cells: Option<&str>,
-        subject: &Subject,
-        out: &mut Vec<u8>,
-        hasher: &mut DefaultHasher,
-    ) -> Option<String> {
+    /// A Pod's status, from its stored row.
+    pub fn status<'a>(&self, row: &'a [u8]) -> Option<Cow<'a, str>> {
+        self.0.iter().zip(Cell::all(row)).find_map(|pair| match pair {
+            (Role::Status, Cell::Json(json)) if json != "null" => Some(text(json)),
+            _ => None,
+        })
+    }
+
+    /// Appends a row that was stored before, without what has been taken out of its object since.
+    pub fn rewrite(&self, row: &str, object: &Redacted, out: &mut Vec<u8>) {
+        for (role, line) in self.0.iter().zip(row.split_terminator('\n')) {
+            let is_hidden = matches!(role, Role::Hidden)
+                || matches!(Cell::parse(line), Cell::Json(json) if object.is_betrayed_by(&text(json)));
+            out.extend(if is_hidden { "null" } else { line }.as_bytes());
+            out.push(b'\n');
+        }
+    }
+
+    /// Appends the stored row.
+    pub fn write(&self, cells: Option<&str>, subject: &Subject, out: &mut Vec<u8>) {
         let cells: Vec<&RawValue> = cells
             .and_then(|cells| serde_json::from_str(cells).ok())
             .unwrap_or_default();
-        let mut status = None;
         for (index, role) in self.0.iter().enumerate() {
             let json = cells.get(index).map(|cell| cell.get());
             let shown = json.map(text);
@@ -142,17 +149,12 @@ impl RowWriter {
                 (_, Some(json)) if is_allowed => json,
                 _ => "null",
             };
-            if matches!(role, Role::Status) && is_allowed {
-                status = shown.map(String::from);
-            }
-            line.hash(hasher);
             out.extend(
                 line.bytes()
                     .map(|byte| if matches!(byte, b'\n' | b'\r') { b' ' } else { byte }),
             );
             out.push(b'\n');
         }
-        status
     }
 }
 
@@ -191,7 +193,7 @@ mod tests {
         };
         let mut row = Vec::new();
         let writer = RowWriter::new(&columns, &resource, &redaction);
-        writer.write(Some(&cells.to_string()), &subject, &mut row, &mut DefaultHasher::new());
+        writer.write(Some(&cells.to_string()), &subject, &mut row);
         row
     }
 

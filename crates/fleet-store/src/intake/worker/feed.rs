@@ -6,15 +6,18 @@ use futures::{
     StreamExt,
     stream::{self, BoxStream},
 };
+use jiff::Timestamp;
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use seedlet_pacing::Backoff;
-use seedlet_watch::{ListWatch, Query, RawObject, Step, WatchFailure};
+use seedlet_watch::{Checkpoint, ListWatch, Query, RawObject, Step, WatchFailure};
 use serde_json::Value;
 
+use super::recording::Recording;
 use crate::{
     Collection, Rule,
     intake::sink::Intake,
     member::{Definition, Member},
+    past::{Archive, Tap},
     rule::Scope,
 };
 
@@ -31,6 +34,7 @@ pub struct Feed {
     pub steps: BoxStream<'static, Step>,
     /// None for a definition.
     pub intake: Option<Intake>,
+    recording: Option<Recording>,
     client: kube::Client,
     query: Query,
     /// Paces the lists that changed columns cause.
@@ -81,9 +85,40 @@ impl Feed {
             is_forbidden: false,
             steps: ListWatch::new(client.clone(), query.clone()).boxed(),
             intake,
+            recording: None,
             client,
             query,
             backoff: Backoff::default(),
+        }
+    }
+
+    /// Call this before the first step. With a checkpoint, the collection has the objects of that.
+    pub fn record_to(
+        &mut self,
+        archive: &Arc<dyn Archive>,
+        member: &Member,
+        checkpoint: Option<&Checkpoint>,
+        stale_since: Option<Timestamp>,
+    ) {
+        let (Subject::Objects(scope), Some(intake)) = (&self.subject, &mut self.intake) else {
+            return;
+        };
+        if let Some(checkpoint) = checkpoint {
+            intake.set_columns(checkpoint.columns.clone());
+        }
+        self.recording = Some(Recording {
+            archive: archive.clone(),
+            tap: Tap::new(member, &self.collection, scope, &self.rule).into(),
+            stale_since,
+            is_listed: checkpoint.is_some(),
+        });
+        self.steps = self.list_watch_from(checkpoint).boxed();
+        self.record_all();
+    }
+
+    pub fn record_all(&self) {
+        if let (Some(recording), Some(intake)) = (&self.recording, &self.intake) {
+            recording.tell_all(intake, &self.collection);
         }
     }
 
@@ -125,13 +160,24 @@ impl Feed {
             return None;
         }
         let traits = (intake.has_table, intake.repeats_a_name);
-        intake.take_in(step);
+        match &mut self.recording {
+            Some(recording) => recording.take_in(step, intake, &self.collection),
+            None => intake.take_in(step),
+        }
         let has_new_traits = traits != (intake.has_table, intake.repeats_a_name) && !intake.is_listing();
         news.or(has_new_traits.then_some(News::Traits))
     }
 
     fn list_watch(&self) -> ListWatch {
-        ListWatch::new(self.client.clone(), self.query.clone())
+        self.list_watch_from(None)
+    }
+
+    fn list_watch_from(&self, checkpoint: Option<&Checkpoint>) -> ListWatch {
+        let (client, query) = (self.client.clone(), self.query.clone());
+        match &self.recording {
+            Some(recording) => ListWatch::resumable(client, query, checkpoint, recording.tap.bookmark.clone()),
+            None => ListWatch::new(client, query),
+        }
     }
 
     fn restart(&mut self, pause: Duration, steps: ListWatch) {

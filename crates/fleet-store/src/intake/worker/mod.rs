@@ -4,8 +4,11 @@
 
 mod feed;
 mod plan;
+mod recording;
 mod report;
 mod seed_cache;
+
+use std::sync::Arc;
 
 use anyhow::Context as _;
 use seedlet_supervisor::{Context, Departure, SeedHandle, Worker};
@@ -37,18 +40,18 @@ impl Worker for CacheWorker {
             store.0.members.write().remove(seed.name());
             store.drop_objects_of(&earlier);
         }
-        let member = store
-            .0
-            .members
-            .write()
-            .entry(seed.name().into())
-            .or_insert_with(|| Member::new(seed).into())
-            .clone();
+        let member = store.member(seed.name()).unwrap_or_else(|| {
+            let member = Arc::new(Member::new(seed));
+            store.0.members.write().insert(seed.name().into(), member.clone());
+            store.restore(&member);
+            member
+        });
         let before = std::mem::replace(&mut *member.described.lock(), description.clone());
         if before.labels() != description.labels() {
             store.cache().seed_relabelled(&before, &description);
             member.labels.write().clone_from(description.labels());
             store.collections().iter().for_each(Collection::seed_relabelled);
+            store.record_seed(&member);
         }
         store.0.progress.send_replace(());
     }
@@ -63,6 +66,7 @@ impl Worker for CacheWorker {
         }
         let removed = self.0.0.members.write().remove(seed.name());
         if let Some(member) = removed {
+            self.0.record_departure(&member);
             self.0.drop_objects_of(&member);
         }
     }

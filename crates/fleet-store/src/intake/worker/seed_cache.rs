@@ -11,6 +11,7 @@ use kube::{Api, api::ListParams};
 use seedlet_client_map::discovery::{Catalog, Served};
 use seedlet_supervisor::{Context, Lifetime, status::Report};
 use seedlet_watch::{Step, WatchFailure};
+use tokio::sync::watch;
 
 use super::{
     feed::{Feed, News, Subject},
@@ -63,6 +64,12 @@ impl<'a> SeedCache<'a> {
         let mut catalogs = self.context.connection().discovery().subscribe();
         let mut rotations = self.context.rotations();
         self.context.report(Report::default());
+        self.await_the_history().await;
+        let mut epochs = self
+            .store
+            .archive()
+            .map_or_else(|| watch::channel(0).1, |archive| archive.epoch());
+        self.member.state.lock().epoch = *epochs.borrow_and_update();
         let Some(first) = catalogs.next().await else { return };
         self.catalog = first;
         loop {
@@ -71,6 +78,12 @@ impl<'a> SeedCache<'a> {
                 tokio::select! {
                     Ok(()) = desired.changed() => break,
                     Ok(()) = description.changed() => break,
+                    Ok(()) = epochs.changed() => {
+                        let epoch = *epochs.borrow_and_update();
+                        self.feeds.iter().for_each(Feed::record_all);
+                        self.member.state.lock().epoch = epoch;
+                        self.store.record_seed(&self.member);
+                    }
                     Some(catalog) = catalogs.next() => break self.catalog = catalog,
                     listable = &mut self.listing_namespaces => break self.listable = listable,
                     Ok(()) = rotations.changed() => {
@@ -87,6 +100,15 @@ impl<'a> SeedCache<'a> {
                 // A page of a list arrives all at once.
                 tokio::task::coop::consume_budget().await;
             }
+        }
+    }
+
+    /// Objects that were restored from another cluster go.
+    async fn await_the_history(&mut self) {
+        self.member.restored.cancelled().await;
+        let restored = self.member.state.lock().restored_cluster.take();
+        if restored.is_some_and(|uid| self.context.connection().cluster_id().uid() != Some(&uid)) {
+            self.store.drop_objects_of(&self.member);
         }
     }
 
@@ -210,10 +232,15 @@ impl<'a> SeedCache<'a> {
 
     fn start_feed(&self, wanted: &Wanted, subject: Subject) -> Feed {
         let mut state = self.member.state.lock();
-        let has_a_live_copy = match (&subject, state.cached_in(&wanted.collection)) {
-            (Subject::Objects(scope), Some(cached)) => cached.parts.get(scope).is_some_and(Part::is_live),
-            _ => false,
+        let (part, is_of_this_rule) = match (&subject, state.cached_in(&wanted.collection)) {
+            (Subject::Objects(scope), Some(cached)) => {
+                (cached.parts.get_mut(scope), cached.rule.watches_like(&wanted.rule))
+            }
+            _ => (None, false),
         };
+        let has_a_live_copy = part.as_deref().is_some_and(Part::is_live);
+        let stale_since = part.as_ref().and_then(|part| Some(part.failure.as_ref()?.since.time));
+        let checkpoint = part.and_then(|part| part.checkpoint.take()).filter(|_| is_of_this_rule);
         drop(state);
         let mut feed = Feed::start(
             self.context.client(),
@@ -222,9 +249,12 @@ impl<'a> SeedCache<'a> {
             subject,
             &wanted.rule,
         );
+        if let Some(archive) = self.store.archive() {
+            feed.record_to(archive, &self.member, checkpoint.as_deref(), stale_since);
+        }
         if has_a_live_copy {
             feed.replace_the_copy("its rule has changed", Duration::ZERO);
-        } else if wanted.on_demand {
+        } else if wanted.on_demand && checkpoint.is_none() {
             feed.steps = self.store.0.list_turns.pace(feed.steps);
         }
         feed
@@ -232,7 +262,8 @@ impl<'a> SeedCache<'a> {
 
     /// Makes the seed's cached resources those of the plan.
     fn adopt(&self, plan: Plan) {
-        let cached = |wanted: Wanted| CachedResource::new(wanted.collection, wanted.scopes, wanted.on_demand);
+        let cached =
+            |wanted: Wanted| CachedResource::new(wanted.collection, wanted.rule, wanted.scopes, wanted.on_demand);
         let mut resources: Vec<_> = plan.wanted.into_iter().map(cached).collect();
         let mut state = self.member.state.lock();
         let mut narrowed = Vec::new();
@@ -274,6 +305,7 @@ impl<'a> SeedCache<'a> {
         let seed = self.context.seed().description();
         let report = report(&seed, &rules, &self.catalog, &self.member.state.lock().resources);
         self.context.report(report);
+        self.store.record_seed(&self.member);
         self.store.0.progress.send_replace(());
     }
 }
@@ -283,6 +315,7 @@ impl Drop for SeedCache<'_> {
     fn drop(&mut self) {
         if self.context.ended() != Some(Lifetime::Seed) {
             self.member.state.lock().mark_stale("its cache is starting again");
+            self.store.record_seed(&self.member);
         }
     }
 }

@@ -91,6 +91,7 @@ impl<'a> Wiring<'a> {
         settings.service = ServiceSettings {
             strict: fleet.strict,
             on_demand: fleet.on_demand,
+            at: None,
             logs: fleet.logs,
             max_watches: fleet.max_watches.get(),
             stall_timeout: fleet.stall_timeout,
