@@ -16,7 +16,7 @@ use http::HeaderValue;
 use parking_lot::Mutex;
 use rustls::sign::CertifiedKey;
 use seedlet_pacing::Backoff;
-use tokio::time::Instant;
+use tokio::{sync::watch, time::Instant};
 
 use super::{
     ClientSettings,
@@ -37,13 +37,15 @@ pub struct Identity {
     name: Option<String>,
     /// Keeps a plugin's answer while the server is down, so that nobody has to log in for each attempt.
     last_plugin: Mutex<Option<Arc<Renewer>>>,
+    /// Whether its first login waits for its turn.
+    pub is_queued: watch::Sender<bool>,
 }
 
 impl Identity {
     pub fn named(name: Option<String>) -> Self {
         Self {
             name,
-            last_plugin: Mutex::default(),
+            ..Self::default()
         }
     }
 }
@@ -60,6 +62,7 @@ pub struct Authenticator {
     access: Arc<Access>,
     settings: Arc<ClientSettings>,
     name: String,
+    is_queued: watch::Sender<bool>,
     renewer: Arc<Renewer>,
     certificate: Arc<CurrentCertificate>,
 }
@@ -80,6 +83,7 @@ impl Authenticator {
             access: access.clone(),
             settings: settings.clone(),
             name: seedlet_text::printable(name),
+            is_queued: identity.is_queued.clone(),
             renewer,
             certificate,
         }
@@ -99,7 +103,10 @@ impl Authenticator {
                 session.or_else(|error| self.renewer.last().or(fallback.as_ref().map(with_header)).ok_or(error))
             }
             Login::Plugin(plugin) => {
-                let occasion = self.renewer.last().map_or(Occasion::First, |_| Occasion::Renewal);
+                let occasion = match self.renewer.last() {
+                    Some(_) => Occasion::Renewal,
+                    None => Occasion::First(self.is_queued.clone()),
+                };
                 let run = || plugin::run(plugin.clone(), self.name.clone(), self.settings.clone(), occasion).boxed();
                 let session = self.renewer.session(run).await?;
                 self.certificate

@@ -12,7 +12,7 @@ use std::{
 use dashmap::DashMap;
 use futures::{FutureExt, Stream, StreamExt};
 use jiff::Timestamp;
-use seedlet_pacing::{Admission, Admitted, Backoff, InFlight};
+use seedlet_pacing::{Admission, Backoff, InFlight};
 use seedlet_text::describe;
 use tokio::time::{Instant, timeout};
 
@@ -220,13 +220,7 @@ impl<K: Clone + Eq + Hash, F: Factory<K>> ClientMap<K, F> {
             (Some(current), _) => self.recheck(key, entry, &mut state, current).await,
             (None, Some((at, failure))) if *at > asked => return Err(failure.clone()),
             (None, _) => {
-                let (turn, admitted) = self.admit(key, &state).await;
-                let connect = async {
-                    let credentials = self.credentials(key, &mut state, turn).await?;
-                    self.open_any(entry, &mut state, Vec::from_iter(credentials.ways()))
-                        .await
-                };
-                let opened = admitted.attempt(Box::pin(connect)).await;
+                let opened = Box::pin(self.connect(key, entry, &mut state)).await;
                 opened.inspect_err(|error| state.failure = Some((Instant::now(), error.clone())))?
             }
         };
@@ -234,15 +228,39 @@ impl<K: Clone + Eq + Hash, F: Factory<K>> ClientMap<K, F> {
         Ok(connection)
     }
 
-    async fn admit(&self, key: &K, state: &State) -> (Option<InFlight>, Admitted) {
-        let mut turns = Box::pin(async { (self.turn(key, state).await, self.admission.admit().await) });
-        if let Some(at_once) = (&mut turns).now_or_never() {
+    /// The turn for credentials and the admission are never held together, so that neither is held idly.
+    async fn connect(&self, key: &K, entry: &Slot, state: &mut State) -> Result<Connection, ConnectError> {
+        let early = match self.queue_for(key, self.turn(key, state)).await {
+            Some(turn) => Some(self.credentials(key, state, Some(turn)).await?),
+            None => None,
+        };
+        let admitted = self.queue_for(key, self.admission.admit()).await;
+        let mut is_queued = entry.parent.identity.is_queued.subscribe();
+        let mut attempt = Box::pin(admitted.attempt(async {
+            let credentials = match early {
+                Some(credentials) => credentials,
+                None => self.credentials(key, state, None).await?,
+            };
+            self.open_any(entry, state, Vec::from_iter(credentials.ways())).await
+        }));
+        loop {
+            tokio::select! {
+                biased;
+                Ok(()) = is_queued.changed() => self.factory.queued(key, *is_queued.borrow_and_update()),
+                opened = &mut attempt => return opened,
+            }
+        }
+    }
+
+    async fn queue_for<T>(&self, key: &K, turn: impl Future<Output = T>) -> T {
+        let mut turn = Box::pin(turn);
+        if let Some(at_once) = (&mut turn).now_or_never() {
             return at_once;
         }
         self.factory.queued(key, true);
-        let turns = turns.await;
+        let turn = turn.await;
         self.factory.queued(key, false);
-        turns
+        turn
     }
 
     async fn turn(&self, key: &K, state: &State) -> Option<InFlight> {

@@ -18,12 +18,13 @@ use std::{
 
 use anyhow::{Context, anyhow, bail, ensure};
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process_group};
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     process::{Child, ChildStderr, ChildStdout, Command},
-    sync::{Semaphore, SemaphorePermit},
+    sync::{Semaphore, SemaphorePermit, watch},
     time::{Instant, MissedTickBehavior, interval},
 };
 
@@ -37,7 +38,8 @@ use crate::credentials::{ClientCertificate, Plugin};
 const LARGEST_OUTPUT: usize = 1 << 20;
 /// A person needs longer than a program.
 const TIME_FOR_A_PERSON: Duration = Duration::from_secs(300);
-/// One that takes longer probably waits for a dead network, and gives its place to the next.
+/// One that takes three times as long as usual probably waits for a dead network, and gives its place to the next.
+const SHORTEST_TURN: Duration = Duration::from_secs(1);
 const LONGEST_TURN: Duration = Duration::from_secs(10);
 const TICK: Duration = Duration::from_millis(50);
 /// How long we read on after the plugin's exit, if something that it started holds its pipes open.
@@ -45,6 +47,10 @@ const LINGER: Duration = Duration::from_millis(200);
 
 /// A plugin such as `aws` takes a core for a second, and a kubeconfig can have hundreds.
 static PLACES: Semaphore = Semaphore::const_new(8);
+/// Requests wait for a renewal, so it does not queue behind first logins.
+static PLACES_FOR_RENEWALS: Semaphore = Semaphore::const_new(8);
+/// A moving average of the time that a success takes.
+static USUAL: Mutex<Option<Duration>> = Mutex::new(None);
 
 // The terminal belongs to the process, and so does what we know of it.
 static RUNNING: AtomicUsize = AtomicUsize::new(0);
@@ -66,9 +72,9 @@ pub struct Issued {
     pub lifetime: Option<Duration>,
 }
 
-#[derive(Clone, Copy)]
 pub enum Occasion {
-    First,
+    /// With where to say that it waits for its place.
+    First(watch::Sender<bool>),
     Renewal,
 }
 
@@ -87,10 +93,14 @@ pub async fn run(
         } else {
             None
         };
-        // Requests wait for a renewal, and renewals are spread as the first logins were.
         let place = match occasion {
-            Occasion::First => Some(PLACES.acquire().await?),
-            Occasion::Renewal => None,
+            Occasion::First(is_queued) => {
+                is_queued.send_replace(PLACES.available_permits() == 0);
+                let place = PLACES.acquire().await?;
+                is_queued.send_replace(false);
+                place
+            }
+            Occasion::Renewal => PLACES_FOR_RENEWALS.acquire().await?,
         };
         let output = Run::start(&plugin, name, &settings, gets_our_input)?
             .finish(place)
@@ -189,8 +199,8 @@ impl Run {
     }
 
     /// Returns its standard output.
-    async fn finish(mut self, place: Option<SemaphorePermit<'static>>) -> anyhow::Result<Vec<u8>> {
-        self.place = place;
+    async fn finish(mut self, place: SemaphorePermit<'static>) -> anyhow::Result<Vec<u8>> {
+        self.place = Some(place);
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         let mut said = Vec::new();
@@ -204,7 +214,10 @@ impl Run {
                 status = self.child.wait(), if self.exit.is_none() => self.note_exit(status?),
                 _ = ticks.tick() => self.look_after_it().await?,
             }
-            if self.awaits_a_person() || self.started.elapsed() >= LONGEST_TURN {
+            let turn = USUAL
+                .lock()
+                .map_or(LONGEST_TURN, |usual| (usual * 3).clamp(SHORTEST_TURN, LONGEST_TURN));
+            if self.awaits_a_person() || self.started.elapsed() >= turn {
                 self.place = None;
             }
             self.messages.take_in(&std::mem::take(&mut said));
@@ -222,6 +235,9 @@ impl Run {
             "{status}: {}",
             self.messages.last_line().unwrap_or("no message")
         );
+        let took = self.started.elapsed().min(LONGEST_TURN);
+        let mut usual = USUAL.lock();
+        *usual = Some(usual.map_or(took, |usual| (usual * 7 + took) / 8));
         Ok(std::mem::take(&mut self.output))
     }
 
