@@ -16,6 +16,7 @@ pub fn warnings(record: &Record) -> Vec<String> {
         warnings.push(format!("{} more seeds are missing or stale: {names}", rest.len()));
     }
     warnings.extend_from_slice(&record.coverage.inventory);
+    warnings.extend_from_slice(&record.coverage.notes);
     let left_out = record
         .coverage
         .seeds

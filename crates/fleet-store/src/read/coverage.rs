@@ -12,6 +12,9 @@ pub struct Coverage {
     pub seeds: Vec<SeedCoverage>,
     /// What is wrong with the inventories. Each of these may hide a seed.
     pub inventory: Vec<String>,
+    /// What was passed over, and is no gap.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub notes: Vec<String>,
     /// The fields that the rules prune from some of the objects.
     pub pruned: Vec<String>,
     /// Each seed that is the same cluster as another, with the name of that one.

@@ -53,6 +53,13 @@ struct Listed {
     items: Vec<Value>,
 }
 
+impl Scope {
+    /// Whether its selector chooses more than seeds.
+    pub(crate) fn selects_objects(&self) -> bool {
+        about_seeds(&self.selector) != self.selector.to_string()
+    }
+}
+
 impl Seed {
     pub fn phase(&self) -> &str {
         text(&self.object["status"]["phase"])

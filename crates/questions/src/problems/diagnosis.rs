@@ -14,9 +14,10 @@ use super::{
     facts::Fact,
     folding::Entry,
     grouping,
-    kinds::{Kind, Kinds, Need, Way},
+    kinds::{self, Kind, Kinds, Need, Way},
     reading::{Reader, Request},
     record::{Outdated, Record},
+    rules::control_plane::LEASES,
 };
 use crate::{Answer, Client, Scope, fleet::Fleet};
 
@@ -184,7 +185,8 @@ impl Diagnosis {
             namespace,
             is_one_off: !is_cached,
         };
-        let is_on_request = kind.reading.need == Need::Context && kind.name != "namespaces" && !self.goes_on;
+        let matters_anyway = ["namespaces", LEASES].contains(&kind.name.as_str());
+        let is_on_request = kind.reading.need == Need::Context && !matters_anyway && !self.goes_on;
         let mut whole = Vec::new();
         let mut requests = Vec::new();
         for (seed, record) in self
@@ -255,6 +257,8 @@ impl Diagnosis {
             }
             self.note_the_unjudged(fleet, kind);
         }
+        let mut passed_over = Vec::from_iter(passed_over);
+        passed_over.sort_by_key(|name| kinds::rank(name));
         let names = Vec::from_iter(passed_over.iter().take(NAMES_IN_A_NOTE).copied()).join(", ");
         let more = if passed_over.len() > NAMES_IN_A_NOTE {
             ", …"

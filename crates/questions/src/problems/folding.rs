@@ -41,7 +41,18 @@ pub fn fold(seed: &str, mut findings: Vec<Finding>, clock: &Clock) -> Vec<Entry>
     });
     let mut seen = std::collections::HashSet::new();
     let stands_apart = |finding: &Finding| matches!(finding.symptom.cause, Cause::NoAddress | Cause::SeedUnreachable);
-    findings.retain(|finding| seen.insert((finding.key.clone(), stands_apart(finding))));
+    let mut is_new = |finding: &Finding| seen.insert((finding.key.clone(), stands_apart(finding)));
+    let repeated = Vec::from_iter(findings.extract_if(.., |finding| !is_new(finding)));
+    // The others that need what is missing are its effects.
+    let is_a_witness = |one: &Finding| one.symptom.cause == Cause::MissingReference && one.key != one.subject.key;
+    let as_an_effect = |one: Finding| Finding::new(&one.subject, one.symptom).because(Some(one.key));
+    findings.extend(
+        repeated
+            .into_iter()
+            .filter(is_a_witness)
+            .map(as_an_effect)
+            .filter(is_new),
+    );
 
     let places: HashMap<&Key, usize> = findings
         .iter()
@@ -69,7 +80,9 @@ pub fn fold(seed: &str, mut findings: Vec<Finding>, clock: &Clock) -> Vec<Entry>
         cause: findings[root].clone(),
         effects,
     });
-    let is_asked_for = |entry: &Entry| entry.findings().any(|finding| finding.subject.is_selected);
+    // Without the control plane, the status of what is asked for is frozen.
+    let matters = |finding: &Finding| finding.subject.is_selected || finding.symptom.cause == Cause::ControlPlaneDown;
+    let is_asked_for = |entry: &Entry| entry.findings().any(matters);
     entries
         .filter(|entry| is_asked_for(entry) && entry.is_due(clock))
         .collect()

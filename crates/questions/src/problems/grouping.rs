@@ -6,12 +6,12 @@ use std::{
 };
 
 use jiff::Timestamp;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 use super::{Cause, Severity, facts::Finding, folding::Entry};
 
 /// One entry of the answer. Its texts are the seeds' own, and may hold any character.
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Problem {
     /// What is wrong.
     pub cause: Cause,
@@ -40,7 +40,7 @@ pub struct Problem {
 }
 
 /// One object.
-#[derive(Debug, PartialEq, Serialize)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Example {
     /// Its seed.
     pub seed: String,
@@ -89,8 +89,40 @@ fn group_cases<'a>(cases: impl IntoIterator<Item = Case<'a>>) -> Vec<Problem> {
             .push(case);
     }
     let mut problems = Vec::from_iter(groups.values().filter_map(|cases| sum_up(cases)));
-    problems.sort_by_key(|problem| (problem.severity, problem.cause, Reverse(problem.count)));
+    problems.sort_by_key(Problem::rank);
     problems
+}
+
+/// Joins the problems that were grouped for each seed and namespace.
+pub fn merge(mut parts: Vec<Problem>) -> Vec<Problem> {
+    parts.sort_by_key(|part| part.severity);
+    let mut merged = BTreeMap::<_, Problem>::new();
+    for part in parts {
+        let key = (part.cause, part.namespace.clone(), part.owner.clone());
+        let Some(whole) = merged.get_mut(&key) else {
+            merged.insert(key, part);
+            continue;
+        };
+        // A cause is repeated in each namespace where it has effects.
+        if !whole.seeds.is_superset(&part.seeds) {
+            whole.count += part.count;
+        }
+        whole.seeds.extend(part.seeds);
+        whole.since = whole.since.into_iter().chain(part.since).min();
+        whole.effects.extend(part.effects);
+    }
+    let mut problems = Vec::from_iter(merged.into_values());
+    for problem in &mut problems {
+        problem.effects = merge(std::mem::take(&mut problem.effects));
+    }
+    problems.sort_by_key(Problem::rank);
+    problems
+}
+
+impl Problem {
+    fn rank(&self) -> (Severity, Cause, Reverse<usize>) {
+        (self.severity, self.cause, Reverse(self.count))
+    }
 }
 
 fn sum_up(cases: &[Case]) -> Option<Problem> {

@@ -137,18 +137,26 @@ const BUILT_IN_KINDS: [(&str, Reading); 27] = [
 ];
 
 /// With `-n`, these are read to explain what is found there. The other kinds outside the namespace are not.
-const AROUND_A_NAMESPACE: [&str; 5] = [
+const AROUND_A_NAMESPACE: [&str; 7] = [
     "nodes",
+    "mutatingwebhookconfigurations.admissionregistration.k8s.io",
+    "validatingwebhookconfigurations.admissionregistration.k8s.io",
     "persistentvolumes",
     "storageclasses.storage.k8s.io",
     "ingressclasses.networking.k8s.io",
     control_plane::LEASES,
 ];
 
+/// Lower for a kind that more depends on.
+pub fn rank(name: &str) -> usize {
+    BUILT_IN_KINDS.iter().take_while(|(known, _)| *known != name).count()
+}
+
 pub fn rule_of_a_custom_kind(resource: &Resource) -> Rule {
     match resource.group.as_str() {
         routes::GATEWAY_GROUP => routes::gateway_api,
         group if group.ends_with(".gardener.cloud") => gardener::observe,
+        _ if routes::is_a_vendors_route(resource) => routes::of_a_vendor,
         _ => custom::observe,
     }
 }

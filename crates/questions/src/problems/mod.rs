@@ -25,7 +25,7 @@ mod silence;
 
 use std::time::Duration;
 
-use crate::{Answer, Client, Scope};
+use crate::{Answer, Client, Scope, fleet::Fleet};
 
 pub use self::{
     cause::{Cause, Severity},
@@ -62,6 +62,11 @@ impl Default for Options {
 
 /// Looks once. What could not be read is among the gaps.
 pub async fn find(client: &Client, scope: &Scope, options: &Options) -> anyhow::Result<Answer<Problems>> {
+    // A problem has no labels of the objects that it is about.
+    let is_plain = options.kinds.is_empty() && !scope.selects_objects();
+    if is_plain && served::is_all_there_is(&client.catalog().await) {
+        return served::read(&Fleet::open(client, scope).await?).await;
+    }
     let mut diagnosis = Diagnosis::once(client, scope, options);
     let (fleet, _) = diagnosis.update().await?;
     Ok(diagnosis.answer(&fleet))

@@ -121,8 +121,10 @@ impl Monitor {
         for seed in changed {
             self.board.set(&seed, &served::objects(diagnosis.entries_of(&seed)));
         }
-        diagnosis.note_gaps(&fleet);
-        let mut coverage = Coverage::default();
+        let mut coverage = Coverage {
+            notes: Vec::from_iter(diagnosis.note_gaps(&fleet)),
+            ..Coverage::default()
+        };
         coverage.extend(
             fleet
                 .seeds

@@ -2,14 +2,45 @@
 
 use std::collections::BTreeMap;
 
-use seedlet_fleet_store::{CAUSE_LABEL, SEVERITY_LABEL};
+use seedlet_client_map::discovery::{Catalog, Served};
+use seedlet_fleet_store::{CAUSE_LABEL, SEVERITY_LABEL, problem_resource};
 use seedlet_text::stable_hash;
 use serde_json::{Value, json};
 
-use super::{Problem, folding::Entry, grouping::group};
+use super::{
+    Problem, Problems,
+    folding::Entry,
+    grouping::{group, merge},
+};
+use crate::{
+    Answer,
+    fleet::{Fleet, List},
+};
 
 /// As for the Events of cluster-scoped objects.
 const FOR_THE_CLUSTER: &str = "default";
+
+/// Whether a fleet serves its own diagnosis, and not the objects that we would need for ours.
+pub fn is_all_there_is(catalog: &Catalog) -> bool {
+    let serves = |name: &str| matches!(catalog.resolve(name), Served::Yes(_));
+    !serves("pods") && serves(&problem_resource().qualified_name())
+}
+
+/// The diagnosis of a daemon.
+pub async fn read(fleet: &Fleet) -> anyhow::Result<Answer<Problems>> {
+    let mut parts = Vec::new();
+    let take = |mut object: Value| parts.push(serde_json::from_value(object["status"].take()));
+    let coverage = fleet.objects(&List::of(&problem_resource()), take).await?;
+    let mut answer = fleet.answer(Problems {
+        entries: merge(parts.into_iter().collect::<Result<_, _>>()?),
+        silenced: 0,
+    });
+    answer.notes.extend(coverage.notes);
+    answer
+        .notes
+        .push("This is the fleet's own diagnosis, with its grace period and silences.".into());
+    Ok(answer)
+}
 
 /// An entry is shown in each namespace where it has effects, with those. So `-n shop` shows the Node that took it down.
 pub fn objects(entries: &[Entry]) -> Vec<Value> {

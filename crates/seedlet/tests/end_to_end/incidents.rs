@@ -132,7 +132,7 @@ async fn with_kube_controller_manager_a_refusal_is_named_for_any_workload() -> R
     let all = expect(&seedlet, "", &expected).await?;
     let severities = Vec::from_iter(items(&all["problems"]).map(|one| text(&one["severity"])));
     assert_eq!(severities, ["critical", "critical", "critical", "warning"]);
-    let of_one = format!("webhook_down Webhook/policy.example.com -> {blocked}");
+    let of_one = format!("webhook_down ValidatingWebhookConfiguration/policy -> {blocked}");
     expect(&seedlet, "-n hooked", &[(&of_one, "failed calling")])
         .await
         .map(drop)
@@ -265,6 +265,8 @@ async fn with_kube_controller_manager_a_lost_node_a_blocked_drain_and_a_dead_con
     );
     let answer = expect(&seedlet, "", &[dead, lost, blocked]).await?;
     assert_eq!(answer["problems"][0]["cause"], "control_plane_down");
+    let alone = ("control_plane_down ControlPlane/kube-controller-manager", "");
+    expect(&seedlet, "-n kube-public", &[alone]).await?;
     Ok(())
 }
 
@@ -378,6 +380,33 @@ async fn custom_kinds_are_judged_unasked_and_a_forbidden_one_is_a_note() -> Resu
 }
 
 #[tokio::test]
+async fn all_that_is_missing_is_named_with_all_who_need_it() -> Result<()> {
+    let cluster = Landscape::start(Vec::new()).await?;
+    let seedlet = seedlet_for(&cluster.cluster, "seedlet", "")?;
+    let volumes = ["gone", "lost"].map(|name| json!({"name": name, "secret": {"secretName": name}}));
+    let needs_both = with_pod_spec(
+        workload("Deployment", "default/x", "ok", 1),
+        json!({"volumes": volumes}),
+    );
+    cluster.apply(needs_both).await?;
+    cluster.apply(mounting("gone", "default/y")).await?;
+    let gone = (
+        "missing_reference Secret/gone -> short_of_replicas Deployment/x, short_of_replicas Deployment/y",
+        "",
+    );
+    let lost = ("missing_reference Secret/lost", "Deployment/x");
+    expect(&seedlet, "", &[gone, lost]).await?;
+
+    seedlet
+        .folder
+        .write("known.toml", "[[silence]]\nowner = 'Deployment/x'\nuntil = 2999-01-01")?;
+    let of_the_other = ("missing_reference Secret/gone -> short_of_replicas Deployment/y", "");
+    expect(&seedlet, "--silence known.toml", &[of_the_other])
+        .await
+        .map(drop)
+}
+
+#[tokio::test]
 async fn a_silence_hides_a_problem_until_its_date_and_is_counted() -> Result<()> {
     let cluster = Landscape::start(Vec::new()).await?;
     cluster
@@ -449,6 +478,7 @@ async fn the_daemon_serves_counts_and_forgets_problems_and_shows_no_other_kind()
     let query = ["query", "--format", "csv", "select seed, cause from problems"];
     assert_eq!(seedlet.says(&query, 0).await?.lines().last(), Some("a,crashing"));
     assert_eq!(fleet.ask("/api/v1/pods").await?.status(), StatusCode::NOT_FOUND);
+    expect(&seedlet, "--fleet fleet.yaml", &[("crashing Pod/cart", "")]).await?;
     cluster.delete(&broken).await?;
     assert_eq!(next().await?, "DELETED crashing Pod/cart");
 

@@ -67,7 +67,7 @@ pub fn class(object: &Object) -> Vec<Fact> {
 pub fn link(cluster: &Cluster, findings: &mut Vec<Finding>) {
     for fact in cluster.facts() {
         let Fact::Claim(claim) = fact else { continue };
-        let missing = references::first_missing(cluster, &claim.subject, claim.source.as_slice());
+        let missing = references::missing(cluster, &claim.subject, claim.source.as_slice()).pop();
         if missing.is_none() && claim.may_wait_for_a_consumer(cluster) {
             continue;
         }

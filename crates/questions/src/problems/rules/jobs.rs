@@ -76,9 +76,13 @@ fn missed_run(object: &Object) -> Option<Symptom> {
         .iter()
         .find(|(name, _)| *name == schedule)
         .map_or(schedule, |(_, meaning)| meaning);
-    let crontab =
-        cronexpr::parse_crontab(&format!("{} {}", expression.replace('?', "*"), zone.unwrap_or("UTC"))).ok()?;
-    let next = |time: Timestamp| crontab.find_next(time).ok().map(|next| next.timestamp());
+    let crontab = cronexpr::parse_crontab(&format!("{} {}", expression.replace('?', "*"), zone.unwrap_or("UTC"))).ok();
+    let period = schedule.strip_prefix("@every ");
+    let period = period.and_then(|period| period.parse::<jiff::SignedDuration>().ok());
+    let next = |time: Timestamp| match period {
+        Some(period) => time.checked_add(period).ok(),
+        None => Some(crontab.as_ref()?.find_next(time).ok()?.timestamp()),
+    };
 
     let running = items(&object.status["active"])
         .next()
@@ -89,7 +93,10 @@ fn missed_run(object: &Object) -> Option<Symptom> {
         last = last.max(object.spec_written()?);
     }
     // A long Job may skip one run. And without a zone, the controller's own counts, which we know only from a run.
-    let is_certain = running.is_none() && (zone.is_some() || crontab.matches(last).unwrap_or(false));
+    let is_in_utc = crontab
+        .as_ref()
+        .is_some_and(|crontab| crontab.matches(last).unwrap_or(false));
+    let is_certain = running.is_none() && (zone.is_some() || is_in_utc);
     let missed = next(last)?;
     let due = if is_certain { missed } else { next(missed)? };
     let reason = match running {
@@ -102,7 +109,7 @@ fn missed_run(object: &Object) -> Option<Symptom> {
     Some(Symptom::new(Cause::ScheduleMissed, Some(missed), reason).after_grace_from(due))
 }
 
-/// A failed Job is history once its CronJob has succeeded again, or is switched off.
+/// A failed run is history once a later one of its series has succeeded, or its CronJob is switched off.
 pub fn link(cluster: &Cluster, findings: &mut Vec<Finding>) {
     let mut excused = HashMap::new();
     for fact in cluster.facts() {

@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use serde_json::Value;
+
 use super::{
     containers,
     references::{self, Reference},
@@ -94,11 +96,10 @@ pub fn link(cluster: &Cluster, findings: &mut Vec<Finding>) {
         };
         let mut places =
             std::iter::once(Key::new("nodes", "", &pod.node)).chain(pod.references.iter().map(|one| one.key.clone()));
-        let mut because = places.find(|key| causes.contains(key));
-        if let Some(missing) = references::first_missing(cluster, &pod.subject, &pod.references) {
-            because = Some(missing.key.clone());
-            findings.push(missing);
-        }
+        let missing = references::missing(cluster, &pod.subject, &pod.references);
+        let because = missing.first().map(|first| first.key.clone());
+        let because = because.or_else(|| places.find(|key| causes.contains(key)));
+        findings.extend(missing);
         findings.push(Finding::new(&pod.subject, symptom.clone()).because(because));
     }
 }
@@ -114,12 +115,9 @@ fn symptoms(pod: &Object) -> Vec<Symptom> {
         }
         _ => {}
     }
-    let is_a_sidecar = |container: &serde_json::Value| {
-        items(&pod.spec["initContainers"])
-            .any(|spec| spec["name"] == container["name"] && spec["restartPolicy"] == "Always")
-    };
     let always_restarts = !matches!(text(&pod.spec["restartPolicy"]), "Never" | "OnFailure");
-    let first = items(&status["initContainerStatuses"]).filter_map(|one| containers::check(one, is_a_sidecar(one)));
+    let first =
+        items(&status["initContainerStatuses"]).filter_map(|one| containers::check(one, is_a_sidecar(pod, one)));
     let main = items(&status["containerStatuses"]).filter_map(|one| containers::check(one, always_restarts));
 
     let ready = pod.condition("Ready");
@@ -140,7 +138,9 @@ fn not_started(pod: &Object) -> Option<Symptom> {
         return None;
     }
     let since = time(&scheduled["lastTransitionTime"]).or(pod.created());
-    let initializing = items(&pod.status["initContainerStatuses"]).rfind(|one| one["state"]["running"].is_object());
+    let has_started = |one: &Value| is_a_sidecar(pod, one) && one["started"] == true;
+    let initializing = items(&pod.status["initContainerStatuses"])
+        .rfind(|one| one["state"]["running"].is_object() && !has_started(one));
     let symptom = match initializing {
         // A Node may be on its way.
         _ if scheduled["status"] == "False" => Symptom::of_condition(Cause::Unschedulable, scheduled).or_since(since),
@@ -175,6 +175,11 @@ fn not_ready(pod: &Object) -> Option<Symptom> {
     let probed = time(&container["state"]["running"]["startedAt"]).filter(|_| !allowed.is_zero());
     let since = symptom.since.max(probed.map(|started| after(started, allowed)));
     Some(Symptom::new(Cause::NeverReady, since, reason).after_grace())
+}
+
+fn is_a_sidecar(pod: &Object, container: &Value) -> bool {
+    items(&pod.spec["initContainers"])
+        .any(|spec| spec["name"] == container["name"] && spec["restartPolicy"] == "Always")
 }
 
 /// Such a Pod serves nobody, and is not ready once one of its containers is done.

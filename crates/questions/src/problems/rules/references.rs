@@ -64,15 +64,11 @@ impl Reference {
     }
 }
 
-/// The finding is about what is missing, so that all who need it share one entry.
-pub fn first_missing(cluster: &Cluster, from: &Arc<Subject>, references: &[Reference]) -> Option<Finding> {
-    let missing = references.iter().find(|reference| cluster.lacks(&reference.key))?;
-    Some(Finding::seen_by(
-        from,
-        missing.kind,
-        missing.key.clone(),
-        missing.leads_nowhere(from),
-    ))
+/// Each finding is about what is missing, so that all who need it share one entry.
+pub fn missing(cluster: &Cluster, from: &Arc<Subject>, references: &[Reference]) -> Vec<Finding> {
+    let finding = |one: &Reference| Finding::seen_by(from, one.kind, one.key.clone(), one.leads_nowhere(from));
+    let missing = references.iter().filter(|reference| cluster.lacks(&reference.key));
+    missing.map(finding).collect()
 }
 
 /// All that a Pod's spec mounts, or takes variables from, and does not call optional.

@@ -1,5 +1,6 @@
 //! Ingresses, Gateways and their routes.
 
+use seedlet_client_map::discovery::Resource;
 use serde_json::Value;
 
 use super::{custom, references::Reference};
@@ -15,6 +16,19 @@ use crate::{
 
 pub const GATEWAY_GROUP: &str = "gateway.networking.k8s.io";
 
+/// The vendors' own kinds of route, and where in their spec the backends are.
+const BACKENDS: [(&str, &str); 9] = [
+    ("virtualservices.networking.istio.io", "http.route.destination"),
+    ("virtualservices.networking.istio.io", "tcp.route.destination"),
+    ("virtualservices.networking.istio.io", "tls.route.destination"),
+    ("ingressroutes.traefik.io", "routes.services"),
+    ("ingressroutetcps.traefik.io", "routes.services"),
+    ("httpproxies.projectcontour.io", "routes.services"),
+    ("httpproxies.projectcontour.io", "tcpproxy.services"),
+    ("routes.route.openshift.io", "to"),
+    ("routes.route.openshift.io", "alternateBackends"),
+];
+
 pub fn ingress(object: &Object) -> Vec<Fact> {
     let (spec, namespace) = (&object.spec, &object.metadata.namespace);
     let paths = items(&spec["rules"]).flat_map(|rule| items(&rule["http"]["paths"]));
@@ -27,12 +41,15 @@ pub fn ingress(object: &Object) -> Vec<Fact> {
         let port = service["port"].get("number").unwrap_or(&service["port"]["name"]);
         Reference::service(namespace, &service["name"], port)
     }));
-    references.extend(Reference::to(
+    // Some controllers serve a class that has no object.
+    let is_served = items(&object.status["loadBalancer"]["ingress"]).next().is_some();
+    let class = Reference::to(
         "IngressClass",
         "ingressclasses.networking.k8s.io",
         "",
         &spec["ingressClassName"],
-    ));
+    );
+    references.extend(class.filter(|_| !is_served));
     references.extend(items(&spec["tls"]).filter_map(|tls| certificate(object, namespace, &tls["secretName"])));
     vec![Fact::Route(object.subject(), references)]
 }
@@ -73,6 +90,43 @@ pub fn gateway_api(object: &Object) -> Vec<Fact> {
         Fact::Exists(object.metadata.name.clone()),
         Fact::Route(object.subject(), references),
     ]);
+    facts
+}
+
+pub fn is_a_vendors_route(resource: &Resource) -> bool {
+    backend_paths(resource).next().is_some()
+}
+
+fn backend_paths(resource: &Resource) -> impl Iterator<Item = &'static str> {
+    let name = resource.qualified_name();
+    let of_the_kind = BACKENDS.iter().filter(move |(kind, _)| *kind == name);
+    of_the_kind.map(|(_, path)| *path)
+}
+
+/// One of [`BACKENDS`].
+pub fn of_a_vendor(object: &Object) -> Vec<Fact> {
+    let backends = backend_paths(&object.resource).flat_map(|path| {
+        path.split('.').fold(vec![&object.spec], |values, field| {
+            let inner = values.into_iter().map(|value| &value[field]);
+            inner
+                .flat_map(|value| items(value).chain(value.is_object().then_some(value)))
+                .collect()
+        })
+    });
+    let reference = |backend: &Value| {
+        let own = backend["namespace"].as_str().unwrap_or(&object.metadata.namespace);
+        let host = backend["name"].as_str().or(backend["host"].as_str())?;
+        // Any other host may be outside the cluster.
+        let (name, namespace) = match host.strip_suffix(".svc.cluster.local") {
+            Some(inside) => inside.split_once('.')?,
+            None => Some((host, own)).filter(|_| !host.contains(['.', '@', '*']))?,
+        };
+        let port = backend["port"].get("number").unwrap_or(&backend["port"]);
+        Reference::service(namespace, &name.into(), port)
+    };
+    let services = backends.filter(|backend| backend["kind"].as_str().is_none_or(|kind| kind == "Service"));
+    let mut facts = custom::observe(object);
+    facts.push(Fact::Route(object.subject(), services.filter_map(reference).collect()));
     facts
 }
 

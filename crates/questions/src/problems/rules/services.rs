@@ -129,10 +129,12 @@ pub fn link(cluster: &Cluster, findings: &mut Vec<Finding>) {
 impl Service {
     /// The templates of the workloads clear most Services, so that few Pods have to be read.
     fn without_endpoints(&self, cluster: &Cluster, has_traffic: bool) -> Option<Symptom> {
-        if self.selector.is_empty() {
+        let namespace = &self.subject.key.namespace;
+        // Monitoring stacks make such Services for a control plane, also where that is managed and has no Pods.
+        let is_for_scraping = self.reach == Reach::Headless && namespace == "kube-system";
+        if self.selector.is_empty() || is_for_scraping {
             return None;
         }
-        let namespace = &self.subject.key.namespace;
         let workloads = cluster.workloads(namespace).iter();
         let matching =
             Vec::from_iter(workloads.filter(|workload| self.selects(&workload.labels, workload.wanted == 0)));

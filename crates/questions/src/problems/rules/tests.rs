@@ -238,6 +238,12 @@ fn a_cron_job_is_judged_by_its_latest_run_and_by_its_schedule() {
         ),
         (hourly.clone(), hanging("10:00"), ""),
         (hourly.clone(), hanging("09:00"), "Job/x-1 still runs"),
+        (json!({"schedule": "@every 1h30m"}), since("10:00"), ""),
+        (
+            json!({"schedule": "@every 1h30m"}),
+            since("08:00"),
+            "has started no Job",
+        ),
         (json!({"schedule": "@hourly", "suspend": true}), since("08:00"), ""),
         // The controller's clock is two hours ahead of UTC.
         (json!({"schedule": "0 10 * * *"}), since("08:00"), ""),
@@ -302,6 +308,10 @@ fn custom_objects_are_judged_by_conventions() {
         (&["Failure=True", "Failure=False"], LONG_AGO, ""),
         (&["Ready=False", "Paused=True"], LONG_AGO, ""),
         (&["Succeeded=Unknown/Running"], LONG_AGO, ""),
+        (&["Succeeded=False/Cancelled"], LONG_AGO, ""),
+        (&["Ready=False/DependencyNotReady"], JUST_NOW, ""),
+        (&["Ready=False/DependencyNotReady"], LONG_AGO, "Ready=False"),
+        (&["Ready=True", "AllowMissingKeys=True"], LONG_AGO, ""),
     ];
     for (conditions, since, expected) in of_conditions {
         check("Widget", custom::observe, with_conditions(conditions, since), expected);
@@ -315,6 +325,12 @@ fn custom_objects_are_judged_by_conventions() {
         ),
         (json!({"storage": {"health": "HEALTH_ERR"}}), "status.storage.health"),
         (json!({"phase": "Succeeded", "steps": [{"phase": "Failed"}]}), ""),
+        (
+            json!({"phase": "Running", "startedAt": LONG_AGO, "nodes": {"a": {"phase": "Failed"}}}),
+            "",
+        ),
+        (json!({"state": "Down"}), "status.state is Down"),
+        (json!({"phase": "Pending"}), ""),
         (json!({"phase": "Running", "history": [{"phase": "Failed"}]}), ""),
         (
             json!({"notAfter": "2026-02-01T00:00:00Z", "renewalTime": LONG_AGO}),
@@ -327,6 +343,14 @@ fn custom_objects_are_judged_by_conventions() {
     ] {
         check("Widget", custom::observe, json!({"status": status}), expected);
     }
+    for phase in ["NotReady", "Unknown", "Pending", "Provisioning"] {
+        check(
+            "Widget",
+            custom::observe,
+            old(json!({"status": {"phase": phase}})),
+            phase,
+        );
+    }
     let behind = json!({"metadata": {"generation": 2}, "status": {"observedGeneration": 1, "phase": "Ready"}});
     check("Widget", custom::observe, behind.clone(), "");
     check("Widget", custom::observe, old(behind), "Unobserved");
@@ -336,4 +360,43 @@ fn custom_objects_are_judged_by_conventions() {
         json!({"spec": {"suspend": true}, "status": {"phase": "Failed"}}),
         "",
     );
+}
+
+#[test]
+fn a_failed_run_is_history_once_a_later_one_has_succeeded() {
+    let run = |name: &str, phase: &str, ended: &str| -> Given {
+        let status = json!({"phase": phase, "completionTimestamp": ended});
+        (
+            "Backup",
+            custom::observe,
+            json!({"metadata": {"name": name}, "status": status}),
+        )
+    };
+    let failed = run("daily-1", "Failed", LONG_AGO);
+    check_all(vec![failed.clone(), run("daily-2", "Completed", JUST_NOW)], "");
+    check_all(
+        vec![failed, run("weekly-2", "Completed", JUST_NOW)],
+        "JobFailed Backup/daily-*",
+    );
+    check_all(
+        vec![
+            run("daily-1", "Completed", LONG_AGO),
+            run("daily-2", "Failed", JUST_NOW),
+        ],
+        "JobFailed",
+    );
+}
+
+#[test]
+fn a_webhook_needs_its_port() {
+    let service: Given = (
+        "Service",
+        services::observe,
+        json!({"spec": {"ports": [{"port": 443}]}}),
+    );
+    for (port, expected) in [(Value::Null, ""), (json!(9443), "has no port 9443, only 443")] {
+        let hook = json!({"name": "h", "rules": [{}], "clientConfig": {"service": {"name": "x", "port": port}}});
+        let configuration: Given = ("Hook", webhooks::configuration, json!({"webhooks": [hook]}));
+        check_all(vec![service.clone(), configuration], expected);
+    }
 }

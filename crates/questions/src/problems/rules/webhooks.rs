@@ -21,6 +21,7 @@ pub struct Webhook {
     subject: Arc<Subject>,
     name: String,
     service: Option<Key>,
+    port: String,
     role: Role,
 }
 
@@ -87,6 +88,7 @@ fn fact(object: &Object, name: &str, service: &Value, role: Role) -> Fact {
         subject: object.subject(),
         name: name.into(),
         service: service.is_object().then(key),
+        port: service["port"].as_u64().unwrap_or(443).to_string(),
         role,
     }))
 }
@@ -106,7 +108,10 @@ pub fn link(cluster: &Cluster, findings: &mut Vec<Finding>) {
             symptom: finding.symptom.clone(),
             effects: Vec::new(),
         });
-        let outage = webhook.service.as_ref().and_then(|service| outage(cluster, service));
+        let outage = webhook
+            .service
+            .as_ref()
+            .and_then(|service| outage(cluster, service, &webhook.port));
         let Some(Outage { symptom, effects }) = outage.or(refusal) else {
             continue;
         };
@@ -143,7 +148,7 @@ impl Webhook {
     }
 }
 
-fn outage(cluster: &Cluster, key: &Key) -> Option<Outage> {
+fn outage(cluster: &Cluster, key: &Key, port: &String) -> Option<Outage> {
     let down = |said: &str| {
         Symptom::new(
             Cause::WebhookDown,
@@ -156,10 +161,12 @@ fn outage(cluster: &Cluster, key: &Key) -> Option<Outage> {
         let symptom = down("does not exist");
         return Some(Outage { symptom, effects });
     }
-    let selector = &cluster
-        .service(key)
-        .filter(|service| !service.selector.is_empty())?
-        .selector;
+    let service = cluster.service(key)?;
+    if !service.ports.is_empty() && !service.ports.contains(port) {
+        let symptom = down(&format!("has no port {port}, only {}", service.ports.join(", ")));
+        return Some(Outage { symptom, effects });
+    }
+    let selector = Some(&service.selector).filter(|selector| !selector.is_empty())?;
     let pods = cluster.pods(&key.namespace, &spelled(selector))?;
     if pods.iter().any(|pod| pod.is_ready) {
         return None;

@@ -136,15 +136,19 @@ pub fn link(cluster: &Cluster, findings: &mut Vec<Finding>) {
     let owner = |finding: &Finding| (finding.subject.key.namespace.clone(), finding.subject.owner.clone());
     for fact in cluster.facts() {
         let Fact::Workload(workload) = fact else { continue };
-        let Some(missing) = references::first_missing(cluster, &workload.subject, &workload.references) else {
+        let mut missing = references::missing(cluster, &workload.subject, &workload.references);
+        let Some(first) = missing.first().map(|first| first.key.clone()) else {
             continue;
         };
         let shortage = |one: &&mut Finding| one.key == workload.subject.key && one.symptom.cause.follows_from_pods();
         findings
             .iter_mut()
             .filter(shortage)
-            .for_each(|one| one.because = Some(missing.key.clone()));
-        findings.push(missing);
+            .for_each(|one| one.because = Some(first.clone()));
+        // Its Pods may have said so.
+        let is_of_it = |one: &&Finding| one.subject.owner == workload.subject.owner;
+        missing.retain(|missing| !findings.iter().filter(is_of_it).any(|one| one.key == missing.key));
+        findings.extend(missing);
     }
 
     let explains = |finding: &&Finding| {

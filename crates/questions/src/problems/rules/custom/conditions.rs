@@ -84,10 +84,11 @@ fn urgency(condition: &Value, is_healthy: bool) -> Option<Urgency> {
     let reason = Words::of(text(&condition["reason"]));
     let is_a_summary = name.is_just(&SUMMARIES);
     let has_failed = reason.is_a_failure() && !reason.ends_in(&["unavailable"]);
-    let is_on_its_way = reason.is_progress() || condition["severity"] == "Info";
+    let awaits_another = reason.has(&["dependency", "dependencies"]) && reason.is_a_missed_goal();
+    let is_on_its_way = reason.is_progress() || awaits_another || condition["severity"] == "Info";
     let matters = is_a_summary || !is_healthy || name.ends_in(&BESIDE_THE_SUMMARY);
     match status(condition).as_str() {
-        "True" if name.is_a_failure() => Some(Urgency::Failed),
+        "True" if name.is_a_failure() && (!is_healthy || name.is_about_a_failure()) => Some(Urgency::Failed),
         // It is left over from before.
         "True" if name.is_a_missed_goal() && is_healthy => None,
         "True" if name.is_a_missed_goal() && is_on_its_way => Some(Urgency::OnItsWay),

@@ -7,8 +7,9 @@ use serde_json::Value;
 const NUMBERS: [(&str, u64, &str); 2] = [("solo.io", 2, "Rejected"), ("solo.io", 3, "Warning")];
 
 /// The ends of the names of kinds that hold advice or bookkeeping, and often have an object for each Pod.
-const LEFT_OUT: [&str; 9] = [
+const LEFT_OUT: [&str; 10] = [
     ".aquasecurity.github.io",
+    ".internal.knative.dev",
     ".openreports.io",
     ".reports.kyverno.io",
     ".softwarecomposition.kubescape.io",

@@ -2,6 +2,7 @@
 
 mod conditions;
 mod exceptions;
+mod runs;
 mod states;
 mod words;
 
@@ -9,6 +10,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use seedlet_client_map::discovery::Resource;
+use serde_json::Value;
 
 pub use self::exceptions::is_left_out;
 use self::words::Words;
@@ -40,10 +42,12 @@ pub fn observe(object: &Object) -> Vec<Fact> {
         return Vec::new();
     }
     let dates = certificates::check(object);
-    let mut facts = match verdict(object) {
-        Verdict::Broken(symptom) => shown_by(object, Some(symptom.or_since(object.spec_written()))),
-        Verdict::Nothing if dates.is_empty() => vec![Fact::Unjudged],
-        _ => shown_by(object, unobserved(object)),
+    let mut facts = match (verdict(object), unobserved(object)) {
+        (Verdict::Broken(symptom), _) => vec![runs::failure(object, symptom.or_since(object.spec_written()))],
+        (_, Some(symptom)) => shown_by(object, Some(symptom)),
+        (Verdict::Nothing, _) if dates.is_empty() => vec![Fact::Unjudged],
+        (Verdict::Healthy, _) => Vec::from_iter(runs::success(object)),
+        _ => Vec::new(),
     };
     facts.extend(
         dates
@@ -84,19 +88,26 @@ fn verdict(object: &Object) -> Verdict {
 }
 
 fn is_switched_off(object: &Object) -> bool {
+    let Object { spec, status, .. } = object;
+    let says_so = |value: &Value| Words::of(text(value)).is_just(&SWITCHED_OFF);
     let by_spec = ["suspend", "suspended", "paused"]
         .iter()
-        .any(|field| object.spec[field] == true);
-    let by_annotation = object
-        .metadata
-        .annotations
+        .any(|field| spec[field] == true)
+        || [&spec["runStrategy"], &spec["state"], &spec["job"]["state"]]
+            .into_iter()
+            .any(says_so)
+        || spec["running"] == false;
+    let by_annotation = object.metadata.annotations.iter().any(|(key, value)| {
+        (key.ends_with("/paused") && value != "false") || (key.ends_with("/hibernation") && value == "on")
+    });
+    let by_condition = items(&status["conditions"]).any(|condition| {
+        let is_cancelled = Words::of(text(&condition["reason"])).ends_in(&["cancelled"]);
+        (condition["status"] == "True" && says_so(&condition["type"]))
+            || (condition["type"] == "Succeeded" && is_cancelled)
+    });
+    let by_phase = ["phase", "state", "printableStatus"]
         .iter()
-        .any(|(key, value)| key.ends_with("/paused") && value != "false");
-    let by_condition = items(&object.status["conditions"])
-        .any(|condition| condition["status"] == "True" && Words::of(text(&condition["type"])).is_just(&SWITCHED_OFF));
-    let by_phase = ["phase", "state"]
-        .iter()
-        .any(|field| Words::of(text(&object.status[field])).is_just(&SWITCHED_OFF));
+        .any(|field| says_so(&status[field]));
     by_spec || by_annotation || by_condition || by_phase
 }
 

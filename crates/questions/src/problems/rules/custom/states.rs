@@ -27,6 +27,7 @@ const GOOD: [&str; 14] = [
     "success",
     "successful",
 ];
+const IN_SERVICE: [&str; 7] = ["created", "enabled", "normal", "online", "running", "stable", "up"];
 const ERRORS: [&str; 5] = ["error", "errorMessage", "errors", "failureMessage", "failureReason"];
 /// A longer text is a message, and may quote anything.
 const LONGEST_STATE: usize = 48;
@@ -57,12 +58,13 @@ pub fn check(object: &Object, is_healthy: bool) -> Verdict {
         words.is_a_failure()
             || words.has(&["warn", "warning", "red", "offline", "disconnected"])
             || (words.is_a_missed_goal() && words.ends_in(&["compliant"]))
+            || (state.depth <= 1 && words.is_just(&["down"]))
     };
-    // A run that has succeeded may have had steps that were retried.
-    let has_succeeded = states
-        .iter()
-        .any(|state| is_good(state) && Words::of(&said(state)).has(&["succeeded", "completed"]));
-    let counts = |state: &&State| state.depth <= 1 || !has_succeeded;
+    // A run speaks for its steps, which may be retried.
+    let own = || states.iter().filter(|state| state.depth <= 1);
+    let is = |wanted: &[&str]| own().any(|state| Words::of(&said(state)).is_just(wanted));
+    let is_a_run = is(&["succeeded", "completed"]) || (is(&["running"]) && status["startedAt"].is_string());
+    let counts = |state: &&State| state.depth <= 1 || !is_a_run;
     if let Some(State {
         path, value, parent, ..
     }) = states
@@ -81,16 +83,31 @@ pub fn check(object: &Object, is_healthy: bool) -> Verdict {
     if is_healthy || states.iter().any(is_good) {
         return Verdict::Healthy;
     }
-    error(status).or_else(|| unready(object)).map_or_else(
-        || {
-            if states.is_empty() && flag(status).is_none() {
-                Verdict::Nothing
-            } else {
-                Verdict::NoComplaint
-            }
-        },
-        Verdict::Broken,
-    )
+    let unsettled = own().find_map(|state| unsettled(object, &state.path, &said(state)));
+    if let Some(symptom) = error(status).or_else(|| unready(object)).or(unsettled) {
+        return Verdict::Broken(symptom);
+    }
+    let is_known = |state: &State| {
+        let words = Words::of(&said(state));
+        words.is_a_goal() || words.has(&GOOD) || words.has(&IN_SERVICE)
+    };
+    if states.iter().any(is_known) || flag(status).is_some() {
+        Verdict::NoComplaint
+    } else {
+        Verdict::Nothing
+    }
+}
+
+/// A state that is fine for a while, and not for good.
+fn unsettled(object: &Object, path: &str, said: &str) -> Option<Symptom> {
+    let words = Words::of(Some(said).filter(|said| said.len() <= LONGEST_STATE)?);
+    let graces = match words {
+        words if words.is_a_missed_goal() || words.is_just(&["pending", "unknown"]) => 1,
+        // A database takes its time.
+        words if words.is_progress() && !words.has(&IN_SERVICE) => 12,
+        _ => return None,
+    };
+    Some(Symptom::new(Cause::NotReady, object.last_written(), format!("{path} is {said}")).after_graces(graces))
 }
 
 struct State<'a> {

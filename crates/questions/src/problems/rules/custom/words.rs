@@ -119,6 +119,12 @@ impl Words {
         self.0.len() == 1 && self.has(wanted)
     }
 
+    /// `FailedScale` or `ReplicaFailure`, but not `AllowMissingKeys`.
+    pub fn is_about_a_failure(&self) -> bool {
+        let starts_so = self.0.first().is_some_and(|word| FAILURES.contains(&word.as_str()));
+        self.is_a_failure() && (starts_so || self.ends_in(&FAILURES))
+    }
+
     pub fn ends_in(&self, wanted: &[&str]) -> bool {
         self.0.last().is_some_and(|word| wanted.contains(&word.as_str()))
     }
