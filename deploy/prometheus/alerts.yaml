@@ -75,6 +75,13 @@ groups:
         annotations:
           summary: "{{ $labels.seed }} has the problem {{ $labels.cause }}. `seedlet problems` says where."
 
+      - alert: SeedletHistoryNotRecorded
+        expr: min by (job) (seedlet_history_recording) == 0
+        for: 15m
+        labels: { severity: warning }
+        annotations:
+          summary: The history is not being recorded. `seedlet status` says why.
+
       - alert: SeedletSeedStuckWaiting
         expr: |
           max by (job, seed) (seedlet_seed_phase{phase="Waiting"})

@@ -107,6 +107,18 @@ tests:
           - exp_labels: { severity: critical, seed: eu, cause: webhook_down }
             exp_annotations: { summary: "eu has the problem webhook_down. `seedlet problems` says where." }
 
+  - name: the disk of the history is full
+    interval: 1m
+    input_series:
+      - { series: seedlet_history_recording, values: 0x20 }
+    alert_rule_test:
+      - { alertname: SeedletHistoryNotRecorded, eval_time: 14m }
+      - alertname: SeedletHistoryNotRecorded
+        eval_time: 16m
+        exp_alerts:
+          - exp_labels: { severity: warning }
+            exp_annotations: { summary: "The history is not being recorded. `seedlet status` says why." }
+
   - name: fixed credentials run out, renewed and lasting ones do not
     interval: 1m
     input_series:

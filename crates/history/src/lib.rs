@@ -102,7 +102,15 @@ impl History {
         time: Option<Timestamp>,
         read: impl FnOnce(&mut Reader) -> anyhow::Result<T>,
     ) -> anyhow::Result<T> {
-        time.inspect(|time| self.queue.await_written(*time));
+        match time {
+            Some(time) if self.queue.records() => self.queue.await_written(time),
+            // Another process may be about to write that.
+            Some(time) => {
+                let age = Duration::try_from(Timestamp::now().duration_since(time)).unwrap_or_default();
+                std::thread::sleep((recorder::FLUSH_INTERVAL * 2).saturating_sub(age));
+            }
+            None => {}
+        }
         let outcome = self
             .reader()
             .and_then(|reader| reader.map_or_else(|| Ok(T::default()), |mut reader| read(&mut reader)));

@@ -146,7 +146,7 @@ impl Queue {
     pub fn await_written(&self, time: Timestamp) {
         let deadline = std::time::Instant::now() + PATIENCE_OF_A_READER;
         let mut state = self.state.lock();
-        while self.records && state.lost.is_none() && state.written <= time.as_millisecond() {
+        while state.lost.is_none() && state.written <= time.as_millisecond() {
             state.is_urgent = true;
             self.urgent.notify_all();
             if self.written.wait_until(&mut state, deadline).timed_out() {

@@ -19,7 +19,7 @@ use crate::{
 };
 
 /// About this much is lost to `kill -9`.
-const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
+pub const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
 const FIRST_RETRY: Duration = Duration::from_secs(1);
 const LAST_RETRY: Duration = Duration::from_secs(300);
 /// A disk that hangs must not hold up the exit.
@@ -53,6 +53,11 @@ impl Recorder {
             drop(running);
         })?;
         Ok(Self { history, ended })
+    }
+
+    /// Why it does not record.
+    pub fn problem(&self) -> Option<String> {
+        self.history.status.lock().problem.clone()
     }
 }
 

@@ -4,6 +4,7 @@ use std::{path::Path, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use http::request::Builder;
+use jiff::Timestamp;
 use kube::core::Status;
 use seedlet_client_map::{
     ClientSettings, Connection, Kubeconfig, Trust,
@@ -20,6 +21,8 @@ pub struct Client {
     /// Keeps the sockets open.
     connection: Option<Connection>,
     on_rows: Arc<dyn Fn(usize) + Send + Sync>,
+    /// None for the present.
+    at: Option<Timestamp>,
 }
 
 impl Client {
@@ -29,6 +32,7 @@ impl Client {
             inner: client,
             connection: None,
             on_rows: Arc::new(|_| {}),
+            at: None,
         }
     }
 
@@ -53,6 +57,32 @@ impl Client {
             on_rows: Arc::new(on_rows),
             ..self
         }
+    }
+
+    /// Reads the fleet as it was at that time.
+    pub fn at(self, time: Timestamp) -> Self {
+        let present = self.inner;
+        let past = tower::service_fn(move |mut request: http::Request<kube::client::Body>| {
+            let present = present.clone();
+            async move {
+                *request.uri_mut() = format!("/at/{time}{}", request.uri()).parse()?;
+                Ok::<_, tower::BoxError>(present.send(request).await?)
+            }
+        });
+        Self {
+            inner: kube::Client::new(past, "default"),
+            at: Some(time),
+            ..self
+        }
+    }
+
+    /// The time that it reads.
+    pub fn now(&self) -> Timestamp {
+        self.at.unwrap_or_else(Timestamp::now)
+    }
+
+    pub(crate) fn is_of_the_past(&self) -> bool {
+        self.at.is_some()
     }
 
     pub(crate) fn count_rows(&self, rows: usize) {

@@ -20,6 +20,12 @@ seedName: ""
 fleet:
   resources: []
 
+# Record what the fleet API caches. Its keep and max_size_mib go under config.history.
+history:
+  enabled: false
+  # A claim keeps it when the Pod is replaced, and needs one replica and one shard. Empty: an emptyDir.
+  existingClaim: ""
+
 # Its other tables, such as { workers: { shoot_state: { mode: "off" } } }. The RBAC follows them.
 config: {}
 

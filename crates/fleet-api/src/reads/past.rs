@@ -130,12 +130,10 @@ impl Reader {
         selection: &Selection,
         query: ChangeQuery,
     ) -> Result<Response, Failure> {
-        let (store, resource, selection, on_demand) = (
-            self.store.clone(),
-            resource.clone(),
-            selection.clone(),
-            self.settings.on_demand,
-        );
+        let store = self.past.as_ref().map_or(&self.store, |past| past.present()).clone();
+        let (resource, selection) = (resource.clone(), selection.clone());
+        // The past has only the kinds that its reader may see.
+        let on_demand = self.settings.on_demand || self.past.is_some();
         let read = move |_| match store.archive() {
             Some(_) => store.changes(&resource, &selection, &query, on_demand),
             None => Ok(seedlet_fleet_store::past::ChangePage::default()),

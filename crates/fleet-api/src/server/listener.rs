@@ -55,8 +55,9 @@ impl FleetApi {
             &settings,
             [&hosts[..], &server_name::wildcards()].concat(),
         )?);
+        let past = settings.service.at.map(|time| store.at(time, true)).transpose()?;
         let files = Arc::new(Files {
-            store: store.clone(),
+            store: past.as_ref().map_or(&store, |past| past.store()).clone(),
             settings: settings.clone(),
             identity: identity.clone(),
             url,

@@ -114,6 +114,11 @@ impl Moment {
         &self.store
     }
 
+    /// The store whose past it is.
+    pub fn present(&self) -> &Store {
+        &self.present
+    }
+
     /// Which time it is of.
     pub fn time(&self) -> Timestamp {
         self.time

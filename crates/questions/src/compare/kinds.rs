@@ -5,21 +5,9 @@ use seedlet_client_map::discovery::{Resource, Served};
 use serde_json::Value;
 
 use super::natural::has_a_generated_name;
-use crate::fleet::{Fleet, List, items};
+use crate::fleet::{Fleet, List, RECORDS, items};
 
 pub const OF_A_NAMESPACE: &str = "Of the namespace, Events, Endpoints, Leases and the objects that have a controller, such as Pods, were not compared.";
-
-/// Records of what happens, and not of what is wanted.
-const RECORDS: [&str; 8] = [
-    "endpoints",
-    "endpointslices.discovery.k8s.io",
-    "events",
-    "events.events.k8s.io",
-    "leases.coordination.k8s.io",
-    "ciliumendpoints.cilium.io",
-    "problems.fleet.seedlet.dev",
-    "seeds.fleet.seedlet.dev",
-];
 
 /// One list to compare.
 pub struct Target<'a> {

@@ -11,6 +11,7 @@ mod schema;
 #[cfg(test)]
 mod tests;
 mod tree;
+pub(crate) mod versions;
 
 use std::{
     cmp::Reverse,
@@ -23,7 +24,7 @@ use seedlet_text::describe;
 use serde::Serialize;
 use serde_json::Value;
 
-pub use self::{diff::Difference, tree::Filter};
+pub use self::{diff::Difference, tree::Filter, versions::FieldChange};
 use self::{diff::differences, kinds::Target, schema::Schema, tree::Tree};
 use crate::{
     Answer, Client, Scope,

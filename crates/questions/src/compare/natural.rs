@@ -162,11 +162,18 @@ fn has(fields: &Value, path: &[Step]) -> bool {
     match path {
         [] => fields.is_object(),
         [Step::Field(name), rest @ ..] => has(&fields[format!("f:{name}")], rest),
-        [Step::Item(key), rest @ ..] => fields.as_object().into_iter().flatten().any(|(theirs, below)| {
-            let theirs = theirs.replace(['"', '{', '}'], "").replace(':', "=");
-            theirs.strip_prefix("k=") == Some(key) && has(below, rest)
-        }),
+        [Step::Item(key), rest @ ..] => fields
+            .as_object()
+            .into_iter()
+            .flatten()
+            .any(|(theirs, below)| is_the_item(theirs, key) && has(below, rest)),
     }
+}
+
+/// Whether `k:{"name":"main"}` is `name=main`.
+pub fn is_the_item(managed: &str, key: &str) -> bool {
+    let managed = managed.replace("\":", "=").replace(['"', '{', '}'], "");
+    managed.strip_prefix("k:") == Some(key)
 }
 
 /// What stands for a value in the comparison. Two objects that are being deleted agree, whenever that began.

@@ -71,6 +71,7 @@ fn paths_can_be_ignored_or_chosen_as_they_are_printed_or_more_loosely() {
             &Filter {
                 ignore: own(ignore),
                 only: own(only),
+                ..Filter::default()
             },
             "x",
             &object(1),

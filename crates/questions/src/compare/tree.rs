@@ -40,6 +40,8 @@ pub struct Filter {
     pub ignore: Vec<String>,
     /// If there are any, only these. One that names a field which differs by nature brings it back.
     pub only: Vec<String>,
+    /// Fields that differ by nature, and are compared beside all others.
+    pub also: Vec<String>,
 }
 
 /// What is left of a value.
@@ -109,7 +111,7 @@ impl Filter {
         };
         let asked_for = deepest(&self.only);
         let is_chosen = self.only.is_empty() || asked_for.is_some();
-        is_chosen && deepest(&self.ignore).is_none() && nature.depth_at(path) <= asked_for
+        is_chosen && deepest(&self.ignore).is_none() && nature.depth_at(path) <= asked_for.max(deepest(&self.also))
     }
 
     fn walk<'a>(&self, value: &'a Value, path: &mut Vec<Step<'a>>, nature: &Nature) -> Option<Tree> {

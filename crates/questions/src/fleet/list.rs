@@ -111,7 +111,7 @@ impl<'a> List<'a> {
         self.fields(format!("metadata.name={escaped}"))
     }
 
-    pub fn request(&self, namespace: Option<&str>, labels: &str, limit: usize, token: &str) -> Builder {
+    pub fn path(&self, namespace: Option<&str>) -> String {
         let Resource {
             group,
             version,
@@ -128,6 +128,10 @@ impl<'a> List<'a> {
             Some(namespace) if *namespaced => format!("/namespaces/{namespace}"),
             _ => String::new(),
         };
+        format!("{root}/{version}{place}/{plural}")
+    }
+
+    pub fn request(&self, namespace: Option<&str>, labels: &str, limit: usize, token: &str) -> Builder {
         let include = match self.detail {
             Detail::None => "None",
             Detail::Name | Detail::Metadata => "Metadata",
@@ -142,8 +146,7 @@ impl<'a> List<'a> {
             ("continue", token),
             ("includeCoverage", if token.is_empty() { "true" } else { "" }),
         ]);
-        let request =
-            http::Request::get(format!("{root}/{version}{place}/{plural}?{query}")).header(header::ACCEPT, TABLE);
+        let request = http::Request::get(format!("{}?{query}", self.path(namespace))).header(header::ACCEPT, TABLE);
         if self.is_one_off {
             request.header(header::CACHE_CONTROL, "no-store")
         } else {

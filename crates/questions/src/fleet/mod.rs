@@ -21,7 +21,7 @@ pub use seedlet_fleet_store::SEED_LABEL;
 pub use self::{
     gaps::{Gap, Gaps},
     json::{items, seed_of, text},
-    list::{Detail, List, Page, Row},
+    list::{Detail, List, Page, Row, query_string},
     seeds::{Scope, Seed, both},
 };
 
@@ -46,6 +46,18 @@ pub const BUILT_IN: [&str; 19] = [
     "resource.k8s.io",
     "scheduling.k8s.io",
     "storage.k8s.io",
+];
+
+/// Records of what happens, and not of what is wanted.
+pub const RECORDS: [&str; 8] = [
+    "endpoints",
+    "endpointslices.discovery.k8s.io",
+    "events",
+    "events.events.k8s.io",
+    "leases.coordination.k8s.io",
+    "ciliumendpoints.cilium.io",
+    "problems.fleet.seedlet.dev",
+    "seeds.fleet.seedlet.dev",
 ];
 
 const FIRST_PAGE_ROWS: usize = 100;
@@ -73,7 +85,8 @@ pub struct Fleet {
     pub catalog: Catalog,
     /// Those that the scope selects, by name.
     pub seeds: Vec<Seed>,
-    of_the_seeds: String,
+    /// A label selector for just those.
+    pub of_the_seeds: String,
     pub gaps: Gaps,
     pub notes: Vec<String>,
     /// Each with its resource.

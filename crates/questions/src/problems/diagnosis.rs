@@ -6,7 +6,6 @@ use std::{
 };
 
 use futures::{StreamExt, stream};
-use jiff::Timestamp;
 use seedlet_fleet_store::State;
 
 use super::{
@@ -16,6 +15,7 @@ use super::{
     grouping,
     kinds::{self, Kind, Kinds, Need, Way},
     reading::{Reader, Request},
+    recent::RecentChanges,
     record::{Outdated, Record},
     rules::control_plane::LEASES,
 };
@@ -49,6 +49,7 @@ pub struct Diagnosis {
     kinds: Option<Kinds>,
     /// The probed kinds that have had objects.
     populated: BTreeSet<String>,
+    recent: RecentChanges,
 }
 
 impl Diagnosis {
@@ -62,6 +63,7 @@ impl Diagnosis {
             records: BTreeMap::new(),
             kinds: None,
             populated: BTreeSet::from(["events".into()]),
+            recent: RecentChanges::default(),
         }
     }
 
@@ -76,7 +78,7 @@ impl Diagnosis {
     pub async fn again(&mut self) -> anyhow::Result<Answer<Problems>> {
         self.records.values_mut().for_each(Record::invalidate_the_cached);
         let (fleet, _) = self.update().await?;
-        Ok(self.answer(&fleet))
+        Ok(self.answer(&fleet).await)
     }
 
     /// Without a seed, on all. Without a namespace, in all.
@@ -109,7 +111,11 @@ impl Diagnosis {
     pub(super) async fn update(&mut self) -> anyhow::Result<(Fleet, BTreeSet<String>)> {
         let fleet = Fleet::open(&self.client, &self.scope).await?;
         let has_a_namespace = self.scope.namespace.is_some();
-        let kinds = Kinds::of(&fleet.catalog, &self.options.kinds, has_a_namespace)?;
+        let mut kinds = Kinds::of(&fleet.catalog, &self.options.kinds, has_a_namespace)?;
+        // A history has no renewals.
+        kinds
+            .served
+            .retain(|kind| kind.name != LEASES || !self.client.is_of_the_past());
         let names = BTreeSet::from_iter(kinds.served.iter().map(|kind| kind.name.as_str()));
         let mut before = std::mem::take(&mut self.records);
         for seed in &fleet.seeds {
@@ -124,7 +130,7 @@ impl Diagnosis {
         for _ in 0..MOST_LOOKS {
             self.read(&reader, &kinds, false).await;
             self.read(&reader, &kinds, true).await;
-            let now = Timestamp::now();
+            let now = self.client.now();
             let mut queries = Vec::new();
             let mut has_looked = false;
             for (seed, record) in self.records.iter_mut().filter(|(_, record)| record.needs_a_look(now)) {
@@ -211,13 +217,14 @@ impl Diagnosis {
         requests
     }
 
-    pub(super) fn answer(&self, fleet: &Fleet) -> Answer<Problems> {
+    pub(super) async fn answer(&mut self, fleet: &Fleet) -> Answer<Problems> {
         let note = self.note_gaps(fleet);
         let records = || self.records.values();
-        let problems = Problems {
+        let mut problems = Problems {
             entries: grouping::group(records().flat_map(|record| &record.entries)),
             silenced: grouping::group(records().flat_map(|record| &record.silenced)).len(),
         };
+        self.recent.add_to(&mut problems.entries, fleet).await;
         let mut answer = fleet.answer(problems);
         answer.notes.extend(note);
         answer

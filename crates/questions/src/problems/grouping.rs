@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::{Cause, Severity, facts::Finding, folding::Entry};
+use crate::changes::Change;
 
 /// One entry of the answer. Its texts are the seeds' own, and may hold any character.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
@@ -37,6 +38,9 @@ pub struct Problem {
     pub example: Example,
     /// What follows from it, worst first. These have no effects of their own.
     pub effects: Vec<Problem>,
+    /// On the example's seed, to the owners and what they refer to, shortly before it began. Newest first.
+    #[serde(default)]
+    pub changes: Vec<Change>,
 }
 
 /// One object.
@@ -166,5 +170,6 @@ fn sum_up(cases: &[Case]) -> Option<Problem> {
             name: subject.key.name.clone(),
         },
         effects: group_cases(Vec::from_iter(effects)),
+        changes: Vec::new(),
     })
 }

@@ -18,6 +18,7 @@ mod kinds;
 mod monitor;
 mod object;
 mod reading;
+mod recent;
 mod record;
 mod rules;
 mod served;
@@ -69,5 +70,5 @@ pub async fn find(client: &Client, scope: &Scope, options: &Options) -> anyhow::
     }
     let mut diagnosis = Diagnosis::once(client, scope, options);
     let (fleet, _) = diagnosis.update().await?;
-    Ok(diagnosis.answer(&fleet))
+    Ok(diagnosis.answer(&fleet).await)
 }

@@ -2,12 +2,13 @@
 
 use std::collections::BTreeMap;
 
+use seedlet_fleet_store::past::ArchiveStatus;
+
+use super::{Daemon, FleetParts, exposition::Exposition, summary::Summary};
 use crate::{
     fleet_store::{CAUSE_LABEL, ProblemBoard, SEVERITY_LABEL, Selection},
     supervisor::status::{Mode, SeedStatus, WorkerState, WorkerStatus},
 };
-
-use super::{Daemon, FleetParts, exposition::Exposition, summary::Summary};
 
 pub fn render(daemon: &Daemon) -> String {
     let status = Summary::of(daemon);
@@ -224,8 +225,36 @@ fn of_problems(out: &mut Exposition, board: &ProblemBoard) {
     );
 }
 
+fn of_the_history(out: &mut Exposition, status: &ArchiveStatus) {
+    let is_recording = u8::from(status.problem.is_none());
+    out.single(
+        "seedlet_history_recording",
+        "Whether the history is being recorded.",
+        Some(is_recording),
+    );
+    out.single(
+        "seedlet_history_bytes",
+        "What the history takes on disk.",
+        Some(status.bytes),
+    );
+    out.single(
+        "seedlet_history_gaps_total",
+        "How often the recorder has lost track.",
+        Some(status.losses),
+    );
+    let oldest = status.oldest.map(jiff::Timestamp::as_second);
+    out.single(
+        "seedlet_history_oldest_timestamp_seconds",
+        "The earliest time that can be read.",
+        oldest,
+    );
+}
+
 fn of_the_fleet(out: &mut Exposition, FleetParts { store, statistics, .. }: &FleetParts) {
     store.problems().inspect(|board| of_problems(out, board));
+    store
+        .archive()
+        .inspect(|archive| of_the_history(out, &archive.status()));
     let collections = store.collections();
     let labelled = collections.iter().map(|collection| {
         let resource = collection.resource();

@@ -4,6 +4,7 @@ use crate::supervisor::{
     SeedHandle,
     status::{Phase, SeedStatus, SourceStatus, TaskStatus},
 };
+use seedlet_fleet_store::past::ArchiveStatus;
 use serde::{Deserialize, Serialize};
 
 use super::Daemon;
@@ -26,6 +27,9 @@ pub struct Summary {
     pub garden: Option<GardenStatus>,
     /// Set under leader election.
     pub coordination: Option<CoordinationStatus>,
+    /// Set if it records one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub history: Option<ArchiveStatus>,
     /// In the order of the config.
     pub sources: Vec<SourceStatus>,
     /// By name.
@@ -88,6 +92,10 @@ impl Summary {
                 problem: link.problem(),
             }),
             coordination,
+            history: daemon
+                .fleet
+                .as_ref()
+                .and_then(|fleet| Some(fleet.store.archive()?.status())),
             sources: daemon.status.sources(),
             seeds: daemon.status.seeds().iter().map(SeedHandle::status).collect(),
             tasks: daemon.status.tasks(),

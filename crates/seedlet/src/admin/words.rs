@@ -44,6 +44,10 @@ impl Summary {
                 self.garden.as_ref().and_then(|garden| garden.problem.as_ref()),
             ),
             (
+                "history",
+                self.history.as_ref().and_then(|history| history.problem.as_ref()),
+            ),
+            (
                 "Lease",
                 self.coordination.as_ref().and_then(|lease| lease.problem.as_ref()),
             ),

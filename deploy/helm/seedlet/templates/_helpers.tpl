@@ -39,6 +39,12 @@ labels: {{- include "seedlet.labels" . | nindent 2 }}
 {{- range $key, $value := .Values.fleet }}
   {{- if or $value (ne $key "resources") }}{{ $_ := set $config.fleet $key $value }}{{ end }}
 {{- end }}
+{{- if .Values.history.enabled }}
+  {{- $config = mergeOverwrite $config (dict "history" (dict "path" "/var/lib/seedlet-history/history")) }}
+  {{- if and .Values.history.existingClaim (gt (mul .Values.replicas .Values.shards) 1) }}
+    {{- fail "history.existingClaim needs replicas: 1 and shards: 1, since a history has one writer" }}
+  {{- end }}
+{{- end }}
 {{- $_ := set $config "read_only" .Values.readOnly }}
 {{- $_ := set $config.coordination "enabled" true }}
 {{- $_ := set $config.coordination "shards" (int .Values.shards) }}

@@ -24,9 +24,15 @@ spec:
   replicas: {{ int .replicas }}
   selector:
     matchLabels: {{- nindent 6 $labels }}
+  {{- if and .history.enabled .history.existingClaim }}
+  # A history has one writer, and the new Pod starts warm from it.
+  strategy:
+    rollingUpdate: { maxUnavailable: 1, maxSurge: 0 }
+  {{- else }}
   # An old replica stays until a new one has filled its cache.
   strategy:
     rollingUpdate: { maxUnavailable: 0, maxSurge: 1 }
+  {{- end }}
   template:
     metadata:
       labels:
@@ -98,6 +104,9 @@ spec:
           volumeMounts:
             - { name: config, mountPath: /etc/seedlet, readOnly: true }
             - { name: state, mountPath: /var/lib/seedlet }
+            {{- if .history.enabled }}
+            - { name: history, mountPath: /var/lib/seedlet-history }
+            {{- end }}
             {{- if $servesFleet }}
             - { name: fleet, mountPath: /var/run/secrets/seedlet, readOnly: true }
             {{- end }}
@@ -105,6 +114,11 @@ spec:
       volumes:
         - { name: config, configMap: { name: {{ $name }} } }
         - { name: state, emptyDir: {} }
+        {{- if and .history.enabled .history.existingClaim }}
+        - { name: history, persistentVolumeClaim: { claimName: {{ quote .history.existingClaim }} } }
+        {{- else if .history.enabled }}
+        - { name: history, emptyDir: {} }
+        {{- end }}
         {{- if $servesFleet }}
         - { name: fleet, secret: { secretName: {{ .fleetSecret.existing | default $name | quote }} } }
         {{- end }}

@@ -72,6 +72,7 @@ impl Reader {
             is_in_the_view && request.options.labels.allows(SEED_LABEL, &part.seed)
         });
         record.coverage.seeds = coverage.seeds;
+        record.coverage.notes = coverage.notes;
         record.coverage.inventory.extend(coverage.inventory);
         Ok(())
     }

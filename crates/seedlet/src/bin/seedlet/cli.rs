@@ -6,7 +6,10 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use humantime_serde::re::humantime::parse_duration;
 use seedlet::client_map::Selector;
 
-use crate::commands::ask::{CompareArgs, ProblemsArgs, QueryArgs};
+use crate::commands::{
+    ask::{ChangesArgs, CompareArgs, ProblemsArgs, QueryArgs},
+    past::parse_time,
+};
 use crate::config::{Access, Config, ConfigError, SourceKind};
 
 /// Keeps work running on a changing fleet of Kubernetes clusters.
@@ -27,6 +30,8 @@ pub enum Command {
     Each(EachArgs),
     /// Show what is broken on any seed, worst first
     Problems(ProblemsArgs),
+    /// Show what has changed, newest first
+    Changes(ChangesArgs),
     /// Show how an object, or each of a kind, differs between the seeds
     Compare(CompareArgs),
     /// Ask the fleet in SQL
@@ -157,6 +162,12 @@ pub struct FleetArgs {
     /// Fail tables too when a seed is missing or stale. With =false, every answer only warns
     #[arg(long, value_name = "BOOL", num_args = 0..=1, require_equals = true, default_missing_value = "true")]
     pub strict: Option<bool>,
+    /// Record what is cached in this folder, and start warm from it
+    #[arg(long, value_name = "PATH")]
+    pub history: Option<PathBuf>,
+    /// Serve the fleet as it was, from the history: at 2026-12-29T14:05:00Z, or 2h ago
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    pub at: Option<jiff::Timestamp>,
     /// Serve the fleet only while this command runs, with KUBECONFIG set for it
     #[arg(last = true)]
     pub command: Vec<std::ffi::OsString>,

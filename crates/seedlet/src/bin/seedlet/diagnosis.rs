@@ -11,13 +11,19 @@ use seedlet_questions::{
     problems::{Monitor, Options},
 };
 
-/// It reads through a service of its own, which caches on demand whatever the readers on the port may.
 pub fn monitor(store: &Store, status: Status, options: Options) -> Monitor {
+    Monitor::new(store, client_of(service(store, status)), Scope::default(), options)
+}
+
+/// For this process's own questions. It caches on demand, whatever the readers on the port may.
+pub fn service(store: &Store, status: Status) -> FleetService {
     let settings = ServiceSettings {
         on_demand: true,
         ..ServiceSettings::default()
     };
-    let service = FleetService::new(store.clone(), status, settings);
-    let client = Client::new(kube::Client::new(service, "default"));
-    Monitor::new(store, client, Scope::default(), options)
+    FleetService::new(store.clone(), status, settings)
+}
+
+pub fn client_of(service: FleetService) -> Client {
+    Client::new(kube::Client::new(service, "default"))
 }

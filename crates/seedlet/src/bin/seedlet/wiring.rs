@@ -72,6 +72,7 @@ impl<'a> Wiring<'a> {
         let fleet = &self.config.fleet;
         let mut settings = fleet.store_settings();
         settings.drop_unready = fleet.drop_unready;
+        settings.on_demand.survives_a_restart = fleet.on_demand || self.config.problems.enabled;
         let store = Store::new(settings);
         store.cache().set(fleet.rules());
 

@@ -52,14 +52,21 @@ pub async fn run(args: FleetArgs) -> anyhow::Result<ExitCode> {
         .first()
         .is_some_and(|executable| Path::new(executable).ends_with("k9s"));
     settings.service.strict = is_k9s.then_some(false);
-    let (seedlet, api, monitor) = fleet::prepare(&args, listener, settings)?;
+    let fleet::Prepared {
+        seedlet,
+        api,
+        monitor,
+        recorder,
+    } = fleet::prepare(&args, listener, settings)?;
 
     let status = seedlet.status();
     let mut warmed_up = api.service().warmed_up();
     let command = async {
         let get_ready = async {
-            await_inventory_with_notes(&status, &args.sources.exclude).await?;
-            await_logins(&status, args.strict == Some(true)).await;
+            if args.at.is_none() {
+                await_inventory_with_notes(&status, &args.sources.exclude).await?;
+                await_logins(&status, args.strict == Some(true)).await;
+            }
             warmed_up
                 .wait_for(|is_warm| *is_warm)
                 .await
@@ -75,9 +82,11 @@ pub async fn run(args: FleetArgs) -> anyhow::Result<ExitCode> {
         outcome
     };
     let serve_it = async {
+        let recorder = recorder;
         tokio::select! {
             outcome = command => outcome,
             never = Box::pin(monitor.run(Schedule::OnDemand)) => match never {},
+            never = fleet::report_trouble(recorder.as_ref()) => match never {},
             never = api.serve() => match never {},
         }
     };

@@ -7,6 +7,7 @@ mod exclusions;
 mod fleet;
 mod fleet_for_a_command;
 mod kubeconfig;
+pub mod past;
 mod plan;
 mod rbac;
 mod run;
@@ -34,6 +35,7 @@ pub async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Fleet(args) => return Box::pin(fleet_for_a_command::run(args)).await,
         Command::Each(args) => return Box::pin(each::run(&args)).await,
         Command::Problems(args) => return unless_interrupted(Box::pin(ask::problems(&args))).await,
+        Command::Changes(args) => return unless_interrupted(Box::pin(ask::changes(&args))).await,
         Command::Compare(args) => return unless_interrupted(Box::pin(ask::compare(&args))).await,
         Command::Query(args) => return unless_interrupted(Box::pin(ask::query(&args))).await,
         Command::Doctor(args) => unless_interrupted(Box::pin(doctor::run(&args))).await?,

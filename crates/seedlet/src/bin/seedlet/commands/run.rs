@@ -9,6 +9,7 @@ use seedlet::{
     logging,
     programs::ProgramWorker,
 };
+use seedlet_history::History;
 use seedlet_questions::problems::{Schedule, Silences};
 use tokio::{
     net::TcpListener,
@@ -65,11 +66,14 @@ pub async fn run(file: &ConfigFile) -> anyhow::Result<()> {
     let mut services = JoinSet::<Infallible>::new();
     let mut fleet = None;
     let mut silences = None;
+    let mut recorder = None;
     if config.serves_the_fleet() {
         let address = config.fleet.listen;
         let listener = seedlet::listen(address).with_context(|| format!("fleet: cannot listen on {address}"))?;
         let (with_fleet, store, api) = wiring.add_fleet(seedlet, listener).context("fleet")?;
         seedlet = wiring.sources.add_to(with_fleet, Views::ExceptOwn(&api));
+        let record = |settings| History::record(settings, &store, seedlet.status());
+        recorder = config.history.settings().map(record).transpose()?;
         let kubeconfig = config.fleet.kubeconfig.display();
         tracing::info!(address = %api.address()?, %kubeconfig, "serving the fleet API");
         if config.problems.enabled || config.fleet.on_demand {
@@ -121,6 +125,7 @@ pub async fn run(file: &ConfigFile) -> anyhow::Result<()> {
         systemd::report_stopping().await;
         // Readers must not see the seeds stop, which would look like the deletion of every object.
         services.shutdown().await;
+        drop(recorder);
         outcome
     };
     seedlet.run_until(stop).await

@@ -23,8 +23,7 @@ impl SourceArgs {
     ///
     /// The environment tunes both alike. Only a command that cannot write may take `views` as seeds.
     pub fn load(&self, views: Views) -> anyhow::Result<(Sources, Config)> {
-        let variables = std::env::vars_os().filter(|(name, _)| self.config.is_some() || name != "SEED_NAME");
-        let config = Config::load(self.config.as_deref(), variables)?;
+        let config = self.config()?;
         let mut sources = Sources {
             needs_garden: false,
             sufficient_access: ShootAccess::Viewer,
@@ -39,6 +38,11 @@ impl SourceArgs {
             }
         }
         Ok((sources, config))
+    }
+
+    pub fn config(&self) -> Result<Config, ConfigError> {
+        let variables = std::env::vars_os().filter(|(name, _)| self.config.is_some() || name != "SEED_NAME");
+        Config::load(self.config.as_deref(), variables)
     }
 
     fn choose(&self, sources: &mut Sources, views: Views) -> anyhow::Result<()> {

@@ -129,6 +129,7 @@ impl Config {
             &mut fleet.tls_ca,
             &mut fleet.token_file,
             &mut self.problems.silence_file,
+            &mut self.history.path,
         ];
         let of_sources = self
             .sources

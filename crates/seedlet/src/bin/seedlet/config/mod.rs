@@ -64,6 +64,7 @@ table! { Config {
     coordination: Coordination = Coordination::default(),
     fleet: Fleet = Fleet::default(),
     problems: Problems = Problems::default(),
+    history: History = History::default(),
     sources: Vec<Source> = Vec::new(),
     programs: Vec<Program> = Vec::new(),
 }}
@@ -159,6 +160,13 @@ table! { Problems {
     grace: Duration = problems::GRACE,
     silence: Vec<Silence> = Vec::new(),
     silence_file: Option<PathBuf> = None,
+}}
+
+table! { History {
+    path: Option<PathBuf> = None,
+    #[serde(with = "humantime_serde")]
+    keep: Duration = Duration::from_hours(7 * 24),
+    max_size_mib: u64 = 2048,
 }}
 
 /// One struct for all kinds, since errors inside a tagged enum lose their key.
@@ -368,6 +376,17 @@ impl Problems {
             grace: self.grace,
             silences: self.silence.clone(),
         }
+    }
+}
+
+impl History {
+    /// None while it is off.
+    pub fn settings(&self) -> Option<seedlet_history::Settings> {
+        Some(seedlet_history::Settings {
+            path: self.path.clone()?,
+            keep: self.keep,
+            max_bytes: self.max_size_mib.saturating_mul(1 << 20),
+        })
     }
 }
 

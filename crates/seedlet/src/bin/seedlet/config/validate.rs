@@ -124,6 +124,7 @@ impl Config {
             ("fleet.on_demand_wait", fleet.on_demand_wait, 0),
             ("fleet.on_demand_idle", fleet.on_demand_idle, 1000),
             ("fleet.stall_timeout", fleet.stall_timeout, 100),
+            ("history.keep", self.history.keep, 1000),
         ];
         durations
             .into_iter()
@@ -217,6 +218,13 @@ impl Config {
             "fleet.url",
             "expected https://HOST[:PORT]",
         )?;
+        require(
+            self.history.path.is_none() || self.serves_the_fleet(),
+            "history.path",
+            "nothing is cached that it could record; set fleet.resources",
+        )?;
+        let is_of_use = (1..=1 << 24).contains(&self.history.max_size_mib);
+        require(is_of_use, "history.max_size_mib", "must be between 1 and 16777216")?;
         let collides = self.serves_the_fleet() && fleet.listen == self.admin.listen && fleet.listen.port() != 0;
         require(!collides, "fleet.listen", "is the same as admin.listen")
     }

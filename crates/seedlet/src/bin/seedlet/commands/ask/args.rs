@@ -4,11 +4,12 @@ use std::{num::NonZeroUsize, path::PathBuf, time::Duration};
 
 use clap::{Args, ValueEnum};
 use humantime_serde::re::humantime::parse_duration;
+use jiff::Timestamp;
 use seedlet::client_map::Selector;
 
 use crate::{
     cli::{Format, SourceArgs},
-    commands::source_flags::is_of_a_fleet,
+    commands::{past::parse_time, source_flags::is_of_a_fleet},
     config::{Access, SourceKind},
 };
 
@@ -42,8 +43,18 @@ pub struct FleetChoice {
     /// Go on without a seed that has not accepted a connection by then [default: 3s, or that of --config]
     #[arg(long, value_name = "TIME", value_parser = parse_duration, conflicts_with = "fleet")]
     connect_timeout: Option<Duration>,
+    /// Read the history in this folder [default: that of --config]
+    #[arg(long, value_name = "PATH", conflicts_with = "fleet")]
+    pub history: Option<PathBuf>,
     #[command(flatten)]
     sources: OwnSources,
+}
+
+#[derive(Args)]
+pub struct Moment {
+    /// Ask the fleet as it was, from its history: at 2026-12-29T14:05:00Z, or 2h ago
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    pub at: Option<Timestamp>,
 }
 
 /// The flags of [`SourceArgs`], but for `-n` and `-l`.
@@ -76,7 +87,7 @@ impl FleetChoice {
             return self.fleet.clone();
         }
         let own = &self.sources;
-        if self.config.is_some() || own.source.is_some() || !own.context.is_empty() {
+        if self.config.is_some() || self.history.is_some() || own.source.is_some() || !own.context.is_empty() {
             return None;
         }
         match &self.sources().files()[..] {
@@ -113,6 +124,7 @@ impl FleetChoice {
         let path = |path: &Option<PathBuf>| Vec::from_iter(path.as_ref().map(|path| path.display().to_string()));
         let flags = [
             ("--config", path(&self.config)),
+            ("--history", path(&self.history)),
             ("--kubeconfig", path(&own.kubeconfig)),
             ("--context", own.context.clone()),
             ("--exclude", self.exclude.clone()),
@@ -149,6 +161,8 @@ fn namespace(text: &str) -> Result<String, &'static str> {
 pub struct ProblemsArgs {
     #[command(flatten)]
     pub choice: FleetChoice,
+    #[command(flatten)]
+    pub moment: Moment,
     /// Kinds that must be judged: what cannot be is a gap
     #[arg(long, value_name = "KIND,...", value_delimiter = ',')]
     pub kinds: Vec<String>,
@@ -159,7 +173,7 @@ pub struct ProblemsArgs {
     #[arg(long, value_name = "FILE")]
     pub silence: Option<PathBuf>,
     /// Keep the answer current, until Ctrl-C
-    #[arg(short, long)]
+    #[arg(short, long, conflicts_with = "at")]
     pub watch: bool,
     /// With json and --watch, each answer is one line
     #[arg(long, default_value = "text")]
@@ -170,9 +184,11 @@ pub struct ProblemsArgs {
 pub struct CompareArgs {
     /// Such as deploy/cart, deploy for each of them, or deploy,svc [default: the whole namespace]
     #[arg(value_name = "KIND[/NAME]", required_unless_present = "namespace")]
-    targets: Vec<String>,
+    pub targets: Vec<String>,
     #[command(flatten)]
     pub choice: FleetChoice,
+    #[command(flatten)]
+    pub moment: Moment,
     /// Leave out this field, such as spec.replicas; may be repeated
     #[arg(long, value_name = "PATH")]
     pub ignore: Vec<String>,
@@ -184,20 +200,39 @@ pub struct CompareArgs {
     pub format: Format,
 }
 
-impl CompareArgs {
-    /// Each as `KIND` or `KIND/NAME`. As with kubectl, words after a kind are names.
-    pub fn targets(&self) -> Vec<String> {
-        match &self.targets[..] {
-            [kinds, names @ ..] if !names.is_empty() && !self.targets.iter().any(|word| word.contains('/')) => {
-                let of_a_kind = |kind| names.iter().map(move |name| format!("{kind}/{name}"));
-                kinds.split(',').flat_map(of_a_kind).collect()
-            }
-            words => words
-                .iter()
-                .flat_map(|word| word.split(','))
-                .map(String::from)
-                .collect(),
+#[derive(Args)]
+pub struct ChangesArgs {
+    /// Such as deploy/cart, deploy for each of them, or deploy,cm [default: all kinds]
+    #[arg(value_name = "KIND[/NAME]")]
+    pub targets: Vec<String>,
+    #[command(flatten)]
+    pub choice: FleetChoice,
+    /// From when: a time such as 2026-12-29T14:05:00Z, or how long ago [default: 1h before --until]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    pub since: Option<Timestamp>,
+    /// Until when [default: now]
+    #[arg(long, value_name = "TIME", value_parser = parse_time)]
+    pub until: Option<Timestamp>,
+    /// Also show changes of the status, and what controllers derive
+    #[arg(long)]
+    pub all: bool,
+    /// How to print the answer
+    #[arg(long, default_value = "text")]
+    pub format: Format,
+}
+
+/// Each as `KIND` or `KIND/NAME`. As with kubectl, words after a kind are names.
+pub fn targets(words: &[String]) -> Vec<String> {
+    match words {
+        [kinds, names @ ..] if !names.is_empty() && !words.iter().any(|word| word.contains('/')) => {
+            let of_a_kind = |kind| names.iter().map(move |name| format!("{kind}/{name}"));
+            kinds.split(',').flat_map(of_a_kind).collect()
         }
+        words => words
+            .iter()
+            .flat_map(|word| word.split(','))
+            .map(String::from)
+            .collect(),
     }
 }
 
@@ -211,6 +246,8 @@ pub struct QueryArgs {
     pub file: Option<PathBuf>,
     #[command(flatten)]
     pub choice: FleetChoice,
+    #[command(flatten)]
+    pub moment: Moment,
     /// List the tables and their columns, or those of one table
     #[arg(long, value_name = "TABLE", num_args = 0..=1, default_missing_value = "")]
     pub schema: Option<String>,

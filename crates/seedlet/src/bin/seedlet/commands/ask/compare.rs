@@ -10,6 +10,7 @@ use serde_json::Value;
 
 use super::{
     CompareArgs,
+    args::targets,
     connect::{self, Fleet},
     exit_code,
     layout::{names, plain, table},
@@ -31,13 +32,17 @@ struct Document<'a> {
 }
 
 pub async fn run(args: &CompareArgs) -> anyhow::Result<ExitCode> {
-    let targets = args.targets();
+    let targets = targets(&args.targets);
     let filter = Filter {
         ignore: args.ignore.clone(),
         only: args.only.clone(),
+        ..Filter::default()
     };
     let ask = async |client: &_, scope: &_| compare(client, scope, &targets, &filter).await;
-    let answer = connect::with(&args.choice, async |fleet: Fleet| fleet.with_progress(ask).await).await?;
+    let answer = connect::with(&args.choice, args.moment.at, async |fleet: Fleet| {
+        fleet.with_progress(ask).await
+    })
+    .await?;
     let Answer {
         value: comparison,
         notes,
@@ -152,7 +157,7 @@ fn verdict(object: &Compared) -> String {
 }
 
 /// Two values so that their difference shows. Of texts with several lines, that is the first line that differs.
-fn show_both(value: &Value, usual: &Value) -> [String; 2] {
+pub fn show_both(value: &Value, usual: &Value) -> [String; 2] {
     if let [Some(ours), Some(theirs)] = [value, usual].map(Value::as_str)
         && (ours.contains('\n') || theirs.contains('\n'))
     {

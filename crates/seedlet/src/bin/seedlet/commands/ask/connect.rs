@@ -4,13 +4,14 @@ use std::{path::PathBuf, time::Duration};
 
 use anyhow::{Context, bail, ensure};
 use indicatif::{ProgressBar, ProgressStyle};
+use jiff::Timestamp;
 use seedlet::{
-    client_map::Selector,
-    fleet_api::{FleetService, ServiceSettings},
+    Seedlet,
+    client_map::{ClientSettings, Selector},
     fleet_store::{SEED_LABEL, Store},
-    kube,
     supervisor::{SeedHandle, Status},
 };
+use seedlet_history::History;
 use seedlet_questions::{
     Client, PATIENCE, Scope,
     problems::{Monitor, Options, Schedule},
@@ -19,7 +20,8 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::args::FleetChoice;
 use crate::{
-    commands::{exclusions, source_flags::await_inventory_with_notes, terminal},
+    commands::{exclusions, past, source_flags::await_inventory_with_notes, terminal},
+    diagnosis::{self, client_of},
     process::Descriptors,
     sources::{Audience, Views},
 };
@@ -40,26 +42,51 @@ pub enum Place {
     Here(Status),
 }
 
-pub async fn with<T>(choice: &FleetChoice, ask: impl AsyncFnOnce(Fleet) -> anyhow::Result<T>) -> anyhow::Result<T> {
+pub async fn with<T>(
+    choice: &FleetChoice,
+    at: Option<Timestamp>,
+    ask: impl AsyncFnOnce(Fleet) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
     let mut scope = Scope {
         namespace: choice.namespace.clone(),
         selector: choice.selector.clone().unwrap_or_default(),
-        exclude: Vec::new(),
+        exclude: choice.exclude.clone(),
         with_aliases: choice.all_contexts,
     };
-    if let Some(kubeconfig) = choice.running_fleet() {
-        scope.exclude.clone_from(&choice.exclude);
-        let client = Client::connect(&kubeconfig).await?;
-        let place = Place::Running(kubeconfig);
-        let options = Options::default();
-        return Box::pin(ask(Fleet {
-            client,
-            scope,
-            place,
-            options,
-        }))
-        .await;
-    }
+    let (client, place, options) = match choice.running_fleet() {
+        Some(kubeconfig) => (
+            Client::connect(&kubeconfig).await?,
+            Place::Running(kubeconfig),
+            Options::default(),
+        ),
+        None if at.is_some() => {
+            let config = choice.sources().config()?;
+            let status = Seedlet::new(ClientSettings::default()).status();
+            let store = past::open(choice.history.as_ref(), &config)?;
+            let client = client_of(diagnosis::service(&store, status.clone()));
+            (client, Place::Here(status), config.problems.options())
+        }
+        None => {
+            // The supervisor leaves them out.
+            scope.exclude.clear();
+            return Box::pin(dial(choice, scope, ask)).await;
+        }
+    };
+    let client = at.into_iter().fold(client, Client::at);
+    Box::pin(ask(Fleet {
+        client,
+        scope,
+        place,
+        options,
+    }))
+    .await
+}
+
+async fn dial<T>(
+    choice: &FleetChoice,
+    scope: Scope,
+    ask: impl AsyncFnOnce(Fleet) -> anyhow::Result<T>,
+) -> anyhow::Result<T> {
     let (mut sources, config) = choice.sources().load(Views::Taken)?;
     let mut store = config.fleet.store_settings();
     sources.read_only = true;
@@ -71,13 +98,17 @@ pub async fn with<T>(choice: &FleetChoice, ask: impl AsyncFnOnce(Fleet) -> anyho
     let seedlet = sources.add_to(sources.seedlet().worker(store.worker()), Views::Taken);
     let seedlet = exclusions::apply_with(seedlet, &choice.exclude, scope.selector.clone());
     let status = seedlet.status();
-    let settings = ServiceSettings {
-        on_demand: true,
-        ..ServiceSettings::default()
-    };
-    let service = FleetService::new(store.clone(), status.clone(), settings);
+    // A config may be of a daemon that runs elsewhere.
+    if let Some(folder) = choice
+        .history
+        .clone()
+        .or(config.history.path.clone().filter(|path| path.exists()))
+    {
+        History::read(folder, &store)?;
+    }
+    let service = diagnosis::service(&store, status.clone());
     let mut warmed_up = service.warmed_up();
-    let client = Client::new(kube::Client::new(service, "default"));
+    let client = client_of(service);
     let options = config.problems.options();
     let monitor = Monitor::new(&store, client.clone(), scope.clone(), options.clone());
     let _monitor = AbortOnDropHandle::new(tokio::spawn(monitor.run(Schedule::OnDemand)));

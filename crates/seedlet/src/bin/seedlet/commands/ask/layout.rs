@@ -43,8 +43,8 @@ pub fn names<'a>(names: impl IntoIterator<Item = &'a String>) -> String {
     )
 }
 
-pub fn age(since: Timestamp) -> Age {
-    Age(Timestamp::now().duration_since(since).as_secs().max(0))
+pub fn age(since: Timestamp, now: Timestamp) -> Age {
+    Age(now.duration_since(since).as_secs().max(0))
 }
 
 /// Outside text on one line, at its full length.

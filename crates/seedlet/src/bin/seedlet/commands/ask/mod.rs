@@ -1,9 +1,10 @@
-//! The commands that ask the fleet a question: `problems`, `compare` and `query`.
+//! The commands that ask the fleet a question: `problems`, `changes`, `compare` and `query`.
 
 mod args;
+mod changes;
 mod compare;
 mod connect;
-mod layout;
+pub(super) mod layout;
 mod problems;
 mod query;
 
@@ -13,7 +14,8 @@ use seedlet_questions::Gap;
 
 use super::terminal::{DOUBTFUL, paint};
 
-pub use args::{CompareArgs, ProblemsArgs, QueryArgs};
+pub use args::{ChangesArgs, CompareArgs, ProblemsArgs, QueryArgs};
+pub use changes::run as changes;
 pub use compare::run as compare;
 pub use problems::run as problems;
 pub use query::run as query;

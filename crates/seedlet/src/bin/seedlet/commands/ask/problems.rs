@@ -4,6 +4,7 @@ use std::{
     time::Duration,
 };
 
+use jiff::Timestamp;
 use seedlet::{
     client_map::{describe, printable, provider::KubeconfigFile},
     fleet_store::roster_resource,
@@ -17,6 +18,7 @@ use serde::Serialize;
 
 use super::{
     ProblemsArgs,
+    changes::in_one_line,
     connect::{self, Fleet, Place},
     exit_code,
     layout::{age, fit, names, one_screen, plain},
@@ -30,6 +32,7 @@ use crate::{
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(2);
 const MOST_EFFECTS: usize = 5;
+const MOST_CHANGES: usize = 3;
 
 #[derive(Default, PartialEq, Serialize)]
 struct Answer {
@@ -64,7 +67,7 @@ pub async fn run(args: &ProblemsArgs) -> anyhow::Result<ExitCode> {
         out.flush()?;
         Ok(exit_code(!answer.problems.is_empty(), &answer.gaps))
     };
-    connect::with(&args.choice, ask).await
+    connect::with(&args.choice, args.moment.at, ask).await
 }
 
 /// A terminal is redrawn, so that ages advance. Anything else gets each answer that differs from the last.
@@ -107,7 +110,8 @@ fn command(problem: &Problem, fleet: &Fleet, args: &ProblemsArgs) -> String {
     let kubectl = match &fleet.place {
         Place::Running(path) => vec!["kubectl".into(), "--kubeconfig".into(), path.display().to_string()],
         Place::Here(_) => {
-            let flags = args.choice.source_flags();
+            let mut flags = args.choice.source_flags();
+            flags.extend(args.moment.at.iter().flat_map(|time| ["--at".into(), time.to_string()]));
             [
                 vec!["seedlet".into(), "fleet".into()],
                 flags,
@@ -173,14 +177,14 @@ impl Answer {
                 writeln!(out)?;
             }
             Format::Json => terminal::json(&mut out, self)?,
-            Format::Text => self.write_text(&mut out)?,
+            Format::Text => self.write_text(&mut out, args.moment.at.unwrap_or_else(Timestamp::now))?,
         }
         Ok(out)
     }
 
-    fn write_text(&self, out: &mut Vec<u8>) -> std::io::Result<()> {
+    fn write_text(&self, out: &mut Vec<u8>, now: Timestamp) -> std::io::Result<()> {
         for finding in &self.problems {
-            finding.write_text(out)?;
+            finding.write_text(out, now)?;
         }
         write_notes_and_gaps(out, &self.notes, &self.gaps)?;
         let seeds = count(self.seeds, "seed");
@@ -197,15 +201,16 @@ impl Answer {
 }
 
 impl Finding {
-    fn write_text(&self, out: &mut Vec<u8>) -> std::io::Result<()> {
+    fn write_text(&self, out: &mut Vec<u8>, now: Timestamp) -> std::io::Result<()> {
         let Problem {
+            changes,
             reason,
             event,
             example,
             effects,
             ..
         } = &self.problem;
-        writeln!(out, "{}", heading(&self.problem))?;
+        writeln!(out, "{}", heading(&self.problem, now))?;
         writeln!(
             out,
             "{}",
@@ -215,7 +220,7 @@ impl Finding {
             writeln!(out, "{}", fit(&format!("  Event: {}", printable(event))))?;
         }
         for effect in effects.iter().take(MOST_EFFECTS) {
-            writeln!(out, "  → {}", heading(effect))?;
+            writeln!(out, "  → {}", heading(effect, now))?;
         }
         if effects.len() > MOST_EFFECTS {
             writeln!(
@@ -224,12 +229,15 @@ impl Finding {
                 effects.len() - MOST_EFFECTS
             )?;
         }
+        for change in changes.iter().take(MOST_CHANGES) {
+            writeln!(out, "{}", fit(&format!("  {}", in_one_line(change, now))))?;
+        }
         writeln!(out, "  $ {}\n", plain(&self.command))
     }
 }
 
 /// `Crashing  Deployment/cart in shop: 3 Pods on eu-1, us-1, for 4m; 0 of 2 ready on eu-1`
-fn heading(problem: &Problem) -> String {
+fn heading(problem: &Problem, now: Timestamp) -> String {
     let Problem {
         cause,
         owner,
@@ -260,7 +268,7 @@ fn heading(problem: &Problem) -> String {
             names(seeds)
         ),
     };
-    let lasting = since.map(|since| format!(", for {}", age(since)));
+    let lasting = since.map(|since| format!(", for {}", age(since, now)));
     let impact = impact.as_ref().map(|impact| format!("; {impact} on {}", example.seed));
     let [place, lasting, impact] = [place, lasting, impact].map(Option::unwrap_or_default);
     let (title, owner) = (paint(style, cause.title()), paint(HEADING, printable(owner)));

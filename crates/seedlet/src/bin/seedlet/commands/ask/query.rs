@@ -33,7 +33,10 @@ pub async fn run(args: &QueryArgs) -> anyhow::Result<ExitCode> {
         (None, None | Some("")) => query::schema(client, scope, None).await,
         (None, table) => query::schema(client, scope, table).await,
     };
-    let answer = connect::with(&args.choice, async |fleet: Fleet| fleet.with_progress(ask).await).await?;
+    let answer = connect::with(&args.choice, args.moment.at, async |fleet: Fleet| {
+        fleet.with_progress(ask).await
+    })
+    .await?;
     let Rows { columns, rows } = &answer.value;
     let as_text = || {
         rows.iter()
