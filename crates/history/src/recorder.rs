@@ -132,6 +132,7 @@ impl Thread {
         }
         let mut last_look = None;
         let mut has_met_all_seeds = false;
+        let mut is_stopping = false;
         loop {
             ensure!(!is_damaged.load(Relaxed), Damaged);
             self.store.record_seeds(last_look.replace(tokio::time::Instant::now()));
@@ -152,6 +153,8 @@ impl Thread {
                 Next::GoOn => {}
                 Next::Rest => drop(queue.rest(FLUSH_INTERVAL)),
                 Next::Recover => anyhow::bail!("the disk is too slow for the changes"),
+                // The lists of this batch have had no position yet.
+                Next::Stop if !batch.notes.is_empty() && !std::mem::replace(&mut is_stopping, true) => {}
                 Next::Stop => return Ok(()),
             }
         }

@@ -22,6 +22,8 @@ pub struct Position {
     pub version: String,
     /// Which cluster the version is from, where the client can come to lead to another.
     pub cluster: Option<u64>,
+    /// Whether it is from an earlier process, which numbered its clusters differently.
+    is_restored: bool,
     /// The latest changes, newest first. A restore that loses any change loses these.
     witnesses: VecDeque<Witness>,
 }
@@ -73,6 +75,7 @@ impl Position {
         Self {
             version: checkpoint.version.clone(),
             cluster: None,
+            is_restored: true,
             witnesses: witness.into_iter().collect(),
         }
     }
@@ -113,7 +116,7 @@ impl Position {
     }
 
     /// Asks whether the server has reached our version, and had our newest object and deletion at that version.
-    pub async fn check(&self, client: &Client, query: &Query, exchange: &Arc<Exchange>) -> Result<Verdict, Error> {
+    pub async fn check(&mut self, client: &Client, query: &Query, exchange: &Arc<Exchange>) -> Result<Verdict, Error> {
         let is_borne_out = async |witness: Option<&Witness>| {
             let Some(witness) = witness else { return Ok(true) };
             let answer = first_of(client, query.object_at(&witness.key, &self.version), exchange).await;
@@ -125,6 +128,9 @@ impl Position {
             is_borne_out(self.witnesses.iter().find(|witness| witness.version.is_none())),
         );
         let (_, current) = current?;
+        if std::mem::take(&mut self.is_restored) {
+            self.cluster = exchange.cluster();
+        }
         if exchange.cluster() != self.cluster {
             return Ok(Verdict::ListAgain("this is another cluster"));
         }
