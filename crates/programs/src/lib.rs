@@ -16,6 +16,7 @@ mod program;
 mod proxy;
 mod template;
 mod worker;
+pub mod writes;
 
 pub use environment::Inherit;
 pub use guardian::guard;

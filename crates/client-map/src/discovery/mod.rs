@@ -21,6 +21,29 @@ use tokio::{
 
 pub use catalog::{Catalog, GroupVersion, Resource, Served, Subresource};
 
+/// The groups whose objects kube-apiserver itself defines.
+pub const BUILT_IN: [&str; 19] = [
+    "",
+    "admissionregistration.k8s.io",
+    "apiextensions.k8s.io",
+    "apiregistration.k8s.io",
+    "apps",
+    "autoscaling",
+    "batch",
+    "certificates.k8s.io",
+    "coordination.k8s.io",
+    "discovery.k8s.io",
+    "events.k8s.io",
+    "flowcontrol.apiserver.k8s.io",
+    "networking.k8s.io",
+    "node.k8s.io",
+    "policy",
+    "rbac.authorization.k8s.io",
+    "resource.k8s.io",
+    "scheduling.k8s.io",
+    "storage.k8s.io",
+];
+
 const FIRST_REFRESH: Duration = Duration::from_secs(60);
 const LATER_REFRESHES: Duration = Duration::from_secs(300);
 /// A server updates its discovery documents a moment after the CRD that caused it.

@@ -24,6 +24,8 @@ pub enum Pass {
     Reviews,
     /// Requests for a Shoot's kubeconfig.
     ShootKubeconfigs,
+    /// Writes whose query begins with `dryRun=All`. A DELETE must have no body, which would take its place.
+    DryRuns,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -77,6 +79,15 @@ fn passes_when_closed(head: &Parts) -> bool {
     !head.headers.contains_key(header::UPGRADE) && (head.method.is_safe() || Pass::shown_for(head).is_some())
 }
 
+fn is_a_dry_run(head: &Parts) -> bool {
+    let has_no_body = head
+        .headers
+        .get(header::CONTENT_LENGTH)
+        .is_some_and(|length| length == "0");
+    let first = head.uri.query().and_then(|query| query.split('&').next());
+    first == Some("dryRun=All") && (head.method != Method::DELETE || has_no_body)
+}
+
 /// A client that sends through `client` only what a closed gate would.
 pub fn read_only(client: Client) -> Client {
     let namespace = client.default_namespace().to_owned();
@@ -112,7 +123,10 @@ impl Pass {
 
     /// The pass that a request has, if it is the one that it needs.
     pub(super) fn shown_for(head: &Parts) -> Option<Self> {
-        Self::needed_for(head).filter(|needed| head.extensions.get() == Some(needed))
+        match head.extensions.get()? {
+            Self::DryRuns => is_a_dry_run(head).then_some(Self::DryRuns),
+            shown => Self::needed_for(head).filter(|needed| needed == shown),
+        }
     }
 
     fn needed_for(head: &Parts) -> Option<Self> {
@@ -181,6 +195,16 @@ mod tests {
                 );
             }
         }
+    }
+
+    #[test]
+    fn a_dry_run_passes_only_where_the_server_takes_it_for_one() {
+        let gate = WriteGate::new_closed();
+        let dry = format!("{POLICY}?dryRun=All");
+        assert!(gate.admits(&head(Request::put(&dry).extension(Pass::DryRuns))));
+        assert!(!gate.admits(&head(Request::put(&dry))));
+        assert!(!gate.admits(&head(Request::put(POLICY).extension(Pass::DryRuns))));
+        assert!(!gate.admits(&head(Request::delete(&dry).extension(Pass::DryRuns))));
     }
 
     #[test]

@@ -130,9 +130,15 @@ fn whole(body: impl Into<Bytes>) -> UnsyncBoxBody<Bytes, kube::Error> {
 }
 
 fn failure(code: StatusCode, message: &str) -> Response {
+    status(code, message).map(whole)
+}
+
+/// A failure, as an API server would say it.
+pub fn status(code: StatusCode, message: &str) -> http::Response<Bytes> {
     let reason = match code {
         StatusCode::UNAUTHORIZED => "Unauthorized",
         StatusCode::FORBIDDEN => "Forbidden",
+        StatusCode::NOT_FOUND => "NotFound",
         StatusCode::PAYLOAD_TOO_LARGE => "RequestEntityTooLarge",
         _ => "InternalError",
     };
@@ -143,7 +149,7 @@ fn failure(code: StatusCode, message: &str) -> Response {
         message: Some(printable(message)),
         ..Status::default()
     });
-    let mut response = Response::new(whole(status.to_string()));
+    let mut response = http::Response::new(status.to_string().into());
     *response.status_mut() = code;
     response
         .headers_mut()

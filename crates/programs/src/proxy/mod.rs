@@ -27,7 +27,10 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use self::forward::Forwarder;
-pub use self::policy::{Rights, Route};
+pub use self::{
+    forward::status,
+    policy::{Kind, Rights, Route, is_for_a_workload},
+};
 
 const MOST_CONNECTIONS: usize = 256;
 /// Others on this machine can connect too, and must not be able to stay.

@@ -57,7 +57,7 @@ impl Kind {
 }
 
 /// What lies behind such a path is no Kubernetes API, and may act on a GET. It is read as the server reads it.
-fn is_for_a_workload(path: &str) -> bool {
+pub fn is_for_a_workload(path: &str) -> bool {
     let decoded = percent_decode_str(path).decode_utf8_lossy();
     let segments: Vec<_> = decoded.split('/').filter(|segment| !segment.is_empty()).collect();
     // No name has these, and a proxy on the way could resolve them.
