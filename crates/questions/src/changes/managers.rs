@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde_json::Value;
 
 use crate::{
-    compare::{FieldChange, versions::Differ},
+    compare::{Differ, FieldChange},
     fleet::{items, text},
 };
 
@@ -34,9 +34,11 @@ pub fn name(entry: &Value) -> String {
     text(&entry["manager"]).into()
 }
 
-/// Of those that last wrote when it was created, the one with the most fields.
+/// Of those that last wrote when it was created, the one with the most fields. Its time is taken a moment before.
 pub fn creator(object: &Value) -> Option<&Value> {
-    let at_its_creation = entries(object).filter(|entry| entry["time"] == object["metadata"]["creationTimestamp"]);
+    let created = time(&object["metadata"]["creationTimestamp"]);
+    let at_its_creation =
+        entries(object).filter(|entry| time(&entry["time"]).is_some_and(|time| Some(time) <= created));
     at_its_creation.max_by_key(|entry| entry["fieldsV1"].to_string().len())
 }
 

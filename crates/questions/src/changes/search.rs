@@ -8,7 +8,7 @@ use seedlet_fleet_store::SeedCoverage;
 
 use super::{Change, Options};
 use crate::{
-    compare::versions::Differ,
+    compare::Differ,
     fleet::{Fleet, List, SEED_LABEL},
 };
 
