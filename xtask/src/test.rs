@@ -8,23 +8,30 @@ use seedlet_testbed::{Binaries, ToolCache};
 use crate::cargo;
 
 /// Each has tests named `with_TOOL_…`.
-const TOOLS: [(&str, Origin); 5] = [
+const TOOLS: [(&str, Origin); 6] = [
     ("helm", Origin::CondaForge("kubernetes-helm")),
     ("nginx", Origin::CondaForge("nginx")),
     // conda-forge's Prometheus comes without it. Since Debian 13 it is a package of its own.
-    ("promtool", Origin::Debian(&["promtool", "prometheus"])),
-    ("chromium", Origin::System),
-    ("systemd-analyze", Origin::System),
+    (
+        "promtool",
+        Origin::Debian(&["promtool", "prometheus"], "usr/bin/promtool"),
+    ),
+    ("chromium", Origin::Debian(&["chromium"], "usr/lib/chromium/chromium")),
+    (
+        "systemd-analyze",
+        Origin::Debian(&["systemd"], "usr/bin/systemd-analyze"),
+    ),
+    ("mcp-python", Origin::Python("mcp==2.4.1")),
 ];
 const MANAGER: &str = "kube-controller-manager";
 
 /// The package to fetch a tool from, if it is not on `PATH`.
 enum Origin {
     CondaForge(&'static str),
-    /// The first of these that the system's release has.
-    Debian(&'static [&'static str]),
-    /// It works only if the system's package manager installs it.
-    System,
+    /// The first of these that the system's release has, and the program in it.
+    Debian(&'static [&'static str], &'static str),
+    /// The tool is a Python that has this package.
+    Python(&'static str),
 }
 
 pub fn run(require_tools: bool, filter: Option<&str>) -> anyhow::Result<()> {
@@ -77,11 +84,18 @@ fn find_tools() -> anyhow::Result<(OsString, Vec<&'static str>)> {
         }
         let fetched = match origin {
             Origin::CondaForge(package) => cache.get(tool, |folder| ToolCache::install_conda(folder, &[package])),
-            Origin::Debian(packages) => cache.get(tool, |folder| ToolCache::install_debian(folder, packages)),
-            Origin::System => Err(anyhow::anyhow!("install it with the system's package manager")),
+            Origin::Debian(packages, program) => {
+                cache.get(tool, |folder| ToolCache::install_debian(folder, packages, program))
+            }
+            Origin::Python(package) => cache.get(tool, |folder| ToolCache::install_python(folder, package, tool)),
         };
         match fetched {
-            Ok(folder) => folders.extend([folder.join("bin"), folder.join("usr/bin")]),
+            Ok(folder) => folders.extend(
+                ["tool", "bin", "usr/bin"]
+                    .map(|place| folder.join(place))
+                    .into_iter()
+                    .find(|place| place.exists()),
+            ),
             Err(error) => {
                 eprintln!("{tool} is missing: {error:#}");
                 missing.push(tool);

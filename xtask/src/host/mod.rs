@@ -2,6 +2,7 @@
 //!
 //! The machine has no way out. It reaches the test bed through ssh tunnels, and all of that is on loopback.
 
+mod image;
 mod machine;
 mod node;
 mod pod;
@@ -26,7 +27,7 @@ const PATIENCE: Duration = Duration::from_secs(240);
 pub struct Options {
     /// Run only this part
     part: Option<Part>,
-    /// Use this seedlet instead of building the release binary
+    /// For the service, use this seedlet instead of building the release binary
     #[arg(long, value_name = "FILE")]
     binary: Option<PathBuf>,
 }
@@ -35,7 +36,7 @@ pub struct Options {
 enum Part {
     /// The manual's systemd recipe
     Service,
-    /// The chart, on a kubelet with containerd
+    /// The Dockerfile and the chart, on a kubelet with containerd
     Pod,
 }
 

@@ -27,6 +27,7 @@ impl Node {
             "{} is missing: conda-forge's kubernetes-server has it",
             kubelet.display()
         );
+        let images = tokio::task::spawn_blocking(super::image::build).await??;
         let kubelet_port = Port::reserve()?;
         let port = kubelet_port.address.port();
 
@@ -41,10 +42,9 @@ impl Node {
         machine.expose(port).await?;
         machine.run("mkdir node").await?;
         machine.copy(&kubelet, "node/kubelet").await?;
-        machine.copy(&host.binary, "node/seedlet").await?;
-        machine
-            .copy(&crate::cargo::root().join("Dockerfile"), "node/Dockerfile")
-            .await?;
+        for archive in ["pause.tar", "seedlet.tar"] {
+            machine.copy(&images.join(archive), &format!("node/{archive}")).await?;
+        }
         machine
             .write(
                 "node/kubelet.yaml",

@@ -1,32 +1,8 @@
 #!/bin/sh
 # Makes the machine a node whose Pods have only IPv6, with the image registry.example/seedlet:test.
-# Takes the kubelet's port. The current folder has kubelet, kubelet.yaml, seedlet and Dockerfile.
+# Takes the kubelet's port. The current folder has kubelet, kubelet.yaml, seedlet.tar and pause.tar.
 set -eu
-chmod +x kubelet seedlet
-
-# No registry can be reached, so the Dockerfile's last stage is laid over this machine's libraries.
-instruction() { sed -n "s/^$1 //p" Dockerfile; }
-mkdir -p image layer/usr/local/bin
-cp seedlet /bin/sleep layer/usr/local/bin/
-ldd seedlet | grep -o '/[^ ]*' | xargs cp --parents --dereference -t layer
-tar -C layer -cf image/layer.tar .
-digest=$(sha256sum image/layer.tar | cut -d ' ' -f 1)
-describe() {
-    cat <<END
-{
-  "architecture": "amd64", "os": "linux", "rootfs": {"type": "layers", "diff_ids": ["sha256:$digest"]},
-  "config": {"User": "$(instruction USER)", "Env": ["PATH=/usr/local/bin"], "Entrypoint": $1, "Cmd": $2}
-}
-END
-}
-describe "$(instruction ENTRYPOINT)" "$(instruction CMD)" >image/seedlet.json
-describe '["sleep"]' '["infinity"]' >image/pause.json
-cat >image/manifest.json <<'END'
-[
-  {"Config": "seedlet.json", "RepoTags": ["registry.example/seedlet:test"], "Layers": ["layer.tar"]},
-  {"Config": "pause.json", "RepoTags": ["registry.example/pause:test"], "Layers": ["layer.tar"]}
-]
-END
+chmod +x kubelet
 
 mkdir -p /etc/cni/net.d
 cat >/etc/cni/net.d/pods.conflist <<'END'
@@ -42,7 +18,8 @@ sandbox_image = "registry.example/pause:test"
 cni = { bin_dir = "/usr/lib/cni", conf_dir = "/etc/cni/net.d" }
 END
 systemctl start containerd
-tar -C image -c manifest.json seedlet.json pause.json layer.tar | ctr --namespace k8s.io images import -
+ctr --namespace k8s.io images import pause.tar
+ctr --namespace k8s.io images import seedlet.tar
 
 # The test bed's certificate is for api.test.
 systemd-run --unit dns dnsmasq --keep-in-foreground --no-resolv --local=/test/local/ --host-record=api.test,fd00:10::1

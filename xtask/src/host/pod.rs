@@ -48,6 +48,7 @@ fn values(host: &Host) -> Value {
         "image": {"repository": "registry.example/seedlet", "tag": "test", "pullPolicy": "Never"},
         "config": {"seeds": {"kubeconfigs": {"a": "in-cluster"}}},
         "fleet": {"resources": ["pods"], "logs": true},
+        "history": {"enabled": true},
         "env": [
             {"name": "KUBERNETES_SERVICE_HOST", "value": "api.test"},
             {"name": "KUBERNETES_SERVICE_PORT", "value": host.garden.cluster.address().port().to_string()},

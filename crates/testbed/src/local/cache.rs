@@ -7,7 +7,7 @@ use std::{
     process::Command,
 };
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 
 /// The folder `~/.cache/seedlet`. One process at a time has it open.
 pub struct ToolCache {
@@ -77,19 +77,26 @@ impl ToolCache {
         Ok(())
     }
 
-    /// Unpacks the first of these packages that apt knows, which needs no root. Its programs are then in `usr/bin`.
-    pub fn install_debian(folder: &Path, packages: &[&str]) -> anyhow::Result<()> {
-        std::fs::create_dir_all(folder)?;
-        let script = r#"apt-get download "$0" && dpkg-deb --extract ./*.deb . && rm ./*.deb"#;
-        for package in packages {
-            let output = Command::new("sh")
-                .args(["-c", script, package])
-                .current_dir(folder)
-                .output()?;
-            if output.status.success() {
-                return Ok(());
-            }
-        }
-        bail!("apt-get cannot download {}", packages.join(" or "))
+    /// Unpacks the first of these packages that apt knows, with those that it needs. That takes no root.
+    ///
+    /// `program` is a path within it, and can then be started from the subfolder `tool`.
+    pub fn install_debian(folder: &Path, packages: &[&str], program: &str) -> anyhow::Result<()> {
+        run_script(folder, include_str!("debian.sh"), &[&[program], packages].concat())
     }
+
+    /// Makes a Python environment with one package. Its interpreter is then in the subfolder `tool`, under `name`.
+    pub fn install_python(folder: &Path, package: &str, name: &str) -> anyhow::Result<()> {
+        run_script(folder, include_str!("python.sh"), &[package, name])
+    }
+}
+
+fn run_script(folder: &Path, script: &str, arguments: &[&str]) -> anyhow::Result<()> {
+    std::fs::create_dir_all(folder)?;
+    let output = Command::new("sh")
+        .args(["-c", script, "install"])
+        .args(arguments)
+        .current_dir(folder)
+        .output()?;
+    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    Ok(())
 }
