@@ -1,6 +1,7 @@
 //! Drives the release binary from outside, with default settings, and prints Markdown tables.
 
 mod contexts;
+mod history;
 mod hostile;
 mod kinds;
 mod pods;
@@ -57,6 +58,8 @@ enum Suite {
     Million,
     /// The same with Deployments and Services, and the daemon's diagnosis
     Problems,
+    /// The recorder, a warm restart, and reads of ten million changes
+    History,
     /// 3, 100 and 1,000 seeds with all workers
     Seeds,
     /// Up to 10,000 that start together, played by a stand-in
@@ -103,6 +106,7 @@ pub async fn run(options: Options) -> anyhow::Result<()> {
             Suite::Varied => scale::run(&binary, &[3, 30]).await,
             Suite::Million => scale::run(&binary, &[200]).await,
             Suite::Problems => problems::run(&binary).await,
+            Suite::History => history::run(&binary).await,
             Suite::Seeds => seeds::many_seeds(&binary).await,
             Suite::Thousands => seeds::cold_starts(&binary).await,
             Suite::Kinds => kinds::run(&binary).await,
