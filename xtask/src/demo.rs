@@ -8,7 +8,7 @@ use seedlet_testbed::{
     crds::{self, Era},
     eventually,
     fixtures::{
-        crashing, endpoints, extension, installation, object, pod, registration, seed_secret, shoot_in_garden,
+        crashing, endpoints, extension, installation, object, pod, registration, seed_secret, service, shoot_in_garden,
         shoot_in_seed, shoot_state_path, with,
     },
 };
@@ -19,6 +19,9 @@ const CONFIG: &str = r#"
 [fleet]
 resources = ["pods", "namespaces", "networkpolicies"]
 on_demand = true
+
+[history]
+path = "history"
 
 [[programs]]
 name = "pod-watch"
@@ -32,7 +35,8 @@ const SEEDS: [(&str, &str, &[&str]); 3] = [
 ];
 
 /// Each with something that its answer has.
-const QUESTIONS: [(&[&str], &str); 3] = [
+const QUESTIONS: [(&[&str], &str); 4] = [
+    (&["changes", "-n", "garden", "service/cart"], "created Service/cart"),
     (&["problems"], "CrashLoopBackOff"),
     (&["compare", "-n", "garden", "configmap/settings"], "us-1 differs"),
     (
@@ -43,6 +47,11 @@ const QUESTIONS: [(&[&str], &str); 3] = [
         "v1.34.3",
     ),
 ];
+
+/// A change that would take a Service down on every seed.
+const TYPO: &str = "-n garden set selector service cart app=crat";
+const PREVIEW: &str = "each --config seedlet.toml --dry-run";
+const IN_WAVES: &str = "each --config seedlet.toml --write --waves 1,100%";
 
 struct Demo {
     daemon: Daemon,
@@ -116,6 +125,14 @@ async fn start_seed(index: usize) -> anyhow::Result<Landscape> {
     let settings = json!({"data": {"log-level": if name == "us-1" { "debug" } else { "info" }, "replicas": "3"}});
     seed.apply(object("v1", "ConfigMap", "garden/settings", settings))
         .await?;
+    seed.apply_all([
+        pod("garden/cart-0", "cart", "cart:2.0"),
+        with(
+            service("garden/cart", "cart"),
+            json!({"spec": {"ports": [{"port": 80}]}}),
+        ),
+    ])
+    .await?;
     println!("  {name} is up");
     Ok(seed)
 }
@@ -232,11 +249,25 @@ impl Demo {
             );
         }
 
+        self.stop_a_bad_change().await?;
+
         println!("\nThe Seed ap-1 is deleted.");
         self.garden.remove_seed("ap-1").await?;
         self.daemon.await_seeds(&["eu-1", "us-1"]).await?;
         self.conclude("its workers are gone");
         ensure!(!self.show_pods()?.contains("ap-1"), "the fleet API still has the seed");
+        Ok(())
+    }
+
+    async fn stop_a_bad_change(&self) -> anyhow::Result<()> {
+        let kubectl = Binaries::find()?.path("kubectl").display().to_string();
+        for (flags, finding) in [(PREVIEW, "on ap-1, eu-1, us-1"), (IN_WAVES, "Not changed: eu-1, us-1.")] {
+            let words = Vec::from_iter(flags.split(' ').chain(["--", &kubectl]).chain(TYPO.split(' ')));
+            let output = self.daemon.output(&words).await?;
+            let answer = String::from_utf8([output.stdout, output.stderr].concat())?;
+            print!("\n$ seedlet {flags} -- kubectl {TYPO}\n{answer}");
+            ensure!(answer.contains(finding), "{finding} is not found");
+        }
         Ok(())
     }
 
@@ -260,6 +291,12 @@ impl Demo {
         println!("  seedlet status --admin {admin}");
         for (question, _) in QUESTIONS {
             println!("  {}", command_line(question));
+        }
+        for flags in [PREVIEW, IN_WAVES] {
+            println!(
+                "  GARDEN_KUBECONFIG=garden.yaml seedlet {flags} -- {} {TYPO}",
+                kubectl.display()
+            );
         }
         println!("  kubectl --kubeconfig fleet.yaml get pods -A -o wide");
         println!("  kubectl --kubeconfig fleet.yaml get pods -A --field-selector seedlet.dev/status=CrashLoopBackOff");

@@ -11,7 +11,7 @@ mod schema;
 #[cfg(test)]
 mod tests;
 mod tree;
-pub(crate) mod versions;
+mod versions;
 
 use std::{
     cmp::Reverse,
@@ -24,7 +24,11 @@ use seedlet_text::describe;
 use serde::Serialize;
 use serde_json::Value;
 
-pub use self::{diff::Difference, tree::Filter, versions::FieldChange};
+pub use self::{
+    diff::Difference,
+    tree::Filter,
+    versions::{Differ, FieldChange},
+};
 use self::{diff::differences, kinds::Target, schema::Schema, tree::Tree};
 use crate::{
     Answer, Client, Scope,

@@ -37,6 +37,7 @@ pub struct Differ<'a> {
 }
 
 impl<'a> Differ<'a> {
+    /// By default it leaves out what [`compare`](super::compare) does, but for a restart.
     pub fn new(resource: &'a Resource, with_status: bool) -> Self {
         let also = [RESTART].into_iter().chain(with_status.then_some("status"));
         Self {
@@ -55,6 +56,14 @@ impl<'a> Differ<'a> {
         let mut found = differences(after.as_ref(), before.as_ref(), Schema::of(self.resource, &Value::Null));
         let generation = |object: &Value| object["metadata"]["generation"].clone();
         let is_a_secret = is_a_secret(&self.resource.kind);
+        // Where we have the values, as in a dry run, the keys can be named.
+        let entries = new["data"].as_object().into_iter().flatten().filter(|_| is_a_secret);
+        let replaced = entries.filter(|(key, value)| old["data"].get(key).is_some_and(|earlier| earlier != *value));
+        found.extend(replaced.map(|(key, _)| Difference {
+            path: spell(&[Step::Field("data"), Step::Field(key)]),
+            value: "(hidden, and different)".into(),
+            usual: Redaction::HIDDEN.into(),
+        }));
         if found.is_empty() && hides_values && (is_a_secret || generation(old) != generation(new)) {
             found.push(Difference {
                 path: if is_a_secret { "data" } else { "spec" }.into(),

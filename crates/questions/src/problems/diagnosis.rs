@@ -9,7 +9,7 @@ use futures::{StreamExt, stream};
 use seedlet_fleet_store::State;
 
 use super::{
-    Options, Problem, Silence,
+    Options, Problem, Sighting, Silence,
     facts::Fact,
     folding::Entry,
     grouping,
@@ -79,6 +79,26 @@ impl Diagnosis {
         self.records.values_mut().for_each(Record::invalidate_the_cached);
         let (fleet, _) = self.update().await?;
         Ok(self.answer(&fleet).await)
+    }
+
+    pub(super) async fn sightings(mut self) -> anyhow::Result<Answer<Vec<Sighting>>> {
+        let mut all = Vec::new();
+        self.update().await?;
+        all.extend(self.entries().flat_map(|entry| Sighting::all(entry, true)));
+        self.options.grace = Duration::ZERO;
+        self.records.values_mut().for_each(Record::look_again);
+        let (fleet, _) = self.update().await?;
+        all.extend(self.entries().flat_map(|entry| Sighting::all(entry, false)));
+        // Of those that are alike, the one that is due stays, and then the worst.
+        let key = |one: &Sighting| (one.seed.clone(), one.namespace.clone(), one.owner.clone(), one.cause);
+        all.sort_by_cached_key(|one| (key(one), !one.is_due, one.severity));
+        all.dedup_by_key(|one| key(one));
+        self.note_gaps(&fleet);
+        Ok(fleet.answer(all))
+    }
+
+    fn entries(&self) -> impl Iterator<Item = &Entry> {
+        self.records.values().flat_map(|record| &record.entries)
     }
 
     /// Without a seed, on all. Without a namespace, in all.
@@ -219,10 +239,9 @@ impl Diagnosis {
 
     pub(super) async fn answer(&mut self, fleet: &Fleet) -> Answer<Problems> {
         let note = self.note_gaps(fleet);
-        let records = || self.records.values();
         let mut problems = Problems {
-            entries: grouping::group(records().flat_map(|record| &record.entries)),
-            silenced: grouping::group(records().flat_map(|record| &record.silenced)).len(),
+            entries: grouping::group(self.entries()),
+            silenced: grouping::group(self.records.values().flat_map(|record| &record.silenced)).len(),
         };
         self.recent.add_to(&mut problems.entries, fleet).await;
         let mut answer = fleet.answer(problems);

@@ -22,6 +22,7 @@ mod recent;
 mod record;
 mod rules;
 mod served;
+mod sighting;
 mod silence;
 
 use std::time::Duration;
@@ -34,6 +35,7 @@ pub use self::{
     grouping::{Example, Problem},
     monitor::{Monitor, Schedule, Silences},
     rules::custom::judge,
+    sighting::Sighting,
     silence::Silence,
 };
 
@@ -71,4 +73,9 @@ pub async fn find(client: &Client, scope: &Scope, options: &Options) -> anyhow::
     let mut diagnosis = Diagnosis::once(client, scope, options);
     let (fleet, _) = diagnosis.update().await?;
     Ok(diagnosis.answer(&fleet).await)
+}
+
+/// Looks once, and also tells what is still within its grace period.
+pub async fn sightings(client: &Client, scope: &Scope, options: &Options) -> anyhow::Result<Answer<Vec<Sighting>>> {
+    Diagnosis::once(client, scope, options).sightings().await
 }

@@ -7,7 +7,7 @@ use seedlet_testbed::Binaries;
 use crate::setup::*;
 
 /// One cluster, with a context and a namespace of each of these names.
-async fn person(names: &[&str]) -> Result<(Cluster, TestDaemon)> {
+pub async fn person(names: &[&str]) -> Result<(Cluster, TestDaemon)> {
     let cluster = Cluster::start().await?;
     let api = cluster.api().await?;
     api.apply_all(names.iter().map(|name| namespace(name, ""))).await?;
@@ -23,7 +23,7 @@ async fn person(names: &[&str]) -> Result<(Cluster, TestDaemon)> {
 }
 
 /// Runs a line of bash, in which `$S` is seedlet.
-async fn bash(seedlet: &TestDaemon, line: &str) -> Result<Output> {
+pub async fn bash(seedlet: &TestDaemon, line: &str) -> Result<Output> {
     let model = seedlet.command(&[]);
     let variables = model.get_envs().filter_map(|(name, value)| Some((name, value?)));
     let mut shell = tokio::process::Command::new("bash");
@@ -33,7 +33,7 @@ async fn bash(seedlet: &TestDaemon, line: &str) -> Result<Output> {
 }
 
 #[track_caller]
-fn assert_ends(output: &Output, code: i32, parts: &[&str]) {
+pub fn assert_ends(output: &Output, code: i32, parts: &[&str]) {
     assert_eq!(output.status.code(), Some(code), "{}", everything(output));
     assert_has(&everything(output), parts);
 }

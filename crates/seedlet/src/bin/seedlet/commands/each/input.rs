@@ -5,13 +5,15 @@ use std::{
     os::unix::fs::{FileTypeExt, MetadataExt},
     path::Path,
     sync::Arc,
+    time::Duration,
 };
 
-use tokio::{io::AsyncWriteExt, process::ChildStdin, sync::watch};
+use tokio::{io::AsyncWriteExt, process::ChildStdin, sync::watch, time::timeout};
 
 use crate::config::ConfigError;
 
 const LARGEST_MIB: u64 = 64;
+const FOR_A_SLOW_PIPELINE: Duration = Duration::from_secs(5);
 
 /// Our standard input, which is read in the background.
 pub struct Input(watch::Receiver<State>);
@@ -43,6 +45,22 @@ impl Input {
         match self.wait_for(|state| !matches!(state, State::Arriving)).await {
             State::Refused(why) => Err(ConfigError(why)),
             _ => Ok(()),
+        }
+    }
+
+    /// All of it. One that stays silent for a while counts as empty.
+    pub async fn whole_if_any(&self) -> Result<Arc<Vec<u8>>, ConfigError> {
+        drop(
+            timeout(
+                FOR_A_SLOW_PIPELINE,
+                self.wait_for(|state| !matches!(state, State::Silent)),
+            )
+            .await,
+        );
+        match self.wait_for(|state| !matches!(state, State::Arriving)).await {
+            State::Whole(bytes) => Ok(bytes),
+            State::Refused(why) => Err(ConfigError(why)),
+            State::Silent | State::Arriving => Ok(Arc::default()),
         }
     }
 

@@ -1,39 +1,56 @@
 //! One command on every seed, through the programs' proxy.
 
 mod aliases;
+mod args;
+mod command;
+mod fingerprint;
+mod gate;
 mod input;
+mod journal;
 mod output;
+mod plan;
+mod preview;
+mod result;
+mod settling;
 mod spool;
+mod waves;
 
 use std::{
-    collections::BTreeMap,
-    process::{ExitCode, Stdio},
+    process::ExitCode,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
     time::Duration,
 };
 
 use futures::{FutureExt, StreamExt, stream};
 use seedlet::{
-    client_map::{Connection, describe},
-    programs::{Inherit, Launch, Launcher, Rights, Route},
+    client_map::Connection,
+    fleet_store::Store,
+    programs::Launcher,
     supervisor::{SeedHandle, Status, status::Phase},
 };
-use tokio::time::{Instant, sleep, timeout};
+use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 
+pub use self::args::EachArgs;
 use self::{
     aliases::{Destination, Written},
+    gate::Gate,
     input::{Input, refuse_pipes},
-    output::{Outcome, Output, SeedResult},
+    journal::{Header, Journal},
+    output::Output,
+    result::{Outcome, SeedResult},
 };
-use super::{exclusions, fleet_for_a_command::exit_code, interruption, source_flags::await_inventory_with_notes};
+use super::{exclusions, interruption, source_flags::await_inventory_with_notes};
 use crate::{
-    cli::EachArgs,
     config::{ConfigError, ShootAccessSetting},
+    diagnosis,
     process::Descriptors,
     sources::{Audience, Views},
 };
 
-const LONGEST_LINE: u64 = 16 << 20;
 /// How long we wait for more output after a command's end, if something has left its group and holds the pipes.
 const LINGER: Duration = Duration::from_millis(500);
 /// What a shell reports for a command that was ended by Ctrl-C.
@@ -44,6 +61,10 @@ struct Run<'a> {
     status: Status,
     launcher: Launcher,
     input: Input,
+    journal: Arc<Journal>,
+    /// Set if there are waves.
+    gate: Option<Gate>,
+    failures: AtomicUsize,
     /// Once it is cancelled, the command is started on no more seeds.
     gave_up: CancellationToken,
     interrupted: CancellationToken,
@@ -56,28 +77,46 @@ enum Turn {
     AliasOf(String),
     NotReached(String),
     GivenUp,
-}
-
-struct Writes(bool);
-
-impl Rights for Writes {
-    fn refusal(&self) -> Option<&'static str> {
-        (!self.0).then_some("seedlet each is read-only without --write")
-    }
+    /// It has succeeded in an earlier run.
+    Done,
+    /// An earlier run has started it, and not seen its end.
+    Unknown,
+    /// It is in the plan, and `--exclude` names it.
+    Excluded,
+    /// It is unreachable, and the person knows.
+    PassedOver(String),
 }
 
 pub async fn run(args: &EachArgs) -> anyhow::Result<ExitCode> {
-    let (mut sources, _) = args.sources.load(Views::Skipped)?;
-    if args.write && sources.read_only {
-        return Err(ConfigError("--write contradicts read_only".into()).into());
+    let (mut sources, config) = args.sources.load(Views::Skipped)?;
+    if args.sends_writes() && sources.read_only {
+        let flag = if args.write { "--write" } else { "--dry-run" };
+        return Err(ConfigError(format!("{flag} contradicts read_only")).into());
     }
-    sources.read_only = !args.write;
-    if args.write && sources.seeds.shoot_access == ShootAccessSetting::Auto {
+    let (journal, recorded) = args
+        .journal
+        .as_deref()
+        .map(Journal::open)
+        .transpose()?
+        .unwrap_or_default();
+    sources.read_only = !args.really_writes();
+    if args.sends_writes() && sources.seeds.shoot_access == ShootAccessSetting::Auto {
         sources.seeds.shoot_access = ShootAccessSetting::Admin;
     }
     let sources = sources.dial(Audience::Person, &Descriptors::share_out(false));
     let seedlet = sources.add_to(sources.seedlet(), Views::Skipped);
-    let seedlet = exclusions::apply(seedlet, &args.sources.exclude);
+    let mut seedlet = exclusions::apply(seedlet, &args.sources.exclude);
+    let mut gate = None;
+    if args.waves.is_some() && !args.dry_run {
+        let store = Store::new(config.fleet.store_settings());
+        seedlet = seedlet.worker(store.worker());
+        let client = diagnosis::client_of(diagnosis::service(&store, seedlet.status()));
+        gate = Some(Gate::new(
+            client,
+            config.problems.options(),
+            args.soak.unwrap_or_default(),
+        ));
+    }
 
     let interrupted = CancellationToken::new();
     let run = Run {
@@ -85,6 +124,9 @@ pub async fn run(args: &EachArgs) -> anyhow::Result<ExitCode> {
         status: seedlet.status(),
         launcher: crate::process::launcher()?,
         input: Input::read(),
+        journal: journal.into(),
+        gate,
+        failures: 0.into(),
         gave_up: interrupted.child_token(),
         interrupted,
     };
@@ -99,7 +141,7 @@ pub async fn run(args: &EachArgs) -> anyhow::Result<ExitCode> {
     };
     let work = async {
         tokio::select! {
-            outcome = run.on_all_seeds() => outcome,
+            outcome = Box::pin(run.on_all_seeds(recorded)) => outcome,
             never = follow_signals => never,
         }
     };
@@ -111,7 +153,7 @@ pub async fn run(args: &EachArgs) -> anyhow::Result<ExitCode> {
 }
 
 impl Run<'_> {
-    async fn on_all_seeds(&self) -> anyhow::Result<ExitCode> {
+    async fn on_all_seeds(&self, recorded: Option<Header>) -> anyhow::Result<ExitCode> {
         let get_ready = async {
             await_inventory_with_notes(&self.status, &self.args.sources.exclude).await?;
             anyhow::Ok(self.input.await_if_arriving().await?)
@@ -120,7 +162,7 @@ impl Run<'_> {
             return Ok(INTERRUPTED.into());
         };
         ready?;
-        let (asleep, seeds): (Vec<_>, Vec<_>) = self
+        let (asleep, mut seeds): (Vec<_>, Vec<_>) = self
             .status
             .seeds()
             .into_iter()
@@ -140,14 +182,32 @@ impl Run<'_> {
             // What a script would read from another descriptor, only the first seed would get.
             close_fds::set_fds_cloexec(3, &[]);
         }
+        if let Some(order) = self.args.order_by.as_ref().filter(|_| recorded.is_none()) {
+            order.sort(&mut seeds)?;
+        }
+        let mut survey = None;
+        if self.args.waves.is_some() || self.args.journal.is_some() {
+            let Some(surveyed) = self
+                .interrupted
+                .run_until_cancelled(self.survey(&seeds, recorded))
+                .await
+            else {
+                return Ok(INTERRUPTED.into());
+            };
+            survey = Some(surveyed?);
+        }
         // Writes that are half done are worse than output that nobody reads.
-        let unread = if self.args.write {
+        let unread = if self.args.really_writes() {
             CancellationToken::new()
         } else {
             self.interrupted.clone()
         };
         let output = Output::start(self.args.format, &seeds, unread);
-        let results = self.take_turns(&seeds, &output).await;
+        let mut results = match survey {
+            Some(survey) => self.follow(survey, &seeds, &output).await,
+            None => self.take_turns(&seeds, &output).await,
+        };
+        results.sort_by(|a, b| a.seed.cmp(&b.seed));
 
         // An inventory that cannot be read may hide seeds.
         let problems: Vec<_> = self
@@ -157,7 +217,9 @@ impl Run<'_> {
             .flat_map(|source| source.problems)
             .collect();
         let is_success = problems.is_empty() && results.iter().all(SeedResult::is_well);
-        self.unless_stuck(output.finish(results, problems)).await.transpose()?;
+        self.unless_stuck(output.finish(results, problems, self.args.dry_run))
+            .await
+            .transpose()?;
         Ok(match is_success {
             _ if self.interrupted.is_cancelled() => INTERRUPTED.into(),
             true => ExitCode::SUCCESS,
@@ -178,13 +240,13 @@ impl Run<'_> {
         sleep(LINGER).await;
     }
 
-    /// `seeds` and the results are in the order of their names.
+    /// Without a plan, each seed runs once it has connected.
     async fn take_turns(&self, seeds: &[SeedHandle], output: &Output) -> Vec<SeedResult> {
         let parallel = self.args.parallel.get();
         let connecting = stream::iter(seeds).map(async |seed| {
             let turn = self.connect(seed).await;
             let destination = match &turn {
-                Turn::Run(connection) if self.args.write && seeds.len() > 1 => {
+                Turn::Run(connection) if self.args.sends_writes() && seeds.len() > 1 => {
                     Some(Destination::of(seed.name(), connection).await)
                 }
                 _ => None,
@@ -192,7 +254,9 @@ impl Run<'_> {
             (seed, turn, destination)
         });
         // Where the order can make no difference, a seed that is slow to connect holds up no other.
-        let connected = if self.args.write || self.args.fail_fast || parallel == 1 {
+        let is_ordered =
+            self.args.sends_writes() || self.args.failure_budget().is_some() || self.args.order_by.is_some();
+        let connected = if is_ordered || parallel == 1 {
             connecting.buffered(1).left_stream()
         } else {
             connecting.buffer_unordered(seeds.len().max(1)).right_stream()
@@ -200,11 +264,9 @@ impl Run<'_> {
         let mut written = Written::default();
         let runs = connected.map(|(seed, turn, destination)| {
             let first = destination.and_then(|destination| written.add(destination));
-            self.on_seed(seed, first.map_or(turn, Turn::AliasOf), output)
+            self.on_seed(seed.name(), first.map_or(turn, Turn::AliasOf), output)
         });
-        let mut results: Vec<_> = runs.buffer_unordered(parallel).collect().await;
-        results.sort_by(|a, b| a.seed.cmp(&b.seed));
-        results
+        runs.buffer_unordered(parallel).collect().await
     }
 
     async fn connect(&self, seed: &SeedHandle) -> Turn {
@@ -219,80 +281,36 @@ impl Run<'_> {
         }
     }
 
-    async fn on_seed(&self, seed: &SeedHandle, turn: Turn, output: &Output) -> SeedResult {
-        let mut result = SeedResult::skipped(seed.name());
+    async fn on_seed(&self, seed: &str, turn: Turn, output: &Output) -> SeedResult {
+        let mut result = SeedResult::skipped(seed);
+        let is_expected = matches!(turn, Turn::PassedOver(_));
         match turn {
             Turn::Run(connection) if !self.gave_up.is_cancelled() => {
-                let client = connection.lasting().client().clone();
-                if let Err(error) = self.run_command(client, &mut result, output).await {
-                    result.end(Outcome::Failed, describe(error.as_ref()));
-                }
+                self.run_on(connection.lasting().client().clone(), &mut result, output)
+                    .await;
             }
             Turn::AliasOf(first) => result.skip_as_alias_of(first),
-            Turn::NotReached(reason) => result.end(Outcome::NotReached, reason),
+            Turn::NotReached(reason) | Turn::PassedOver(reason) => result.end(Outcome::NotReached, reason),
+            Turn::Done => result.end(Outcome::Succeeded, "in an earlier run".into()),
+            Turn::Unknown => {
+                let advice =
+                    format!("an earlier run did not see it end; look, and pass --retry {seed} or --assume-done {seed}");
+                result.end(Outcome::Unknown, advice);
+            }
+            Turn::Excluded => result.is_excused = true,
             Turn::Run(_) | Turn::GivenUp => {}
         }
-        if self.args.fail_fast && !result.is_well() {
-            self.gave_up.cancel();
+        if !result.is_well() && !is_expected {
+            self.count_a_failure();
         }
         self.unless_stuck(output.seed_ended(&mut result)).await;
         result
     }
 
-    async fn run_command(&self, client: kube::Client, result: &mut SeedResult, output: &Output) -> anyhow::Result<()> {
-        let launch = Launch {
-            command: &self.args.command,
-            env: &BTreeMap::new(),
-            inherit: Inherit::Most,
-            route: Route {
-                seed: result.seed.clone(),
-                client,
-                rights: Box::new(Writes(self.args.write)),
-            },
-            stdin: Stdio::piped(),
-            longest_line: LONGEST_LINE,
-        };
-        let (mut process, mut lines) = self.launcher.start(launch).await?;
-        let mut stdin = process.take_stdin();
-        let ended = CancellationToken::new();
-        let ending = async {
-            let _tells_of_the_end = ended.clone().drop_guard();
-            tokio::select! {
-                biased;
-                status = process.wait() => status,
-                () = self.interrupted.cancelled() => process.stop().await,
-                never = self.input.feed(&mut stdin) => match never {},
-            }
-        };
-        let copying = async {
-            while let Some(Some(line)) = ended.run_until_cancelled(lines.next()).await {
-                output.line(result, line).await;
-            }
-            // Only the time spent waiting for the command counts, not that for our own reader.
-            let mut patience = LINGER;
-            loop {
-                let asked = Instant::now();
-                let Ok(Some(line)) = timeout(patience, lines.next()).await else {
-                    return;
-                };
-                patience = patience.saturating_sub(asked.elapsed());
-                output.line(result, line).await;
-            }
-        };
-        let until_interrupted = async {
-            tokio::select! {
-                () = copying => {}
-                () = ended.cancelled().then(|()| self.soon_after_an_interruption()) => {}
-            }
-        };
-        let (status, ()) = tokio::join!(ending, until_interrupted);
-        let status = status?;
-        result.exit_code = Some(exit_code(status));
-        if status.success() {
-            result.outcome = Outcome::Succeeded;
-        } else {
-            result.end(Outcome::Failed, status.to_string());
+    fn count_a_failure(&self) {
+        let earlier = self.failures.fetch_add(1, Relaxed);
+        if self.args.failure_budget().is_some_and(|budget| earlier >= budget) {
+            self.gave_up.cancel();
         }
-        Ok(())
     }
 }

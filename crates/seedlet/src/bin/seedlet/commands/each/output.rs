@@ -4,6 +4,7 @@ use std::io::{IsTerminal, Write};
 
 use indicatif::ProgressBar;
 use seedlet::{
+    client_map::printable,
     programs::{Line, Stream},
     supervisor::SeedHandle,
 };
@@ -11,44 +12,26 @@ use serde::Serialize;
 use tokio::{sync::mpsc, task::JoinHandle};
 use tokio_util::sync::CancellationToken;
 
-use super::spool::{Spool, Spooled, Text};
+use super::{
+    preview::{self, Change},
+    result::{Outcome, SeedResult, tally, who_was_changed},
+    spool::{Spool, Spooled},
+};
 use crate::{
     cli::Format,
-    commands::terminal::{self, BAD, DOUBTFUL, GOOD, HEADING, count, paint},
+    commands::terminal::{self, BAD, DOUBTFUL, HEADING, paint},
 };
 
 /// What is kept of each stream of each seed, for JSON.
 const LARGEST_OUTPUT: usize = 64 << 20;
 
-#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Outcome {
-    Succeeded,
-    Failed,
-    NotReached,
-    /// It was not started, after a failure or Ctrl-C, or since it is an alias.
-    Skipped,
-}
-
-#[derive(Serialize)]
-pub struct SeedResult {
-    pub seed: String,
-    pub outcome: Outcome,
-    pub exit_code: Option<u8>,
-    reason: Option<String>,
-    /// The seed on which the command has run in its place.
-    alias_of: Option<String>,
-    truncated: bool,
-    #[serde(skip)]
-    stdout: Text,
-    #[serde(skip)]
-    stderr: Text,
-}
-
 #[derive(Serialize)]
 struct Document<'a> {
     seeds: Vec<WithOutput<'a>>,
     problems: &'a [String],
+    /// Of a dry run.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    changes: Option<&'a [Change]>,
 }
 
 #[derive(Serialize)]
@@ -66,35 +49,6 @@ pub struct Output {
     progress: ProgressBar,
     lines: mpsc::Sender<(Stream, String)>,
     printer: JoinHandle<std::io::Result<()>>,
-}
-
-impl SeedResult {
-    pub fn skipped(seed: &str) -> Self {
-        Self {
-            seed: seed.into(),
-            outcome: Outcome::Skipped,
-            exit_code: None,
-            reason: None,
-            alias_of: None,
-            stdout: Text::default(),
-            stderr: Text::default(),
-            truncated: false,
-        }
-    }
-
-    pub fn end(&mut self, outcome: Outcome, reason: String) {
-        self.outcome = outcome;
-        self.reason = Some(reason);
-    }
-
-    pub fn skip_as_alias_of(&mut self, first: String) {
-        self.end(Outcome::Skipped, format!("the same cluster and namespace as {first}"));
-        self.alias_of = Some(first);
-    }
-
-    pub fn is_well(&self) -> bool {
-        self.outcome == Outcome::Succeeded || self.alias_of.is_some()
-    }
 }
 
 impl Output {
@@ -139,31 +93,68 @@ impl Output {
             result.truncated |= !self.spool.close(text);
         }
         self.progress.inc(1);
+        self.explain(result).await;
+    }
+
+    /// Says why a seed has not simply succeeded.
+    pub async fn explain(&self, result: &SeedResult) {
         let what = match result.outcome {
+            Outcome::Succeeded => "succeeded".into(),
+            Outcome::Failed => paint(BAD, "failed:"),
+            Outcome::Unhealthy => paint(BAD, "the gate is closed:"),
+            Outcome::Unknown => paint(BAD, "unknown:"),
             Outcome::NotReached => paint(BAD, "not reached:"),
             Outcome::Skipped => paint(DOUBTFUL, "skipped:"),
-            _ => paint(BAD, "failed:"),
         };
-        if let Some(reason) = &result.reason
-            && self.format == Format::Text
-        {
-            self.say(Stream::Error, self.about(&result.seed, &format!("{what} {reason}")))
+        let Some(reason) = result.reason.as_ref().filter(|_| self.format == Format::Text) else {
+            return;
+        };
+        self.tell(self.about(&result.seed, &format!("{what} {reason}"))).await;
+        for problem in &result.new_problems {
+            let place = format!("{} in {}", problem.owner, problem.namespace);
+            let line = format!(
+                "{}  {}: {}",
+                problem.cause.title(),
+                place.trim_end_matches(" in "),
+                problem.reason
+            );
+            self.tell(self.about(&result.seed, &format!("  {}", printable(&line))))
                 .await;
         }
     }
 
-    pub async fn finish(mut self, results: Vec<SeedResult>, problems: Vec<String>) -> anyhow::Result<()> {
+    pub async fn tell(&self, line: String) {
+        self.say(Stream::Error, line).await;
+    }
+
+    pub async fn finish(
+        mut self,
+        mut results: Vec<SeedResult>,
+        problems: Vec<String>,
+        is_a_dry_run: bool,
+    ) -> anyhow::Result<()> {
+        let previews = results
+            .iter_mut()
+            .flat_map(|result| std::mem::take(&mut result.preview));
+        let changes = is_a_dry_run.then(|| preview::group(previews.collect()));
         self.progress.finish_and_clear();
         let mut last_lines = Vec::from_iter(
             problems
                 .iter()
                 .map(|problem| format!("{} {problem}", paint(BAD, "Problem:"))),
         );
+        last_lines.extend(who_was_changed(&results));
         last_lines.push(tally(&results));
         let mut written = Ok(());
         if self.format == Format::Json {
             let spool = std::mem::take(&mut self.spool);
-            written = tokio::task::spawn_blocking(move || print_json(&results, &problems, &spool)).await?;
+            written = tokio::task::spawn_blocking(move || print_json(&results, &problems, changes.as_deref(), &spool))
+                .await?;
+        } else if let Some(changes) = changes {
+            let mut text = Vec::new();
+            preview::write_text(&mut text, &changes)?;
+            self.say(Stream::Output, String::from_utf8(text)?.trim_end().into())
+                .await;
         }
         for line in last_lines {
             self.say(Stream::Error, line).await;
@@ -184,7 +175,12 @@ impl Output {
 }
 
 /// Blocks.
-fn print_json(results: &[SeedResult], problems: &[String], spool: &Spool) -> anyhow::Result<()> {
+fn print_json(
+    results: &[SeedResult],
+    problems: &[String],
+    changes: Option<&[Change]>,
+    spool: &Spool,
+) -> anyhow::Result<()> {
     let seeds = results.iter().map(|result| WithOutput {
         result,
         stdout: Spooled(spool, &result.stdout),
@@ -192,7 +188,14 @@ fn print_json(results: &[SeedResult], problems: &[String], spool: &Spool) -> any
     });
     let seeds = seeds.collect();
     let mut out = terminal::stdout();
-    terminal::json(&mut out, &Document { seeds, problems })?;
+    terminal::json(
+        &mut out,
+        &Document {
+            seeds,
+            problems,
+            changes,
+        },
+    )?;
     out.flush()?;
     spool.check()
 }
@@ -219,29 +222,4 @@ fn print(
         }
     }
     outcome
-}
-
-/// `3 seeds: 2 succeeded, 1 failed (eu-1).`
-fn tally(results: &[SeedResult]) -> String {
-    let kinds = [
-        (Outcome::Succeeded, "succeeded", GOOD),
-        (Outcome::Failed, "failed", BAD),
-        (Outcome::NotReached, "not reached", BAD),
-        (Outcome::Skipped, "skipped", DOUBTFUL),
-    ];
-    let mut parts = Vec::new();
-    for (outcome, words, style) in kinds {
-        let names: Vec<_> = results
-            .iter()
-            .filter(|one| one.outcome == outcome)
-            .map(|one| one.seed.as_str())
-            .collect();
-        let part = paint(style, format!("{} {words}", names.len()));
-        match outcome {
-            _ if names.is_empty() => {}
-            Outcome::Succeeded => parts.push(part),
-            _ => parts.push(format!("{part} ({})", names.join(", "))),
-        }
-    }
-    format!("{}: {}.", count(results.len(), "seed"), parts.join(", "))
 }
