@@ -23,6 +23,8 @@ pub struct Client {
     on_rows: Arc<dyn Fn(usize) + Send + Sync>,
     /// None for the present.
     at: Option<Timestamp>,
+    pub(crate) is_uncached: bool,
+    pub(crate) hides_credentials: bool,
 }
 
 impl Client {
@@ -33,6 +35,8 @@ impl Client {
             connection: None,
             on_rows: Arc::new(|_| {}),
             at: None,
+            is_uncached: false,
+            hides_credentials: false,
         }
     }
 
@@ -72,6 +76,22 @@ impl Client {
         Self {
             inner: kube::Client::new(past, "default"),
             at: Some(time),
+            ..self
+        }
+    }
+
+    /// Reads straight from the seeds, and has the fleet cache nothing.
+    pub fn uncached(self) -> Self {
+        Self {
+            is_uncached: true,
+            ..self
+        }
+    }
+
+    /// Hides credentials even if the fleet serves them.
+    pub fn without_credentials(self) -> Self {
+        Self {
+            hides_credentials: true,
             ..self
         }
     }

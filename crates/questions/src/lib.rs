@@ -8,6 +8,7 @@ pub mod changes;
 mod client;
 pub mod compare;
 mod fleet;
+pub mod objects;
 pub mod problems;
 pub mod query;
 

@@ -10,12 +10,13 @@ use std::collections::BTreeSet;
 use anyhow::Context;
 use parking_lot::Mutex;
 use seedlet_client_map::discovery::{Catalog, Served};
-use seedlet_fleet_store::{Coverage, State};
+use seedlet_fleet_store::{Coverage, Redaction, State};
 use serde_json::Value;
 
 use self::seeds::Seeds;
 use crate::Client;
 
+pub use seedlet_client_map::discovery::BUILT_IN;
 pub use seedlet_fleet_store::SEED_LABEL;
 
 pub use self::{
@@ -24,29 +25,6 @@ pub use self::{
     list::{Detail, List, Page, Row, query_string},
     seeds::{Scope, Seed, both},
 };
-
-/// The groups whose objects kube-apiserver itself defines.
-pub const BUILT_IN: [&str; 19] = [
-    "",
-    "admissionregistration.k8s.io",
-    "apiextensions.k8s.io",
-    "apiregistration.k8s.io",
-    "apps",
-    "autoscaling",
-    "batch",
-    "certificates.k8s.io",
-    "coordination.k8s.io",
-    "discovery.k8s.io",
-    "events.k8s.io",
-    "flowcontrol.apiserver.k8s.io",
-    "networking.k8s.io",
-    "node.k8s.io",
-    "policy",
-    "rbac.authorization.k8s.io",
-    "resource.k8s.io",
-    "scheduling.k8s.io",
-    "storage.k8s.io",
-];
 
 /// Records of what happens, and not of what is wanted.
 pub const RECORDS: [&str; 8] = [
@@ -162,22 +140,30 @@ impl Fleet {
         list: &List<'_>,
         mut take: impl FnMut(&Page) -> anyhow::Result<()>,
     ) -> anyhow::Result<Coverage> {
+        let list = &List {
+            is_one_off: list.is_one_off || self.client.is_uncached,
+            ..list.clone()
+        };
         let name = list.resource.qualified_name();
         let labels = if list.is_aside {
             both(&list.labels, &self.of_the_seeds)
         } else {
             both(&self.scope.selector.to_string(), &self.of_the_seeds)
         };
+        let redaction = Redaction::of_credentials(&name);
         let mut coverage = Coverage::default();
         let mut token = String::new();
         let mut limit = FIRST_PAGE_ROWS;
         loop {
             let request = list.request(self.scope.namespace.as_deref(), &labels, limit, &token);
-            let body = self
+            let mut body = self
                 .client
                 .send(request)
                 .await
                 .with_context(|| format!("listing {name}"))?;
+            if self.client.hides_credentials && redaction.can_hide() {
+                body = masked(&body, &redaction)?;
+            }
             let page: Page = serde_json::from_slice(&body).with_context(|| format!("reading the list of {name}"))?;
             if token.is_empty() {
                 coverage.clone_from(page.metadata.coverage()?);
@@ -218,4 +204,16 @@ impl Fleet {
         let is_whole = coverage.inventory.is_empty() && coverage.seeds.iter().all(|part| part.state == State::Current);
         (page.rows.is_empty() && is_whole).then_some(namespace)
     }
+}
+
+fn masked(page: &[u8], redaction: &Redaction) -> serde_json::Result<Vec<u8>> {
+    let mut page: Value = serde_json::from_slice(page)?;
+    let rows = page.get_mut("rows").and_then(Value::as_array_mut).into_iter().flatten();
+    for object in rows
+        .filter_map(|row| row.get_mut("object"))
+        .filter(|object| object.is_object())
+    {
+        redaction.mask(object)?;
+    }
+    serde_json::to_vec(&page)
 }

@@ -117,11 +117,16 @@ impl Redaction {
     /// What stands for a value that is hidden.
     pub const HIDDEN: &str = "(hidden)";
 
+    /// Whether any object of its resource can have credentials.
+    pub fn can_hide(&self) -> bool {
+        !self.key_material.is_empty()
+    }
+
     /// Hides the credentials in an object that may have been served with them, and marks their places.
     ///
     /// Returns whether it has any, or may have had them before it was served.
     pub fn mask(&self, object: &mut Value) -> serde_json::Result<bool> {
-        if self.key_material.is_empty() {
+        if !self.can_hide() {
             return Ok(false);
         }
         let json = object.to_string();

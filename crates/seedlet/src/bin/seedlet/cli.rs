@@ -7,7 +7,8 @@ use humantime_serde::re::humantime::parse_duration;
 use seedlet::client_map::Selector;
 
 use crate::commands::{
-    ask::{ChangesArgs, CompareArgs, ProblemsArgs, QueryArgs},
+    ask::{ChangesArgs, CompareArgs, FleetChoice, ProblemsArgs, QueryArgs},
+    each::EachArgs,
     past::parse_time,
 };
 use crate::config::{Access, Config, ConfigError, SourceKind};
@@ -36,6 +37,8 @@ pub enum Command {
     Compare(CompareArgs),
     /// Ask the fleet in SQL
     Query(QueryArgs),
+    /// Answer an assistant's questions, over the Model Context Protocol on standard input and output
+    Mcp(FleetChoice),
     /// Check the config, offline
     Check(ConfigFile),
     /// Check the garden, each seed and the permissions that the config needs
@@ -208,27 +211,6 @@ pub struct SourceArgs {
         "kubeconfig", "context", "source", "namespace", "selector", "access", "access_restriction", "providers",
     ])]
     pub config: Option<PathBuf>,
-}
-
-#[derive(Args)]
-pub struct EachArgs {
-    #[command(flatten)]
-    pub sources: SourceArgs,
-    /// Let the command write. Without this, each write gets a 403
-    #[arg(long)]
-    pub write: bool,
-    /// On how many seeds it runs at once
-    #[arg(long, default_value = "8", value_name = "N")]
-    pub parallel: std::num::NonZeroUsize,
-    /// Start it on no more seeds once it has failed on one
-    #[arg(long)]
-    pub fail_fast: bool,
-    /// With json, the output and exit status of each seed come at the end
-    #[arg(long, default_value = "text")]
-    pub format: Format,
-    /// The command. {seed}, {kubeconfig} and {port} are replaced in its arguments
-    #[arg(last = true, required = true)]
-    pub command: Vec<String>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]

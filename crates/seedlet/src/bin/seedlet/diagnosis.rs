@@ -19,6 +19,7 @@ pub fn monitor(store: &Store, status: Status, options: Options) -> Monitor {
 pub fn service(store: &Store, status: Status) -> FleetService {
     let settings = ServiceSettings {
         on_demand: true,
+        logs: true,
         ..ServiceSettings::default()
     };
     FleetService::new(store.clone(), status, settings)

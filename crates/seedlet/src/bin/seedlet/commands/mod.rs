@@ -2,11 +2,12 @@
 
 pub mod ask;
 mod doctor;
-mod each;
+pub mod each;
 mod exclusions;
 mod fleet;
 mod fleet_for_a_command;
 mod kubeconfig;
+mod mcp;
 pub mod past;
 mod plan;
 mod rbac;
@@ -38,6 +39,7 @@ pub async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Changes(args) => return unless_interrupted(Box::pin(ask::changes(&args))).await,
         Command::Compare(args) => return unless_interrupted(Box::pin(ask::compare(&args))).await,
         Command::Query(args) => return unless_interrupted(Box::pin(ask::query(&args))).await,
+        Command::Mcp(choice) => Box::pin(mcp::run(&choice)).await?,
         Command::Doctor(args) => unless_interrupted(Box::pin(doctor::run(&args))).await?,
         Command::Plan(args) => unless_interrupted(Box::pin(plan::run(&args))).await?,
         Command::Status(args) => status::run(&args).await?,

@@ -149,7 +149,7 @@ fn spelling(choice: Option<impl ValueEnum>) -> Vec<String> {
     )
 }
 
-fn namespace(text: &str) -> Result<String, &'static str> {
+pub fn namespace(text: &str) -> Result<String, &'static str> {
     let is_plain = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
     if text.is_empty() || !text.chars().all(is_plain) {
         return Err("expected lowercase letters, digits and '-'");

@@ -3,7 +3,7 @@
 mod args;
 mod changes;
 mod compare;
-mod connect;
+pub(super) mod connect;
 pub(super) mod layout;
 mod problems;
 mod query;
@@ -14,11 +14,11 @@ use seedlet_questions::Gap;
 
 use super::terminal::{DOUBTFUL, paint};
 
-pub use args::{ChangesArgs, CompareArgs, ProblemsArgs, QueryArgs};
-pub use changes::run as changes;
+pub use args::{ChangesArgs, CompareArgs, FleetChoice, ProblemsArgs, QueryArgs, namespace, targets};
+pub use changes::{options as changes_options, run as changes, write_fields};
 pub use compare::run as compare;
 pub use problems::run as problems;
-pub use query::run as query;
+pub use query::{json as cell_as_json, run as query};
 
 const FINDINGS: u8 = 3;
 

@@ -114,7 +114,7 @@ fn text(cell: &Cell) -> String {
     }
 }
 
-fn json(cell: &Cell) -> Value {
+pub fn json(cell: &Cell) -> Value {
     match cell {
         Cell::Null => Value::Null,
         Cell::Integer(number) => (*number).into(),
