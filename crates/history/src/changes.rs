@@ -80,25 +80,30 @@ impl Reader {
 
     fn spans(&mut self, query: &ChangeQuery, oldest: i64) -> anyhow::Result<Vec<RecordedSpan>> {
         let (since, until) = (query.since.as_millisecond(), query.until.as_millisecond());
-        let sql = "SELECT seed, min(began), max(coalesce(ended - 1, ?2)) FROM parts
-                   WHERE resource = ?1 AND (?4 IS NULL OR namespace IN ('', ?4)) AND coalesce(ended, ?2) >= ?3 GROUP BY seed";
+        let sql = "SELECT seed, min(began), max(coalesce(ended, (SELECT max(ended) FROM runs))),
+                          iif(count(*) > count(DISTINCT api_version || '/' || namespace), max(began), NULL)
+                   FROM parts WHERE resource = ?1 AND (?4 IS NULL OR namespace IN ('', ?4))
+                                AND coalesce(ended, ?2) >= ?3 AND began <= ?2 GROUP BY seed";
         let values = params![query.resource, until, since, query.namespace];
-        let seeds: Vec<(String, i64, i64)> = self
+        let seeds: Vec<(String, i64, i64, Option<i64>)> = self
             .database
             .prepare(sql)?
             .query_map(values, |row| row.try_into())?
             .collect::<Result<_, _>>()?;
         let hole = self.first_hole(since, until, oldest)?;
         let mut spans = Vec::new();
-        for (seed, began, ended) in seeds {
+        for (seed, began, ended, began_anew) in seeds {
+            let interruption = began_anew.map(|time| format!("its recording began anew at {:.0}", timestamp(time)));
             let mut span = RecordedSpan {
                 seed,
                 labels: BTreeMap::new(),
                 on_demand: true,
                 since: timestamp(began.max(oldest)),
-                gap: hole.clone(),
+                until: timestamp(ended),
+                is_selective: false,
+                gap: hole.clone().or(interruption),
             };
-            self.look_through(&mut span, query, (since.max(began).max(oldest), until.min(ended)))?;
+            self.look_through(&mut span, query, (since.max(began).max(oldest), until))?;
             spans.push(span);
         }
         Ok(spans)
@@ -141,11 +146,18 @@ impl Reader {
             let Some((record, _)) = self.record(id, time)? else {
                 continue;
             };
-            for part in record
-                .parts
-                .iter()
-                .filter(|part| part.resource.qualified_name() == query.resource)
-            {
+            let parts = Vec::from_iter(
+                record
+                    .parts
+                    .iter()
+                    .filter(|part| part.resource.qualified_name() == query.resource),
+            );
+            if parts.is_empty() && record.is_settled && !record.is_asleep && time > from {
+                span.gap
+                    .get_or_insert(format!("it was not cached from {:.0} on", timestamp(time)));
+            }
+            for part in parts {
+                span.is_selective |= !part.rule.selector.is_empty() || !part.rule.field_selector.is_empty();
                 span.on_demand &= part.on_demand;
                 let stale = part.failure.as_ref().filter(|_| part.id.is_some());
                 let omission = part.rule.omission(&part.resource, query.namespace.as_deref());

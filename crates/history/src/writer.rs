@@ -375,6 +375,9 @@ impl Writer {
         let content = (!row.new.is_empty())
             .then(|| self.packer.pack(row.new, base))
             .transpose()?;
+        // A large difference counts as several, since no part of a chain can be pruned.
+        let pages = content.as_ref().map_or(0, Vec::len) as u64 / database::PAGE_BYTES;
+        let depth = if depth == 0 { 0 } else { depth + pages.cast_signed() };
         let sql = "INSERT INTO changes (object, time, not_before, role, version, depth, checksum, content) VALUES (?, ?, ?, ?, ?, ?, ?, ?)";
         let values = params![
             object,

@@ -207,6 +207,10 @@ pub struct RecordedSpan {
     pub on_demand: bool,
     /// When the recording begins.
     pub since: Timestamp,
+    /// When it ends, for now.
+    pub until: Timestamp,
+    /// Whether a selector chose its objects, which then also come and go by a change of their labels.
+    pub is_selective: bool,
     /// Why changes may be missing within the time that was asked for.
     pub gap: Option<String>,
 }

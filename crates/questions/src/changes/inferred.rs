@@ -73,7 +73,7 @@ impl Search<'_> {
         Ok(())
     }
 
-    fn is_asked_for(&self, object: &Value, by: Option<&str>) -> bool {
+    pub(super) fn is_asked_for(&self, object: &Value, by: Option<&str>) -> bool {
         self.options.with_derived || !managers::is_derived(object, by)
     }
 
@@ -120,12 +120,18 @@ impl Search<'_> {
 
     /// A Secret is never fetched whole. Its manager's entry names the keys.
     fn keys_written(target: &Target, secret: &Value, entry: &Value) -> Option<Change> {
-        let keys = entry["fieldsV1"]["f:data"]
-            .as_object()
+        let mut entry = entry.clone();
+        let fields = entry.get_mut("fieldsV1")?.as_object_mut()?;
+        let mut keys = serde_json::Map::new();
+        for of_one in ["f:data", "f:stringData"]
             .into_iter()
-            .flat_map(|fields| fields.keys());
-        let data = Value::from_iter(keys.filter_map(|key| Some((key.strip_prefix("f:")?, ""))));
-        Self::write(target, &json!({"metadata": secret["metadata"], "data": data}), entry)
+            .filter_map(|field| fields.remove(field))
+        {
+            keys.extend(of_one.as_object()?.clone());
+        }
+        let data = Value::from_iter(keys.keys().filter_map(|key| Some((key.strip_prefix("f:")?, ""))));
+        fields.insert("f:data".into(), keys.into());
+        Self::write(target, &json!({"metadata": secret["metadata"], "data": data}), &entry)
     }
 
     fn write(target: &Target, object: &Value, entry: &Value) -> Option<Change> {

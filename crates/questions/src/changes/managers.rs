@@ -60,6 +60,7 @@ pub fn is_derived(object: &Value, by: Option<&str>) -> bool {
     let metadata = &object["metadata"];
     let has_a_controller = items(&metadata["ownerReferences"]).any(|owner| owner["controller"] == true);
     match by {
+        _ if super::is_a_helm_record(text(&metadata["name"])) => true,
         Some(manager) if has_a_controller => !is_among(manager, &OF_PEOPLE),
         Some(manager) => is_among(manager, &OF_THE_CLUSTER),
         None if has_a_controller => true,

@@ -15,10 +15,9 @@ use std::{
     time::Duration,
 };
 
-use anyhow::bail;
 use futures::{StreamExt, stream};
 use jiff::Timestamp;
-use seedlet_client_map::discovery::{Resource, Served};
+use seedlet_client_map::discovery::Resource;
 use seedlet_text::describe;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -101,6 +100,11 @@ impl Change {
     }
 }
 
+/// Whether a Secret or ConfigMap of this name is one in which Helm keeps a release.
+pub fn is_a_helm_record(name: &str) -> bool {
+    name.starts_with("sh.helm.release.v1.")
+}
+
 /// Each of `targets` is `KIND` or `KIND/NAME`. None stands for all kinds.
 pub async fn changes(
     client: &Client,
@@ -155,10 +159,7 @@ pub async fn changes(
 fn choose<'a>(fleet: &'a Fleet, targets: &[String]) -> anyhow::Result<Vec<(&'a Resource, Option<String>)>> {
     let named = |target: &String| {
         let (kind, name) = target.split_once('/').unzip();
-        match fleet.catalog.resolve(kind.unwrap_or(target)) {
-            Served::Yes(resource) => Ok((resource, name.map(String::from))),
-            _ => bail!("the fleet serves no kind {:?}", kind.unwrap_or(target)),
-        }
+        Ok((fleet.resolve(kind.unwrap_or(target))?, name.map(String::from)))
     };
     if !targets.is_empty() {
         return targets.iter().map(named).collect();

@@ -1,5 +1,7 @@
 //! Changes from a history, which has each object as it was before and after.
 
+use std::collections::BTreeMap;
+
 use anyhow::{Context, ensure};
 use seedlet_fleet_store::{
     SeedCoverage, State,
@@ -12,9 +14,14 @@ use super::{
     Action, Change, managers,
     search::{Found, Search, Target},
 };
-use crate::fleet::{both, query_string};
+use crate::{
+    compare::{Differ, FieldChange},
+    fleet::{both, query_string},
+};
 
 const MOST_OF_A_KIND: usize = 200_000;
+/// In seconds, between a seed and us.
+const CLOCK_SKEW: i64 = 30;
 
 #[derive(Deserialize)]
 struct ChangeList {
@@ -32,8 +39,8 @@ impl Search<'_> {
             let page = page.with_context(|| format!("reading the history of {kind}"))?;
             for span in page.seeds.into_iter().filter(|_| after.is_empty()) {
                 let lack = |gap| SeedCoverage::new(&span.seed, State::Partial, gap);
-                found.lacks.extend(span.gap.map(lack));
-                target.recorded.insert(span.seed, span.since);
+                found.lacks.extend(span.gap.clone().map(lack));
+                target.recorded.insert(span.seed.clone(), span);
             }
             self.fleet.client.count_rows(page.items.len());
             for recorded in &page.items {
@@ -62,44 +69,73 @@ impl Search<'_> {
         Ok(serde_json::from_slice(&self.fleet.client.send(request).await?)?)
     }
 
-    /// None if it is not asked for.
-    fn describe(&self, target: &Target, recorded: &RecordedChange) -> anyhow::Result<Option<Change>> {
+    /// Those that are asked for.
+    fn describe(&self, target: &Target, recorded: &RecordedChange) -> anyhow::Result<Vec<Change>> {
         let parse = |json: &Option<Box<RawValue>>| {
             json.as_ref()
                 .map(|json| serde_json::from_str::<Value>(json.get()))
                 .transpose()
         };
         let (old, new) = (parse(&recorded.old)?, parse(&recorded.new)?);
-        let (action, object, by, differences) = match (&old, &new) {
-            (None, None) => return Ok(None),
-            (None, Some(new)) => (Action::Created, new, managers::creator(new), Vec::new()),
-            (Some(old), None) => (Action::Deleted, old, None, Vec::new()),
-            (Some(old), Some(new)) => {
-                let differences = target.differ.between(old, new)?;
-                if differences.is_empty() {
-                    return Ok(None);
-                }
-                // Nobody owns a field that was removed, or is hidden.
-                let is_new = |entry: &&Value| {
-                    !managers::entries(old)
-                        .any(|earlier| earlier["manager"] == entry["manager"] && earlier["time"] == entry["time"])
-                };
-                let latest = || {
-                    managers::entries(new)
-                        .filter(is_new)
-                        .max_by_key(|entry| managers::time(&entry["time"]))
-                };
-                let by = latest().or_else(|| managers::writer(&target.differ, new, &differences));
-                (Action::Changed, new, by, differences)
-            }
+        let Some(object) = new.as_ref().or(old.as_ref()) else {
+            return Ok(Vec::new());
         };
-        let by = by.map(managers::name);
-        let is_asked_for = self.options.with_derived || !managers::is_derived(object, by.as_deref());
-        Ok(is_asked_for.then(|| Change {
+        let is_selective = target
+            .recorded
+            .get(&recorded.seed)
+            .is_some_and(|span| span.is_selective);
+        let unnoticed_since = recorded.not_before.unwrap_or(recorded.time).as_second() - CLOCK_SKEW;
+        let is_old = managers::time(&object["metadata"]["creationTimestamp"])
+            .is_some_and(|time| time.as_second() < unnoticed_since);
+        let by_selection = |old: &str, new: &str| {
+            let field = FieldChange {
+                path: "(selector of fleet.resources)".into(),
+                old: Some(old.into()),
+                new: new.into(),
+            };
+            (Action::Changed, [(None, vec![field])].into())
+        };
+        let (action, writes) = match (&old, &new) {
+            (Some(old), Some(new)) => (Action::Changed, by_manager(&target.differ, old, new)?),
+            (None, _) if is_selective && is_old => by_selection("not selected", "selected"),
+            (_, None) if is_selective => by_selection("selected", "deleted, or no longer selected"),
+            (None, _) => (
+                Action::Created,
+                [(managers::creator(object).map(managers::name), Vec::new())].into(),
+            ),
+            (_, None) => (Action::Deleted, [(None, Vec::new())].into()),
+        };
+        let change = |(by, differences)| Change {
             not_before: recorded.not_before,
             by,
             differences,
             ..Change::new(target.list.resource, object, action, recorded.time)
-        }))
+        };
+        let is_asked_for = |change: &Change| self.is_asked_for(object, change.by.as_deref());
+        Ok(writes.into_iter().map(change).filter(is_asked_for).collect())
     }
+}
+
+/// After a gap, one change can be the work of several.
+fn by_manager(differ: &Differ, old: &Value, new: &Value) -> anyhow::Result<BTreeMap<Option<String>, Vec<FieldChange>>> {
+    let is_new = |entry: &&Value| {
+        !managers::entries(old)
+            .any(|earlier| earlier["manager"] == entry["manager"] && earlier["time"] == entry["time"])
+    };
+    let writers = Vec::from_iter(managers::entries(new).filter(is_new));
+    let mut writes = BTreeMap::<_, Vec<_>>::new();
+    let fields = differ.between(old, new)?;
+    // Nobody owns a field that was removed, or is hidden.
+    let of_all = (writers.is_empty() && !fields.is_empty())
+        .then(|| managers::writer(differ, new, &fields))
+        .flatten();
+    for field in fields {
+        let writer = match writers[..] {
+            [] => of_all,
+            [only] => Some(only),
+            _ => managers::writer(differ, new, std::slice::from_ref(&field)),
+        };
+        writes.entry(writer.map(managers::name)).or_default().push(field);
+    }
+    Ok(writes)
 }

@@ -125,7 +125,11 @@ impl Revisions {
 
     /// Oldest first.
     pub fn steps(&self, workload: &Value) -> Vec<Step<'_>> {
-        let all = Vec::from_iter(self.numbered(workload));
+        let all = with_former_numbers(
+            self.numbered(workload)
+                .map(|(number, revision)| (*number, revision))
+                .collect(),
+        );
         // A rollback takes up an old revision, whose creation is then not its time.
         let mut latest = None;
         let times = Vec::from_iter(all.iter().map(|(_, revision)| {
@@ -139,21 +143,41 @@ impl Revisions {
             let of_the_template =
                 managers::entries(workload).filter(|entry| entry["fieldsV1"]["f:spec"]["f:template"].is_object());
             let last_write = of_the_template.filter_map(|entry| time(&entry["time"])).max();
-            let bounds = times[place..].iter().copied().chain([new.written, last_write]);
+            let earliest = times[..place].iter().flatten().max().copied();
+            // An undo that only removes fields leaves its manager's time as it was.
+            let bounds = times[place..]
+                .iter()
+                .copied()
+                .chain([new.written, last_write.filter(|time| Some(*time) > earliest)]);
+            let latest = bounds
+                .flatten()
+                .filter(|time| Some(*time) >= earliest)
+                .min()
+                .or(earliest);
             Some(Step {
                 old: &old.template,
                 new: &new.template,
-                time: times[place].or(bounds.flatten().min())?,
-                not_before: times[..place]
-                    .iter()
-                    .flatten()
-                    .max()
-                    .copied()
-                    .filter(|_| times[place].is_none()),
+                time: times[place].or(latest)?,
+                not_before: earliest.filter(|_| times[place].is_none()),
                 is_current,
             })
-            .filter(|_| before + 1 == *number)
+            .filter(|_| before + 1 == number)
         };
         (1..all.len()).filter_map(step).collect()
     }
+}
+
+/// A rollback renumbers a ControllerRevision. It once stood just before the first that was made after it.
+fn with_former_numbers(mut all: BTreeMap<u64, &Revision>) -> Vec<(u64, &Revision)> {
+    for (number, revision) in all
+        .clone()
+        .into_iter()
+        .filter(|(_, revision)| revision.created.is_some())
+    {
+        let younger = all.range(..number).find(|(_, other)| other.created > revision.created);
+        if let Some(former) = younger.and_then(|(younger, _)| younger.checked_sub(1)) {
+            all.entry(former).or_insert(revision);
+        }
+    }
+    all.into_iter().collect()
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap};
 
 use jiff::Timestamp;
 use seedlet_client_map::discovery::Resource;
-use seedlet_fleet_store::SeedCoverage;
+use seedlet_fleet_store::{SeedCoverage, past::RecordedSpan};
 
 use super::{Change, Options};
 use crate::{
@@ -26,8 +26,8 @@ pub struct Search<'a> {
 pub(super) struct Target<'a> {
     pub list: List<'a>,
     pub differ: Differ<'a>,
-    /// For each seed that has a history of it, when that begins.
-    pub recorded: HashMap<String, Timestamp>,
+    /// For each seed that has a history of it.
+    pub recorded: HashMap<String, RecordedSpan>,
 }
 
 #[derive(Default)]
@@ -66,10 +66,9 @@ impl<'a> Search<'a> {
         let seeds = self.fleet.seeds.iter().filter(|seed| !seed.is_asleep());
         let mut seeds = seeds.filter(|seed| self.seed.is_none_or(|only| only == seed.name));
         found.is_inferred = seeds.any(|seed| {
-            target
-                .recorded
-                .get(&seed.name)
-                .is_none_or(|begins| self.options.since < *begins)
+            target.recorded.get(&seed.name).is_none_or(|span| {
+                self.options.since < span.since || span.until.as_second() < self.options.until.as_second()
+            })
         });
         if found.is_inferred {
             let recorded = std::mem::take(&mut found.changes);
@@ -102,11 +101,12 @@ impl<'a> Search<'a> {
         }
     }
 
-    /// Whether a time is asked about, and lies before the seed's history. Objects have their times in whole seconds.
+    /// Whether a time is asked about, and lies outside the seed's history. Objects have their times in whole seconds.
     pub(super) fn is_unrecorded(&self, target: &Target, seed: &str, time: Timestamp) -> bool {
-        let is_before = |begins: &Timestamp| time.as_second() <= begins.as_second();
+        let is_outside =
+            |span: &RecordedSpan| !(span.since.as_second() + 1..span.until.as_second()).contains(&time.as_second());
         let Options { since, until, .. } = self.options;
         (since.as_second()..=until.as_second()).contains(&time.as_second())
-            && target.recorded.get(seed).is_none_or(is_before)
+            && target.recorded.get(seed).is_none_or(is_outside)
     }
 }

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 
 use anyhow::Context;
 use parking_lot::Mutex;
-use seedlet_client_map::discovery::{Catalog, Served};
+use seedlet_client_map::discovery::{Catalog, Resource, Served};
 use seedlet_fleet_store::{Coverage, Redaction, State};
 use serde_json::Value;
 
@@ -104,6 +104,26 @@ impl Fleet {
             fleet.gaps.note(None, &format!("no seed has the namespace {namespace}"));
         }
         Ok(fleet)
+    }
+
+    /// A kind as kubectl names it.
+    pub fn resolve(&self, kind: &str) -> anyhow::Result<&Resource> {
+        if let Served::Yes(resource) = self.catalog.resolve(kind) {
+            return Ok(resource);
+        }
+        let distance = |resource: &Resource| strsim::levenshtein(&resource.plural, &kind.to_lowercase());
+        let nearest = self
+            .catalog
+            .resources()
+            .filter(|resource| distance(resource) <= kind.len() / 4)
+            .min_by_key(|resource| distance(resource));
+        let advice = match (nearest, self.gaps.all().first()) {
+            (Some(nearest), _) => format!("; the nearest is {}", nearest.qualified_name()),
+            (None, _) if self.client.is_of_the_past() => " at that time, since it was not recorded".into(),
+            (None, Some(gap)) => format!(", but {}", gap.reason),
+            (None, None) => String::new(),
+        };
+        anyhow::bail!("the fleet serves no kind {kind:?}{advice}")
     }
 
     /// A field that the daemon prunes is a gap if the question depends on it.

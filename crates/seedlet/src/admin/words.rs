@@ -14,6 +14,8 @@ impl Summary {
             if self.ready { "ready" } else { "not ready" }.into(),
         ];
         parts.extend(self.read_only.then(|| "read-only".into()));
+        let oldest = self.history.as_ref().and_then(|history| history.oldest);
+        parts.extend(oldest.map(|oldest| format!("history since {oldest:.0}")));
         parts.extend(self.coordination.as_ref().map(|lease| {
             let role = match &lease.holder {
                 _ if lease.holding => "holding the Lease".into(),

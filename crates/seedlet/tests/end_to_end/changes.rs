@@ -126,6 +126,16 @@ async fn with_kube_controller_manager_revisions_and_managers_tell_what_changed()
     .await?;
 
     next_second().await?;
+    kubectl(&seedlet, "rollout undo sts/db").await?;
+    eventually(async || {
+        let found = outline(&changes(&seedlet, &format!("sts {since}")).await?["changes"]);
+        ensure!(
+            found.len() == 2 && found[0].ends_with("ok:2 ok") && found[1].ends_with("ok ok:2"),
+            "{found:#?}"
+        );
+        Ok(())
+    })
+    .await?;
     kubectl(&seedlet, "rollout undo deploy/cart").await?;
     eventually(async || {
         let found = outline(&changes(&seedlet, &format!("deploy {since}")).await?["changes"]);

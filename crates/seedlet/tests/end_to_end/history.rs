@@ -180,6 +180,15 @@ async fn changes_are_grouped_dated_and_free_of_secrets_and_a_departure_is_none()
     );
     assert!(answer["changes"][0]["not_before"].is_string() && answer["changes"][1]["not_before"].is_null());
     assert_has(&answer["gaps"].to_string(), &["nothing was recorded"]);
+
+    let (since, _) = in_step(&seedlet, &one, MAPS).await?;
+    seedlet.folder.write("all", contexts(&[("b", &b)]))?;
+    seedlet.await_seeds(&["b"]).await?;
+    seedlet.folder.write("all", contexts(&[("a", &a)]))?;
+    seedlet.await_seeds(&["a"]).await?;
+    in_step(&seedlet, &one, MAPS).await?;
+    let answer = changes(&seedlet, &format!("cm --fleet fleet.yaml --since {since}")).await?;
+    assert_has(&answer["gaps"].to_string(), &["began anew"]);
     Ok(())
 }
 

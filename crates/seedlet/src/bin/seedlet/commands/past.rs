@@ -32,6 +32,8 @@ pub fn open(folder: Option<&PathBuf>, config: &Config) -> anyhow::Result<Store> 
         .or(config.history.path.as_ref())
         .ok_or(ConfigError(mistake.into()))?;
     let store = Store::new(config.fleet.store_settings());
+    // What the config prunes today is pruned from the past too.
+    store.cache().set(config.fleet.rules());
     History::read(folder.clone(), &store)?;
     Ok(store)
 }
