@@ -1,13 +1,16 @@
 //! Each write as a server-side dry run. What is not known to honour one is refused.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use futures::TryFutureExt;
 use http::{HeaderValue, Method, Request, Response, StatusCode, header, request::Parts};
+use http_body_util::BodyExt;
 use kube::{Client, client::Body};
 use parking_lot::Mutex;
 use seedlet_client_map::{Pass, discovery::BUILT_IN, is_a_watch};
 use serde_json::{Value, json};
+use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
 use tower::BoxError;
 
 use super::{Effect, Preview, Target, is_dry, options, parameters, send_for_json};
@@ -25,6 +28,9 @@ const SUBRESOURCES: [&str; 8] = [
     "status",
 ];
 
+const PATIENCE: Duration = Duration::from_secs(5);
+const TICK: Duration = Duration::from_millis(250);
+
 /// One program's dry run on one seed. Cheap to clone.
 #[derive(Clone)]
 pub struct DryRun {
@@ -32,6 +38,8 @@ pub struct DryRun {
     preview: Arc<Mutex<Preview>>,
     /// By APIService.
     servers: Arc<Mutex<HashMap<String, Server>>>,
+    /// The open watches of something that was not really written.
+    vain_watches: TaskTracker,
 }
 
 /// Who serves an API.
@@ -50,14 +58,37 @@ impl DryRun {
             seed,
             preview: Arc::default(),
             servers: Arc::default(),
+            vain_watches: TaskTracker::new(),
         }
     }
 
     /// The client for the program.
     pub fn client(&self) -> Client {
         let this = self.clone();
-        let service = tower::service_fn(move |request| this.clone().answer(request));
+        let service = tower::service_fn(move |request| {
+            this.clone().answer(request).map_ok(|mut response| {
+                // It lasts as long as the body does.
+                let token = response.extensions_mut().remove::<TaskTrackerToken>();
+                response.map(|body| body.map_frame(move |frame| (frame, &token).0))
+            })
+        });
         Client::new(service, self.seed.default_namespace())
+    }
+
+    /// Resolves, with words for it, once the program has done nothing for a while but wait for its own writes.
+    pub async fn stalled(&self) -> String {
+        let mut idle = Duration::ZERO;
+        let mut writes = 0;
+        while idle < PATIENCE {
+            tokio::time::sleep(TICK).await;
+            let earlier = std::mem::replace(&mut writes, self.preview.lock().effects.len());
+            idle = if earlier == writes && !self.vain_watches.is_empty() {
+                idle + TICK
+            } else {
+                Duration::ZERO
+            };
+        }
+        "it was stopped while it waited, so the preview lacks what it would write next".into()
     }
 
     /// What has been sent so far.
@@ -122,13 +153,20 @@ impl DryRun {
         if let Some(target) = target.as_mut().filter(|_| is_a_list) {
             target.name = selected;
         }
+        if is_a_watch(&head.uri)
+            && target
+                .as_ref()
+                .is_some_and(|target| self.preview.lock().note_watch(target))
+        {
+            let mut response = self.seed.send(Request::from_parts(head, body)).await?;
+            response.extensions_mut().insert(self.vain_watches.token());
+            return Ok(response);
+        }
         let Some(target) = target.filter(|target| target.name.is_some()) else {
             return Ok(self.seed.send(Request::from_parts(head, body)).await?);
         };
         let is_deleted = self.preview.lock().has_deleted(&target);
-        if is_a_watch(&head.uri) {
-            self.preview.lock().note_watch(&target);
-        } else if is_deleted && is_a_list {
+        if is_deleted && is_a_list {
             let (mut response, mut list) = send_for_json(&self.seed, head, body).await?;
             list.get_mut("items").into_iter().for_each(|items| *items = json!([]));
             response.headers_mut().remove(header::CONTENT_LENGTH);

@@ -38,11 +38,11 @@ impl Preview {
                 definition.target
             ))
         };
-        let certain = self
+        let likely = self
             .missed
             .as_ref()
-            .map(|missed| format!("only because this is a dry run: {missed}"));
-        certain.or_else(definition).filter(|_| !self.has_a_real_failure)
+            .map(|missed| format!("most likely only because this is a dry run: {missed}"));
+        likely.or_else(definition).filter(|_| !self.has_a_real_failure)
     }
 
     pub(super) fn latest(&self, target: &Target) -> Option<&Effect> {
@@ -59,12 +59,20 @@ impl Preview {
         self.latest(target).is_some_and(|effect| effect.new.is_none())
     }
 
-    /// A program that watches what it has written waits for something that never comes.
-    pub(super) fn note_watch(&mut self, target: &Target) {
-        if self.latest(target).is_some() {
-            self.missed
-                .get_or_insert(format!("{target} was not really written, and it waited for that"));
-        }
+    /// A program that watches what it has written waits for something that never comes. Returns whether it does.
+    pub(super) fn note_watch(&mut self, watched: &Target) -> bool {
+        let is_watched = |Effect { target, .. }: &&Effect| {
+            let is_in_reach = |wanted: &Option<String>, has| wanted.is_none() || wanted == has;
+            target.resource() == watched.resource()
+                && is_in_reach(&watched.namespace, &target.namespace)
+                && is_in_reach(&watched.name, &target.name)
+        };
+        let Some(Effect { target, .. }) = self.effects.iter().find(is_watched) else {
+            return false;
+        };
+        self.missed
+            .get_or_insert(format!("{target} was not really written, and it waited for that"));
+        true
     }
 
     /// `answer` is the server's Status.

@@ -28,6 +28,8 @@ const FETCHES_PER_SECOND: u32 = 50;
 /// One look may ask for Pods, and their labels for more.
 const MOST_LOOKS: usize = 4;
 const NAMES_IN_A_NOTE: usize = 3;
+const NOTHING_SELECTED: &str =
+    "The selector matches no object but perhaps healthy Pods. A seed's label is seed.seedlet.dev/KEY.";
 
 /// What was found.
 #[derive(Debug, PartialEq)]
@@ -50,6 +52,7 @@ pub struct Diagnosis {
     /// The probed kinds that have had objects.
     populated: BTreeSet<String>,
     recent: RecentChanges,
+    has_selected_any: bool,
 }
 
 impl Diagnosis {
@@ -64,6 +67,7 @@ impl Diagnosis {
             kinds: None,
             populated: BTreeSet::from(["events".into()]),
             recent: RecentChanges::default(),
+            has_selected_any: false,
         }
     }
 
@@ -190,6 +194,7 @@ impl Diagnosis {
         let mut answers = stream::iter(Vec::from_iter(reads)).buffer_unordered(READS_AT_ONCE);
         while let Some((shares, request)) = answers.next().await {
             for (seed, share) in shares {
+                self.has_selected_any |= share.has_selected_any;
                 if share.has_objects {
                     self.populated.insert(request.kind.name.clone());
                 }
@@ -246,6 +251,8 @@ impl Diagnosis {
         self.recent.add_to(&mut problems.entries, fleet).await;
         let mut answer = fleet.answer(problems);
         answer.notes.extend(note);
+        let is_in_vain = self.scope.selects_objects() && !self.has_selected_any;
+        answer.notes.extend(is_in_vain.then(|| NOTHING_SELECTED.into()));
         answer
     }
 
@@ -264,6 +271,9 @@ impl Diagnosis {
             let reason = format!("the fleet does not serve {}; see fleet.resources", names.join(", "));
             fleet.gaps.note(None, &reason);
         }
+        // Those are gaps already.
+        let missing = fleet.seeds.iter().filter(|seed| seed.is_missing());
+        let missing = BTreeSet::from_iter(missing.map(|seed| seed.name.as_str()));
         let mut passed_over = BTreeSet::from_iter(unserved(Need::Optional));
         for kind in &kinds.served {
             let lacks = self
@@ -277,6 +287,7 @@ impl Diagnosis {
                         && lack.code.is_some_and(|code| code > 401 && code != 429 && code != 507));
                 match kind.reading.need {
                     Need::Context => {}
+                    Need::Optional if missing.contains(lack.seed.as_str()) => {}
                     Need::Optional if is_refused => drop(passed_over.insert(&kind.name)),
                     _ => fleet.gaps.note_part(&kind.name, lack),
                 }

@@ -100,8 +100,8 @@ pub struct Finding {
     pub subject: Arc<Subject>,
     pub symptom: Symptom,
     pub because: Option<Key>,
-    /// How its workload fares: `0 of 2 ready`.
-    pub impact: Option<String>,
+    /// How many Pods of its workload are ready, and how many it wants.
+    pub impact: Option<(u64, u64)>,
     pub event: Option<(Option<Timestamp>, String)>,
 }
 

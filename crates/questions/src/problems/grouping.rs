@@ -160,7 +160,7 @@ fn sum_up(cases: &[Case]) -> Option<Problem> {
         seeds: cases.iter().map(|case| case.seed.into()).collect(),
         since: cases.iter().filter_map(|case| case.finding.symptom.since).min(),
         reason: symptom.reason.clone(),
-        impact: impact.clone(),
+        impact: impact.map(|(ready, wanted)| format!("{ready} of {wanted} ready")),
         event: event.clone().map(|(_, text)| text),
         example: Example {
             seed: worst.seed.into(),

@@ -50,6 +50,7 @@ pub struct Share {
     /// Why they are not all.
     pub lack: Option<SeedCoverage>,
     pub has_objects: bool,
+    pub has_selected_any: bool,
 }
 
 impl<'a> Reader<'a> {
@@ -148,6 +149,7 @@ impl<'a> Reader<'a> {
                     !matches!(fact, Fact::Unjudged) || (reading.need == Need::AskedFor && object.is_selected)
                 });
                 share.has_objects = true;
+                share.has_selected_any |= object.is_selected;
                 if !facts.is_empty() {
                     share.facts.entry(object.metadata.namespace).or_default().extend(facts);
                 }

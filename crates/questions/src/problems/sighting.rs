@@ -19,6 +19,9 @@ pub struct Sighting {
     pub is_due: bool,
     /// How bad it is.
     pub severity: Severity,
+    /// How many Pods of the owner are not ready, if it is a workload.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub unready: Option<u64>,
     /// The seed's own text.
     #[serde(default, skip_serializing_if = "String::is_empty")]
     pub reason: String,
@@ -37,6 +40,7 @@ impl Sighting {
             cause: finding.symptom.cause,
             is_due,
             severity: finding.symptom.severity,
+            unready: finding.impact.map(|(ready, wanted)| wanted.saturating_sub(ready)),
             reason: finding.symptom.reason.clone(),
         })
     }
@@ -70,6 +74,7 @@ mod tests {
             cause,
             is_due: true,
             severity,
+            unready: None,
             reason: String::new(),
         };
         let earlier = of(Cause::Crashing, Severity::Warning);

@@ -62,7 +62,7 @@ async fn no_verb_body_or_subresource_changes_anything() -> Result<()> {
     seedlet.folder.write("binding", binding.to_string())?;
     for (line, code, said) in [
         ("set image deploy/cart '*=cart:2'", 0, r#"+ "cart:2""#),
-        ("scale deploy/cart --replicas 3", 0, "spec.replicas"),
+        ("scale deploy/cart --replicas 0", 0, "+ 0"),
         ("rollout restart deploy/cart", 0, "restartedAt"),
         (
             "create secret generic new --from-literal=password=hunter2",
@@ -204,6 +204,8 @@ async fn with_helm_an_upgrade_is_shown_with_the_seeds_that_agree_together() -> R
 
     let api = cluster.api().await?;
     let before = versions(&api).await?;
+    let waiting = bash(&seedlet, "$S each --dry-run --context a -- helm uninstall cart --wait").await?;
+    assert_ends(&waiting, 1, &["it was stopped while it waited"]);
     let output = bash(
         &seedlet,
         "$S each --dry-run --format json -- helm upgrade cart ./chart --set level=debug",

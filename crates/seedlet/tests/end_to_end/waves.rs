@@ -65,7 +65,13 @@ async fn with_kube_controller_manager_a_bad_change_is_stopped_in_its_first_wave(
         "{answer:#}"
     );
 
-    let output = roll_out("SEEDLET_PROBLEMS__GRACE=1s", "", "unready").await?;
+    assert_ends(
+        &roll_out("", "--journal crash.journal", "crash").await?,
+        1,
+        &["has been changed since", "1 skipped (b)"],
+    );
+
+    let output = roll_out("", "--grace 1s", "unready").await?;
     assert_ends(&output, 1, &[&stopped[..], &["Deployment/cart"]].concat());
     Ok(())
 }

@@ -134,4 +134,21 @@ pub fn link(cluster: &Cluster, findings: &mut Vec<Finding>) {
         Cause::ScheduleMissed => cluster.clock.is_due(&finding.symptom),
         _ => true,
     });
+    // One failure after a success may be chance, and the next run gets its time.
+    let mut failures = HashMap::<_, Vec<_>>::new();
+    for finding in findings
+        .iter_mut()
+        .filter(|finding| finding.symptom.cause == Cause::JobFailed)
+    {
+        failures
+            .entry((finding.key.namespace.clone(), finding.owner.clone()))
+            .or_default()
+            .push(finding);
+    }
+    for ((namespace, owner), mut failed) in failures {
+        let has_succeeded = excused.get(&(&namespace, &owner)).is_some_and(Option::is_some);
+        if let ([only], true) = (&mut failed[..], has_succeeded) {
+            only.symptom = only.symptom.clone().after_grace();
+        }
+    }
 }

@@ -260,6 +260,22 @@ fn a_cron_job_is_judged_by_its_latest_run_and_by_its_schedule() {
             expected,
         );
     }
+
+    let fresh = |name: &str| {
+        let mut job = with_conditions(&["Failed=True/BackoffLimitExceeded"], JUST_NOW);
+        job["metadata"] = json!({"name": name, "ownerReferences": failed["metadata"]["ownerReferences"]});
+        ("Job", jobs::job as Rule, job)
+    };
+    let has_worked = cron_job(
+        hourly.clone(),
+        json!({"lastScheduleTime": NOW, "lastSuccessfulTime": LONG_AGO}),
+    );
+    check_all(vec![fresh("x-1"), has_worked.clone()], "");
+    check_all(vec![fresh("x-1"), fresh("x-2"), has_worked], "JobFailed");
+    check_all(
+        vec![fresh("x-1"), cron_job(hourly, json!({"lastScheduleTime": NOW}))],
+        "JobFailed",
+    );
 }
 
 #[test]

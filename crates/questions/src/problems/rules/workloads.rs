@@ -168,7 +168,7 @@ fn note_the_impact(cluster: &Cluster, finding: &mut Finding) {
     else {
         return;
     };
-    finding.impact = Some(format!("{} of {} ready", workload.ready, workload.wanted));
+    finding.impact = Some((workload.ready, workload.wanted));
     if workload.ready == 0 {
         finding.symptom.severity = Severity::Critical;
     }

@@ -37,6 +37,9 @@ pub struct EachArgs {
     /// After a wave has settled, how long it must stay free of new problems
     #[arg(long, value_name = "TIME", value_parser = parse_duration, requires = "waves")]
     pub soak: Option<Duration>,
+    /// How long the gate waits for what makes no progress [default: 5m]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, requires = "waves")]
+    pub grace: Option<Duration>,
     /// Take the seeds with these labels first, such as env=staging,env=canary [default: by name]
     #[arg(long, value_name = "LABEL=VALUE,...")]
     pub order_by: Option<Order>,
@@ -46,7 +49,7 @@ pub struct EachArgs {
     /// Record each step in this file, and resume from it
     #[arg(long, value_name = "FILE", conflicts_with = "dry_run")]
     pub journal: Option<PathBuf>,
-    /// Run it again on this seed, whose outcome the journal does not know; may be repeated
+    /// Run it again on this seed, whose outcome in the journal is unknown or unhealthy; may be repeated
     #[arg(long, value_name = "SEED", requires = "journal")]
     pub retry: Vec<String>,
     /// Take it for done on such a seed; may be repeated

@@ -1,6 +1,6 @@
 //! The command on one seed, from its start to its outcome.
 
-use std::{collections::BTreeMap, process::Stdio, time::Duration};
+use std::{collections::BTreeMap, future::pending, process::Stdio, time::Duration};
 
 use futures::{FutureExt, StreamExt};
 use seedlet::{
@@ -37,7 +37,7 @@ impl Run<'_> {
         let outcome = match self.args {
             args if args.dry_run => self.run_dry(client, result, output).await,
             args if args.waves.is_some() || args.journal.is_some() => self.run_on_record(client, result, output).await,
-            _ => self.run_command(client, result, output).await,
+            _ => self.run_command(client, pending(), result, output).await,
         };
         if let Err(error) = outcome {
             result.end(Outcome::Failed, describe(error.as_ref()));
@@ -46,7 +46,8 @@ impl Run<'_> {
 
     async fn run_dry(&self, client: kube::Client, result: &mut SeedResult, output: &Output) -> anyhow::Result<()> {
         let dry_run = DryRun::new(client);
-        self.run_command(dry_run.client(), result, output).await?;
+        self.run_command(dry_run.client(), dry_run.stalled(), result, output)
+            .await?;
         let seen = dry_run.take_preview();
         if let (Some(reason), Some(excuse)) = (&mut result.reason, seen.excuse()) {
             *reason = format!("{reason}, {}", seedlet::client_map::printable(&excuse));
@@ -64,11 +65,12 @@ impl Run<'_> {
         let (journal, seed) = (self.journal.clone(), result.seed.clone());
         let client = witnessed(client, move |write| journal.record(&seed, Event::Write(write)));
         self.journal.record(&result.seed, Event::Started)?;
-        let ran = self.run_command(client, result, output).await;
+        let ran = self.run_command(client, pending(), result, output).await;
         match result.outcome {
             Outcome::Succeeded => self.journal.record(&result.seed, Event::Succeeded)?,
             // It was cut off at some step.
             _ if self.interrupted.is_cancelled() => {}
+            _ if result.was_stopped && self.journal.progress(&result.seed).effective_writes().next().is_some() => {}
             _ => self.journal.record(
                 &result.seed,
                 Event::Failed {
@@ -79,7 +81,14 @@ impl Run<'_> {
         ran
     }
 
-    async fn run_command(&self, client: kube::Client, result: &mut SeedResult, output: &Output) -> anyhow::Result<()> {
+    /// `stalled` resolves, with the reason, if it is no use to wait for the command.
+    async fn run_command(
+        &self,
+        client: kube::Client,
+        stalled: impl Future<Output = String>,
+        result: &mut SeedResult,
+        output: &Output,
+    ) -> anyhow::Result<()> {
         let launch = Launch {
             command: &self.args.command,
             env: &BTreeMap::new(),
@@ -95,23 +104,18 @@ impl Run<'_> {
         let (mut process, mut lines) = self.launcher.start(launch).await?;
         let mut stdin = process.take_stdin();
         let ended = CancellationToken::new();
-        let mut is_late = false;
-        let mut is_cut_off = false;
+        let mut stopped_since = None;
         let ending = async {
             let _tells_of_the_end = ended.clone().drop_guard();
-            tokio::select! {
+            stopped_since = Some(tokio::select! {
                 biased;
-                status = process.wait() => status,
-                () = self.interrupted.cancelled() => {
-                    is_cut_off = true;
-                    process.stop().await
-                }
-                () = sleep(self.args.timeout.unwrap_or(Duration::MAX)) => {
-                    is_late = true;
-                    process.stop().await
-                }
+                status = process.wait() => return status,
+                () = self.interrupted.cancelled() => "it was interrupted".into(),
+                () = sleep(self.args.timeout.unwrap_or(Duration::MAX)) => "it has run past its --timeout".into(),
+                reason = stalled => reason,
                 never = self.input.feed(&mut stdin) => match never {},
-            }
+            });
+            process.stop().await
         };
         let copying = async {
             while let Some(Some(line)) = ended.run_until_cancelled(lines.next()).await {
@@ -137,11 +141,10 @@ impl Run<'_> {
         let (status, ()) = tokio::join!(ending, until_interrupted);
         let status = status?;
         result.exit_code = Some(exit_code(status));
+        result.was_stopped = stopped_since.is_some() || status.code().is_none();
         // A command may answer SIGTERM with 0.
-        if is_late {
-            result.end(Outcome::Failed, "it has run past its --timeout".into());
-        } else if is_cut_off && status.success() {
-            result.end(Outcome::Failed, "it was interrupted".into());
+        if let Some(reason) = stopped_since {
+            result.end(Outcome::Failed, reason);
         } else if status.success() {
             result.outcome = Outcome::Succeeded;
         } else {

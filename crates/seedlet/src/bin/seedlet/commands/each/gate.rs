@@ -1,8 +1,11 @@
 //! The health gate of one seed: what was written has settled, and there is no new problem.
 
-use std::{collections::BTreeSet, time::Duration};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    time::Duration,
+};
 
-use anyhow::{anyhow, bail};
+use anyhow::bail;
 use seedlet::{
     client_map::{describe, printable},
     fleet_store::SEED_LABEL,
@@ -24,7 +27,7 @@ use super::{journal::Progress, settling};
 const POLL_INTERVAL: Duration = Duration::from_millis(500);
 /// A look lists all that `problems` reads, so they get rarer.
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
-const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const LONGEST_PAUSE: Duration = Duration::from_secs(15);
 const LOOKS_AT_ONCE: usize = 4;
 /// For a seed that does not answer, and with a grace period of next to nothing.
 const LEAST_PATIENCE: Duration = Duration::from_secs(10);
@@ -52,6 +55,7 @@ struct Trial<'a> {
     workloads: BTreeSet<Target>,
     pause: Duration,
     next_look: Instant,
+    unreadable_since: Option<Instant>,
 }
 
 impl Gate {
@@ -82,9 +86,7 @@ impl Gate {
     }
 
     pub async fn admit(&self, seed: &str, client: kube::Client, progress: &Progress) -> Result<(), Closed> {
-        let written = progress
-            .effective_writes()
-            .filter_map(seedlet::programs::writes::Write::object);
+        let written = progress.written().into_iter();
         let mut trial = Trial {
             gate: self,
             seed,
@@ -95,6 +97,7 @@ impl Gate {
                 .collect(),
             pause: FIRST_PAUSE,
             next_look: Instant::now() + FIRST_PAUSE,
+            unreadable_since: None,
         };
         trial.settle().await?;
         if self.soak.is_zero() {
@@ -109,63 +112,79 @@ impl Gate {
     }
 }
 
+/// What would show that an object which was written has been changed since, by its path.
+pub async fn versions(client: &kube::Client, progress: &Progress) -> anyhow::Result<BTreeMap<String, String>> {
+    let mut versions = BTreeMap::new();
+    for target in progress.written() {
+        let object = get(client, &target).await?.unwrap_or_default();
+        let metadata = &object["metadata"];
+        let version = metadata.get("generation").unwrap_or(&metadata["resourceVersion"]);
+        versions.insert(target.path(), format!("{} {version}", metadata["uid"]).replace('"', ""));
+    }
+    Ok(versions)
+}
+
+async fn get(client: &kube::Client, target: &Target) -> anyhow::Result<Option<Value>> {
+    match client
+        .request(hyper::Request::get(target.path()).body(Vec::new())?)
+        .await
+    {
+        Err(kube::Error::Api(status)) if status.code == 404 => Ok(None),
+        answer => Ok(Some(answer?)),
+    }
+}
+
 impl Trial<'_> {
     /// Waits for the workloads, and then for whatever else has begun to go wrong. Progress renews its patience.
     async fn settle(&mut self) -> Result<(), Closed> {
-        let patience = self.gate.options.grace.max(LEAST_PATIENCE);
         let mut states = BTreeSet::new();
         let mut since = Instant::now();
-        let mut readable = Instant::now();
         // Those that were there at every look. On a busy cluster, some Pod or other is always starting.
         let mut lasting: Option<Vec<Sighting>> = None;
         loop {
-            let doubt = match self.unsettled().await {
-                Ok(Some(workload)) => self.look_if_due().await.map(|()| Ok(workload))?,
-                Ok(None) => match self.look().await? {
-                    Ok(mut now) => {
-                        now.retain(|one| {
-                            lasting
-                                .as_ref()
-                                .is_none_or(|earlier| earlier.iter().any(|other| one.shares_its_owner(other)))
-                        });
-                        let Some(first) = now.first() else { return Ok(()) };
-                        let doubt = format!("{} has not settled", printable(&first.owner));
-                        lasting = Some(now);
-                        tokio::time::sleep_until(self.next_look).await;
-                        Ok(doubt)
-                    }
-                    Err(error) => Err(error),
-                },
-                Err(error) => Err(error),
-            };
-            let (reason, has_waited_enough) = match doubt {
-                Ok(doubt) => {
-                    readable = Instant::now();
-                    since = if states.insert(doubt.clone()) { readable } else { since };
-                    (doubt, since.elapsed() >= patience)
+            let began = Instant::now();
+            let unsettled = self.unsettled().await;
+            let doubt = match unsettled {
+                Ok(Some(workload)) => self.look_if_due().await.map(|()| Some(workload))?,
+                Ok(None) if let Some(mut now) = self.look().await? => {
+                    now.retain(|one| {
+                        lasting
+                            .as_ref()
+                            .is_none_or(|earlier| earlier.iter().any(|other| one.shares_its_owner(other)))
+                    });
+                    let Some(first) = now.first() else { return Ok(()) };
+                    let doubt = format!("{} has not settled", printable(&first.owner));
+                    lasting = Some(now);
+                    tokio::time::sleep_until(self.next_look).await;
+                    Some(doubt)
                 }
-                Err(error) => (
-                    format!("it cannot be read: {}", describe(error.as_ref())),
-                    readable.elapsed() >= FOR_AN_UNREADABLE_SEED.min(patience),
-                ),
+                Ok(None) => None,
+                Err(error) => self.note_unreadable(began, &error).map(|()| None)?,
             };
-            if has_waited_enough {
-                return Err(Closed {
-                    reason,
-                    problems: lasting.unwrap_or_default(),
-                });
+            match doubt {
+                Some(doubt) if states.insert(doubt.clone()) => since = Instant::now(),
+                Some(doubt) if since.elapsed() >= self.patience() => {
+                    let reason = format!("{doubt}; a longer --grace would wait longer");
+                    return Err(Closed {
+                        reason,
+                        problems: lasting.unwrap_or_default(),
+                    });
+                }
+                _ => {}
             }
             sleep(POLL_INTERVAL).await;
         }
     }
 
+    fn patience(&self) -> Duration {
+        self.gate.options.grace.max(LEAST_PATIENCE)
+    }
+
     /// What the first workload that has not settled waits for.
     async fn unsettled(&self) -> anyhow::Result<Option<String>> {
         for target in &self.workloads {
-            let request = hyper::Request::get(target.path()).body(Vec::new())?;
-            let object: Value = match self.client.request(request).await {
-                Err(kube::Error::Api(status)) if status.code == 404 => continue,
-                answer => answer.map_err(|error| anyhow!(error))?,
+            let Some(object) = get(&self.client, target).await? else {
+                continue;
             };
             let owner = format!(
                 "{}/{}",
@@ -173,36 +192,55 @@ impl Trial<'_> {
                 target.name.as_deref().unwrap_or_default()
             );
             let is_about_it =
-                |one: &Sighting| one.is_due && one.owner == owner && Some(&one.namespace) == target.namespace.as_ref();
-            if let Some(awaited) = settling::awaited(&object, self.before.iter().any(is_about_it)) {
+                |one: &&Sighting| one.is_due && one.owner == owner && Some(&one.namespace) == target.namespace.as_ref();
+            let unready = self
+                .before
+                .iter()
+                .filter(is_about_it)
+                .map(|one| one.unready.unwrap_or(0))
+                .max();
+            if let Some(awaited) = settling::awaited(&object, unready) {
                 return Ok(Some(printable(&format!("{owner} has not settled: {awaited}"))));
             }
         }
         Ok(None)
     }
 
-    /// One that fails is made up for by the last.
     async fn look_if_due(&mut self) -> Result<(), Closed> {
         if Instant::now() >= self.next_look {
-            drop(self.look().await?);
+            self.look().await?;
         }
         Ok(())
     }
 
-    /// Closes the gate at a new problem. Returns the new ones that are still within their grace period.
-    async fn look(&mut self) -> Result<anyhow::Result<Vec<Sighting>>, Closed> {
-        let outcome = self.gate.look(self.seed).await;
+    /// Closes the gate at a new problem. Returns the new ones within their grace period, or None if it could not look.
+    async fn look(&mut self) -> Result<Option<Vec<Sighting>>, Closed> {
+        let began = Instant::now();
+        let mut new = match self.gate.look(self.seed).await {
+            Ok(all) => all,
+            Err(error) => return self.note_unreadable(began, &error).map(|()| None),
+        };
+        self.unreadable_since = None;
         self.next_look = Instant::now() + self.pause;
         self.pause = self.pause.mul_f32(1.5).min(LONGEST_PAUSE);
-        let Ok(mut new) = outcome else { return Ok(outcome) };
         new.retain(|one| !self.before.iter().any(|earlier| one.is_covered_by(earlier)));
         let problems = Vec::from_iter(new.extract_if(.., |one| one.is_due));
         if problems.is_empty() {
-            return Ok(Ok(new));
+            return Ok(Some(new));
         }
         Err(Closed {
             reason: "it has a new problem".into(),
             problems,
+        })
+    }
+
+    fn note_unreadable(&mut self, since: Instant, error: &anyhow::Error) -> Result<(), Closed> {
+        if self.unreadable_since.get_or_insert(since).elapsed() < FOR_AN_UNREADABLE_SEED.min(self.patience()) {
+            return Ok(());
+        }
+        Err(Closed {
+            reason: format!("it cannot be read: {}", describe(error.as_ref())),
+            problems: Vec::new(),
         })
     }
 }

@@ -1,7 +1,7 @@
 //! What has been done, as lines of JSON in format version 1. Each is on the disk before the next step.
 
 use std::{
-    collections::BTreeMap,
+    collections::{BTreeMap, BTreeSet},
     fs::{File, OpenOptions},
     io::{Read, Write as _},
     os::unix::fs::OpenOptionsExt,
@@ -11,7 +11,7 @@ use std::{
 use anyhow::{Context, bail, ensure};
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use seedlet::programs::writes::Write;
+use seedlet::programs::writes::{Target, Write};
 use seedlet_questions::problems::Sighting;
 use serde::{Deserialize, Serialize};
 
@@ -55,6 +55,10 @@ pub enum Event {
     /// A person has said that it succeeded.
     AssumedDone,
     PassedTheGate,
+    /// With the versions of what it has written, by path.
+    GateClosed {
+        versions: BTreeMap<String, String>,
+    },
 }
 
 /// What the events of one seed come to.
@@ -63,6 +67,8 @@ pub struct Progress {
     pub stage: Stage,
     pub problems_before: Option<Vec<Sighting>>,
     pub writes: Vec<Write>,
+    /// Set while its gate is closed.
+    pub versions: Option<BTreeMap<String, String>>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -87,7 +93,11 @@ pub struct Journal {
 
 impl Progress {
     fn take_in(&mut self, event: Event) {
+        if matches!(event, Event::Started | Event::AssumedDone | Event::PassedTheGate) {
+            self.versions = None;
+        }
         match event {
+            Event::GateClosed { versions } => self.versions = Some(versions),
             Event::Examined { problems } => self.problems_before = Some(problems),
             Event::Started => self.stage = Stage::Started,
             Event::Succeeded | Event::AssumedDone => self.stage = Stage::Succeeded,
@@ -107,6 +117,11 @@ impl Progress {
                 }
             }
         }
+    }
+
+    /// The objects of its writes.
+    pub fn written(&self) -> BTreeSet<Target> {
+        self.effective_writes().filter_map(Write::object).collect()
     }
 
     /// Those that the server has not refused.

@@ -110,12 +110,10 @@ pub async fn run(args: &EachArgs) -> anyhow::Result<ExitCode> {
     if args.waves.is_some() && !args.dry_run {
         let store = Store::new(config.fleet.store_settings());
         seedlet = seedlet.worker(store.worker());
+        let mut options = config.problems.options();
+        options.grace = args.grace.unwrap_or(options.grace);
         let client = diagnosis::client_of(diagnosis::service(&store, seedlet.status()));
-        gate = Some(Gate::new(
-            client,
-            config.problems.options(),
-            args.soak.unwrap_or_default(),
-        ));
+        gate = Some(Gate::new(client, options, args.soak.unwrap_or_default()));
     }
 
     let interrupted = CancellationToken::new();

@@ -14,7 +14,7 @@ use crate::config::ConfigError;
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Plan {
     pub waves: Vec<Vec<String>>,
-    /// The uid of each seed's cluster, where it could be read.
+    /// The uid of each seed's cluster, where it could be read, with its namespace.
     pub clusters: BTreeMap<String, String>,
     /// Each seed that is left out, with the one that runs in its place.
     pub aliases: BTreeMap<String, String>,

@@ -7,7 +7,7 @@ use seedlet::{
     programs::writes::{Effect, Target},
 };
 use seedlet_questions::{
-    changes::Action,
+    changes::{Action, is_a_helm_record},
     compare::{Differ, FieldChange},
 };
 use serde::Serialize;
@@ -17,6 +17,8 @@ use crate::commands::{
     ask::{layout::names, write_fields},
     terminal::{HEADING, count, paint},
 };
+
+const CONTAINERS: [&str; 2] = ["customresourcedefinitions.apiextensions.k8s.io", "namespaces"];
 
 /// It holds no secret.
 #[derive(Serialize)]
@@ -63,7 +65,30 @@ pub fn of_a_seed(seed: &str, effects: Vec<Effect>) -> serde_json::Result<Vec<Cha
     Ok(changes)
 }
 
-fn describe(seed: &str, Effect { target, old, new }: Effect) -> serde_json::Result<Change> {
+fn describe(
+    seed: &str,
+    Effect {
+        target,
+        mut old,
+        mut new,
+    }: Effect,
+) -> serde_json::Result<Change> {
+    // A Scale leaves out 0, which elsewhere means the default.
+    for scale in old
+        .iter_mut()
+        .chain(&mut new)
+        .filter(|object| object["kind"] == "Scale")
+    {
+        scale["spec"] = json!({"replicas": scale["spec"]["replicas"].as_u64().unwrap_or(0)});
+    }
+    let prefix = new
+        .as_ref()
+        .filter(|_| old.is_none())
+        .and_then(|new| new["metadata"]["generateName"].as_str());
+    let shown_name = prefix
+        .map(|prefix| format!("{prefix}*"))
+        .or(target.name.clone())
+        .unwrap_or_default();
     let Target {
         group,
         plural,
@@ -86,6 +111,8 @@ fn describe(seed: &str, Effect { target, old, new }: Effect) -> serde_json::Resu
     let differ = Differ::new(&resource, subresource.as_deref() == Some("status"));
     let (action, differences) = match (old, new) {
         (_, None) => (Action::Deleted, Some(Vec::new())),
+        (None, _) if is_a_helm_record(&shown_name) => (Action::Created, Some(Vec::new())),
+        (Some(_), _) if is_a_helm_record(&shown_name) => (Action::Changed, Some(Vec::new())),
         (Some(Value::Null), _) => (Action::Changed, None),
         (Some(old), Some(new)) if is_the_same(&old, &new) => (Action::Changed, Some(Vec::new())),
         (Some(old), Some(new)) => (Action::Changed, Some(differ.between(&old, &new)?)),
@@ -98,7 +125,7 @@ fn describe(seed: &str, Effect { target, old, new }: Effect) -> serde_json::Resu
         seeds: [seed.into()].into(),
         resource: target.resource(),
         namespace,
-        name: name.unwrap_or_default(),
+        name: shown_name,
         action,
         differences,
     })
@@ -150,6 +177,9 @@ pub fn write_text(out: &mut impl Write, changes: &[Change]) -> std::io::Result<(
             .unwrap_or_default();
         let object = paint(HEADING, printable(&format!("{resource}/{name}{place}")));
         writeln!(out, "\nWould {verb} {object}, on {}", names(seeds))?;
+        if *action == Action::Deleted && CONTAINERS.contains(&resource.as_str()) {
+            writeln!(out, "  All its objects would go with it.")?;
+        }
         match differences {
             Some(fields) => write_fields(out, fields)?,
             None => writeln!(out, "  Its fields cannot be shown.")?,

@@ -39,6 +39,9 @@ pub struct SeedResult {
     /// Whether it is left out on purpose.
     #[serde(skip)]
     pub is_excused: bool,
+    /// Whether the command was ended before its own end.
+    #[serde(skip)]
+    pub was_stopped: bool,
     #[serde(skip)]
     pub preview: Vec<Change>,
     #[serde(skip)]
@@ -62,6 +65,7 @@ impl SeedResult {
             changed: None,
             new_problems: Vec::new(),
             is_excused: false,
+            was_stopped: false,
             preview: Vec::new(),
         }
     }

@@ -13,8 +13,9 @@ pub const KINDS: [&str; 7] = [
     "statefulsets.apps",
 ];
 
-/// What it still waits for. One that `was_broken` before need not become ready.
-pub fn awaited(object: &Value, was_broken: bool) -> Option<String> {
+/// What it still waits for. If it was broken before, as many Pods may be `unready` as were then.
+pub fn awaited(object: &Value, unready: Option<u64>) -> Option<String> {
+    let was_broken = unready.is_some();
     let (spec, status) = (&object["spec"], &object["status"]);
     let count = |field: &str| status[field].as_u64().unwrap_or(0);
     let holds = |name: &str| {
@@ -32,7 +33,6 @@ pub fn awaited(object: &Value, was_broken: bool) -> Option<String> {
         _ if Some(count("observedGeneration")) < object["metadata"]["generation"].as_u64() => {
             return Some("its controller has not seen the change".into());
         }
-        _ if was_broken => return None,
         "Deployment" if spec["paused"] == true => (replicas, replicas, count("availableReplicas")),
         "Deployment" if count("replicas") > count("updatedReplicas") => {
             return Some(format!(
@@ -50,7 +50,7 @@ pub fn awaited(object: &Value, was_broken: bool) -> Option<String> {
         _ => (replicas, replicas, count("availableReplicas")),
     };
     let is_updated = updated >= wanted || strategy["type"] == "OnDelete";
-    (!is_updated || ready < wanted).then(|| {
+    (!is_updated || ready + unready.unwrap_or(0) < wanted).then(|| {
         format!(
             "of {wanted} Pods, {} are updated and {ready} available",
             updated.min(wanted)
@@ -75,8 +75,8 @@ mod tests {
             let status = json!({"observedGeneration": observed, "replicas": all, "updatedReplicas": updated, "availableReplicas": available});
             let object =
                 json!({"kind": "Deployment", "metadata": {"generation": 2}, "spec": {"replicas": 2}, "status": status});
-            assert_eq!(awaited(&object, false).is_none(), is_settled, "{object}");
-            assert_eq!(awaited(&object, true).is_none(), observed == 2);
+            assert_eq!(awaited(&object, None).is_none(), is_settled, "{object}");
+            assert_eq!(awaited(&object, Some(1)).is_none(), observed == 2 && all == 2);
         }
     }
 }

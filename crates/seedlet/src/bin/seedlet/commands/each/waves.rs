@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 use futures::{StreamExt, future::join_all, stream};
 use seedlet::{client_map::describe, supervisor::SeedHandle};
 
@@ -10,7 +10,7 @@ use super::{
     Run, Turn,
     aliases::{Destination, Written},
     fingerprint::Fingerprint,
-    gate::{Closed, Gate},
+    gate::{self, Closed, Gate},
     journal::{Event, Header, Stage},
     output::Output,
     plan::Plan,
@@ -53,12 +53,12 @@ impl Run<'_> {
         while let Some(outcome) = found.next().await {
             match outcome {
                 Ok((destination, connection, seed)) => {
-                    clusters.extend(
-                        connection
-                            .cluster_id()
-                            .uid()
-                            .map(|uid| (seed.name().to_owned(), uid.to_owned())),
-                    );
+                    clusters.extend(connection.cluster_id().uid().map(|uid| {
+                        (
+                            seed.name().to_owned(),
+                            format!("{uid}/{}", connection.client().default_namespace()),
+                        )
+                    }));
                     let first = self.args.sends_writes().then(|| written.add(destination)).flatten();
                     left_out.extend(first.map(|first| (seed.name().to_owned(), Turn::AliasOf(first))));
                 }
@@ -130,7 +130,18 @@ impl Run<'_> {
     ) -> anyhow::Result<Plan> {
         let has_moved = |(seed, uid): &(&String, &String)| clusters.get(*seed).is_some_and(|now| now != *uid);
         if let Some((seed, _)) = plan.clusters.iter().find(has_moved) {
-            bail!("the seed {seed} is now another cluster than the journal's; leave it out with --exclude");
+            bail!(
+                "the seed {seed} is now another cluster or namespace than the journal's; leave it out with --exclude"
+            );
+        }
+        // One that was unreachable then may be an alias of one that has begun, and is not among the seeds now.
+        let has_begun = |seed: &String| self.journal.progress(seed).stage != Stage::Pending;
+        for (seed, place) in clusters.iter().filter(|(seed, _)| self.args.write && !has_begun(seed)) {
+            let first = plan
+                .clusters
+                .iter()
+                .find(|(other, theirs)| *theirs == place && has_begun(other));
+            left_out.extend(first.map(|(first, _)| (seed.clone(), Turn::AliasOf(first.clone()))));
         }
         let excluded = self.status.excluded();
         for name in plan.waves.iter().flatten() {
@@ -148,10 +159,13 @@ impl Run<'_> {
     fn require_a_decision(&self, Survey { plan, left_out }: &Survey) -> anyhow::Result<()> {
         let args = self.args;
         for seed in args.retry.iter().chain(&args.assume_done) {
-            let is_open = matches!(self.journal.progress(seed).stage, Stage::Started | Stage::Failed);
+            let progress = self.journal.progress(seed);
+            let is_open = matches!(progress.stage, Stage::Started | Stage::Failed) || progress.versions.is_some();
             ensure!(
                 is_open,
-                ConfigError(format!("the journal has no failed or unknown outcome of a seed {seed}"))
+                ConfigError(format!(
+                    "the journal has no failed, unhealthy or unknown outcome of a seed {seed}"
+                ))
             );
         }
         if args.waves.is_none() || args.skip_unreachable || args.dry_run {
@@ -239,10 +253,11 @@ impl Run<'_> {
 
     async fn turn_of(&self, name: &str, left_out: Option<Turn>) -> Turn {
         let progress = self.journal.progress(name);
+        let is_retried = self.args.retry.iter().any(|seed| seed == name);
         match (progress.stage, left_out) {
-            (Stage::Succeeded | Stage::Passed, _) => return Turn::Done,
+            (Stage::Succeeded | Stage::Passed, _) if !is_retried => return Turn::Done,
             (_, Some(Turn::Excluded)) => return Turn::Excluded,
-            (Stage::Started, _) if !self.args.retry.iter().any(|seed| seed == name) => return Turn::Unknown,
+            (Stage::Started, _) if !is_retried => return Turn::Unknown,
             (_, Some(Turn::NotReached(why))) if self.args.skip_unreachable => return Turn::PassedOver(why),
             (_, Some(turn)) => return turn,
             (_, None) => {}
@@ -275,32 +290,52 @@ impl Run<'_> {
 
     /// Once the run has stopped, the others are not waited for. The next run takes them through the gate.
     async fn through(&self, gate: &Gate, result: &mut SeedResult, output: &Output) {
-        let seed = result.seed.clone();
-        let closed = |reason| Closed {
-            reason,
-            problems: Vec::new(),
-        };
-        let trial = async {
-            let connection = self.status.seed(&seed).and_then(|seed| seed.connection());
-            let connection = connection.ok_or_else(|| closed("it cannot be reached".into()))?;
-            gate.admit(
-                &seed,
-                connection.lasting().client().clone(),
-                &self.journal.progress(&seed),
-            )
-            .await?;
-            self.journal
-                .record(&seed, Event::PassedTheGate)
-                .map_err(|error| closed(describe(error.as_ref())))
-        };
-        if self.status.excluded().iter().any(|excluded| excluded.name() == seed) {
+        if self
+            .status
+            .excluded()
+            .iter()
+            .any(|excluded| excluded.name() == result.seed)
+        {
             return;
         }
-        if let Some(Err(Closed { reason, problems })) = self.gave_up.run_until_cancelled(trial).await {
-            result.end(Outcome::Unhealthy, reason);
-            result.new_problems = problems;
-            self.count_a_failure();
-            output.explain(result).await;
+        let Closed { reason, problems } = match self
+            .gave_up
+            .run_until_cancelled(self.try_the_gate(gate, &result.seed))
+            .await
+        {
+            None | Some(Ok(None)) => return,
+            Some(Ok(Some(closed))) => closed,
+            Some(Err(error)) => Closed {
+                reason: describe(error.as_ref()),
+                problems: Vec::new(),
+            },
+        };
+        result.end(Outcome::Unhealthy, reason);
+        result.new_problems = problems;
+        self.count_a_failure();
+        output.explain(result).await;
+    }
+
+    async fn try_the_gate(&self, gate: &Gate, seed: &str) -> anyhow::Result<Option<Closed>> {
+        let connection = self.status.seed(seed).and_then(|seed| seed.connection());
+        let client = connection.context("it cannot be reached")?.lasting().client().clone();
+        let progress = self.journal.progress(seed);
+        // A seed on which the change was undone is healthy, and says nothing for the change.
+        if let Some(earlier) = &progress.versions {
+            let advice = format!("pass --retry {seed} or --assume-done {seed}");
+            ensure!(
+                *earlier == gate::versions(&client, &progress).await?,
+                "what the command wrote has been changed since; {advice}"
+            );
         }
+        let Err(closed) = gate.admit(seed, client.clone(), &progress).await else {
+            return self.journal.record(seed, Event::PassedTheGate).map(|()| None);
+        };
+        if self.args.journal.is_some()
+            && let Ok(versions) = gate::versions(&client, &progress).await
+        {
+            self.journal.record(seed, Event::GateClosed { versions })?;
+        }
+        Ok(Some(closed))
     }
 }
