@@ -163,7 +163,7 @@ async fn fetched_by_a_restart(binary: &Path) -> anyhow::Result<()> {
     const COUNT: u64 = 2000;
     let cluster = Cluster::start().await?;
     let api = cluster.api().await?;
-    let pods = Vec::from_iter((0..COUNT).map(|number| pod(Mix::Varied, 0, number)));
+    let pods = Vec::from_iter((0..COUNT).map(|number| pod(Mix::Uniform, 0, number)));
     let namespaces =
         std::collections::BTreeSet::from_iter(pods.iter().filter_map(|pod| pod["metadata"]["namespace"].as_str()));
     api.apply_all(

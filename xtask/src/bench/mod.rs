@@ -56,7 +56,7 @@ enum Suite {
     Varied,
     /// A million of them
     Million,
-    /// The same with Deployments and Services, and the daemon's diagnosis
+    /// The daemon's diagnosis of 150,000 Pods
     Problems,
     /// The recorder, a warm restart, and reads of ten million changes
     History,

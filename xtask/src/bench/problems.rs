@@ -1,14 +1,13 @@
-//! `seedlet problems` at size, and the daemon's own diagnosis at rest.
+//! The daemon's own diagnosis at rest.
 
 use std::{path::Path, time::Duration};
 
 use seedlet_testbed::{Daemon, Generator, eventually_within, pods::Mix};
 
-use super::{PATIENCE, REST, await_pods, list_seeds, mib, questions, row};
+use super::{PATIENCE, REST, await_pods, list_seeds, mib, row};
 
 const PER_SEED: usize = 5000;
 const IDLE: Duration = Duration::from_secs(60);
-const CACHED: &str = "fleet.resources = ['pods', 'deployments.apps', 'services']";
 
 async fn serve(binary: &Path, generator: &Generator, seeds: usize, config: &str) -> anyhow::Result<Daemon> {
     let mut daemon = Daemon::new(
@@ -35,8 +34,5 @@ pub async fn run(binary: &Path) -> anyhow::Result<()> {
         "150,000 Pods: the daemon with its diagnosis, at rest",
         format!("{:.1}% of a core, {}", share * 100.0, mib(before.resident_mib)),
     );
-    drop(daemon);
-
-    let daemon = serve(binary, &generator, 200, CACHED).await?;
-    questions::measure("a million Pods with their owners", &daemon).await
+    Ok(())
 }

@@ -1,8 +1,8 @@
 use std::{path::Path, time::Duration};
 
-use seedlet_testbed::{Generator, pods::Mix};
+use seedlet_testbed::{Daemon, Generator, Signal, eventually_within, pods::Mix};
 
-use super::{REST, await_pods, mib, reads, real, row, serve_pods};
+use super::{PATIENCE, REST, await_pods, mib, reads, real, row, serve_pods};
 
 const PER_SEED: usize = 5000;
 /// The objects of a seed that left stay in the change log, and in the snapshots behind our pages, for less than this.
@@ -44,6 +44,7 @@ pub async fn run(binary: &Path, sizes: &[usize]) -> anyhow::Result<()> {
             count <= 15_000,
         )
         .await?;
+        add_their_owners(&mut daemon).await?;
         super::questions::measure(&who, &daemon).await?;
         if *seeds == 30 {
             (3..*seeds)
@@ -55,6 +56,21 @@ pub async fn run(binary: &Path, sizes: &[usize]) -> anyhow::Result<()> {
                 mib(daemon.process()?.usage()?.resident_mib),
             );
         }
+    }
+    Ok(())
+}
+
+/// Has the daemon cache a Deployment and a Service for every ten Pods too.
+async fn add_their_owners(daemon: &mut Daemon) -> anyhow::Result<()> {
+    let config = std::fs::read_to_string(daemon.folder.join("seedlet.toml"))?;
+    daemon.folder.write(
+        "seedlet.toml",
+        config.replace("'pods'", "'pods', 'deployments.apps', 'services'"),
+    )?;
+    daemon.process()?.signal(Signal::HUP)?;
+    // Such a list is refused while it lacks a seed.
+    for list in ["/apis/apps/v1/deployments?limit=1", "/api/v1/services?limit=1"] {
+        eventually_within(PATIENCE, async || daemon.fleet_api("fleet").await?.list(list).await).await?;
     }
     Ok(())
 }
