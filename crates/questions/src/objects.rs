@@ -2,7 +2,6 @@
 
 use anyhow::{Context, bail};
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
-use seedlet_client_map::discovery::{Resource, Served};
 use serde_json::{Value, json};
 
 use crate::{
@@ -54,7 +53,7 @@ pub async fn get(
     fields: &str,
 ) -> anyhow::Result<Answer<Objects>> {
     let fleet = Fleet::open(client, scope).await?;
-    let list = List::of(resolve(&fleet, kind)?);
+    let list = List::of(fleet.resolve(kind)?);
     let mut list = match name {
         Some(name) => List {
             is_one_off: true,
@@ -125,22 +124,6 @@ pub async fn log(client: &Client, scope: &Scope, log: &Log<'_>) -> anyhow::Resul
         gaps: Vec::new(),
         notes: Vec::from_iter(cut),
     })
-}
-
-fn resolve<'a>(fleet: &'a Fleet, kind: &str) -> anyhow::Result<&'a Resource> {
-    if let Served::Yes(resource) = fleet.catalog.resolve(kind) {
-        return Ok(resource);
-    }
-    let likeness = |resource: &&Resource| strsim::levenshtein(&resource.plural, &kind.to_lowercase());
-    let nearest = fleet
-        .catalog
-        .resources()
-        .min_by_key(likeness)
-        .map(Resource::qualified_name);
-    bail!(
-        "the fleet serves no kind {kind:?}; the nearest is {}",
-        nearest.as_deref().unwrap_or("none")
-    )
 }
 
 fn drop_bookkeeping(object: &mut Value) {

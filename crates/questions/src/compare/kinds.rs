@@ -1,7 +1,7 @@
 //! Which objects are compared.
 
-use anyhow::{bail, ensure};
-use seedlet_client_map::discovery::{Resource, Served};
+use anyhow::ensure;
+use seedlet_client_map::discovery::Resource;
 use serde_json::Value;
 
 use super::natural::has_a_generated_name;
@@ -46,9 +46,7 @@ impl<'a> Target<'a> {
         let (kind, name) = target
             .split_once('/')
             .map_or((target, None), |(kind, name)| (kind, Some(name)));
-        let Served::Yes(resource) = fleet.catalog.resolve(kind) else {
-            bail!("the fleet serves no kind {kind:?}")
-        };
+        let resource = fleet.resolve(kind)?;
         Ok(Self {
             resource,
             name: name.map(String::from),

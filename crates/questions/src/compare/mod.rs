@@ -114,7 +114,7 @@ pub async fn compare(
     if let Some(path) = comparer.unmatched.first()
         && !objects.is_empty()
     {
-        bail!("--only {path}: no object has such a field");
+        bail!("--only {path}: no object has such a field; a path begins at the top, as spec.replicas does");
     }
     fleet.note_pruned(|path| filter.takes_path(path));
     let mut resources = Vec::from_iter(targets.iter().map(|target| target.resource.qualified_name()));

@@ -115,6 +115,7 @@ async fn each_tool_answers_names_what_it_lacks_and_writes_nothing() -> Result<()
         ("get", json!({"kind": "deploymnts"}), "the nearest is deployments.apps"),
         ("get", json!({"kind": "pods", "cluster": "a"}), "`seed`"),
         ("get", json!({"kind": "pods", "seed": "z"}), "the tool seeds lists them"),
+        ("get", json!({"kind": "pods", "seed": "a,z"}), "no seed z"),
         ("changes", json!({"since": "yesterday"}), "such as 2h"),
         ("logs", json!({"pod": "cart", "lines": "all"}), "lines"),
         ("query", json!({"sql": "select nme from pods"}), "did you mean"),

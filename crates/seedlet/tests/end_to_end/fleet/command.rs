@@ -191,6 +191,7 @@ async fn the_manuals_recipes_work() -> Result<()> {
         ("shop broken us 0/1 CrashLoopBackOff", "shop one"),
         ("shop recovered eu", "shop one"),
         ("shop broken us", "shop one"),
+        ("shop broken us", "shop one"),
         ("shop prepared eu", "shop one"),
         ("shop one eu", "shop twin"),
         ("shop twin eu", "shop twin us"),

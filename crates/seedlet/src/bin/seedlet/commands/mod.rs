@@ -39,7 +39,7 @@ pub async fn dispatch(command: Command) -> anyhow::Result<ExitCode> {
         Command::Changes(args) => return unless_interrupted(Box::pin(ask::changes(&args))).await,
         Command::Compare(args) => return unless_interrupted(Box::pin(ask::compare(&args))).await,
         Command::Query(args) => return unless_interrupted(Box::pin(ask::query(&args))).await,
-        Command::Mcp(choice) => Box::pin(mcp::run(&choice)).await?,
+        Command::Mcp(choice) => Box::pin(mcp::run(choice)).await?,
         Command::Doctor(args) => unless_interrupted(Box::pin(doctor::run(&args))).await?,
         Command::Plan(args) => unless_interrupted(Box::pin(plan::run(&args))).await?,
         Command::Status(args) => status::run(&args).await?,

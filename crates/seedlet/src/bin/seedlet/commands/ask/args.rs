@@ -46,6 +46,9 @@ pub struct FleetChoice {
     /// Read the history in this folder [default: that of --config]
     #[arg(long, value_name = "PATH", conflicts_with = "fleet")]
     pub history: Option<PathBuf>,
+    /// Whether the fleet is asked again and again, so that its seeds may come back.
+    #[arg(skip)]
+    pub is_kept: bool,
     #[command(flatten)]
     sources: OwnSources,
 }

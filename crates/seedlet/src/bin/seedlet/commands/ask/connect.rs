@@ -114,7 +114,10 @@ async fn dial<T>(
     let _monitor = AbortOnDropHandle::new(tokio::spawn(monitor.run(Schedule::OnDemand)));
     let question = async {
         await_inventory_with_notes(&status, &choice.exclude).await?;
-        await_seeds(&status, &scope.selector).await?;
+        await_seeds(&status).await?;
+        if !choice.is_kept {
+            require_a_seed(&status, &scope.selector)?;
+        }
         warmed_up
             .wait_for(|is_warm| *is_warm)
             .await
@@ -132,8 +135,8 @@ async fn dial<T>(
     Box::pin(seedlet.run_until(Box::pin(question))).await
 }
 
-/// Waits until each seed has connected or failed. Fails if none has connected.
-async fn await_seeds(status: &Status, selector: &Selector) -> anyhow::Result<()> {
+/// Waits until each seed has connected or failed.
+async fn await_seeds(status: &Status) -> anyhow::Result<()> {
     let progress = terminal::progress(status.seeds().len(), "seeds have answered");
     let have_answered = |status: &Status| {
         let seeds = status.seeds();
@@ -146,9 +149,14 @@ async fn await_seeds(status: &Status, selector: &Selector) -> anyhow::Result<()>
         status.has_answered()
     };
     status.until(have_answered).await;
-    let seeds = status.seeds();
     progress.finish_and_clear();
-    ensure!(!seeds.is_empty(), "the selector matches no seed");
+    ensure!(!status.seeds().is_empty(), "the selector matches no seed");
+    Ok(())
+}
+
+/// Fails if nothing is known of any.
+fn require_a_seed(status: &Status, selector: &Selector) -> anyhow::Result<()> {
+    let seeds = status.seeds();
     // The state of the seeds that were asked for by name is an answer.
     let are_chosen = status
         .excluded()

@@ -40,7 +40,8 @@ enum Link {
     Failed(String),
 }
 
-pub async fn run(choice: &FleetChoice) -> anyhow::Result<()> {
+pub async fn run(mut choice: FleetChoice) -> anyhow::Result<()> {
+    choice.is_kept = true;
     leave_the_terminal_alone();
     query::limit_memory(tools::QUERY_LIMITS.memory_mib)?;
     let link = watch::Sender::new(Link::Connecting);
@@ -59,7 +60,7 @@ pub async fn run(choice: &FleetChoice) -> anyhow::Result<()> {
     tokio::select! {
         outcome = Box::pin(serve) => outcome,
         outcome = interruption()? => outcome,
-        never = Box::pin(stay_connected(choice, &link, &wants_a_retry)) => match never {},
+        never = Box::pin(stay_connected(&choice, &link, &wants_a_retry)) => match never {},
     }
 }
 

@@ -56,8 +56,8 @@ macro_rules! arguments {
         }
 
         impl $name {
-            fn scope(&self, fleet: &Fleet) -> anyhow::Result<Scope> {
-                fleet.narrowed(self.seed.as_deref(), self.namespace.as_deref(), self.selector.as_deref())
+            async fn scope(&self, fleet: &Fleet) -> anyhow::Result<Scope> {
+                fleet.narrowed(self.seed.as_deref(), self.namespace.as_deref(), self.selector.as_deref()).await
             }
         }
     };
@@ -112,8 +112,7 @@ arguments! { Get {
     /// With a name, the answer has whole objects. Without, it has a row for each.
     name: Option<String>,
     /// Such as involvedObject.name=cart-0 for events, or spec.nodeName=node-7 for pods.
-    #[serde(default)]
-    field_selector: String,
+    field_selector: Option<String>,
     /// A past time, such as 2h or 2026-12-29T14:05:00Z, if the fleet has a history.
     at: Option<String>,
 }}
@@ -197,7 +196,7 @@ impl Call {
     pub async fn answer(&self, fleet: &Fleet) -> anyhow::Result<Reply> {
         match self {
             Self::Seeds(call) => {
-                let answer = objects::seeds(&fleet.client, &call.scope(fleet)?).await?;
+                let answer = objects::seeds(&fleet.client, &call.scope(fleet).await?).await?;
                 Reply::new(answer, "seed", "Pass seed or selector.", |seeds| seeds)
             }
             Self::Problems(call) => call.answer(fleet).await,
@@ -214,7 +213,7 @@ impl Problems {
     async fn answer(&self, fleet: &Fleet) -> anyhow::Result<Reply> {
         let mut answer = problems::find(
             &fleet.client_at(self.at.as_deref())?,
-            &self.scope(fleet)?,
+            &self.scope(fleet).await?,
             &fleet.options,
         )
         .await?;
@@ -236,7 +235,7 @@ impl Changes {
             self.all,
         )?;
         let targets = targets(self.kind.as_deref(), self.name.as_deref())?;
-        let answer = changes::changes(&fleet.client, &self.scope(fleet)?, &targets, &options).await?;
+        let answer = changes::changes(&fleet.client, &self.scope(fleet).await?, &targets, &options).await?;
         Reply::new(
             answer,
             "change",
@@ -254,7 +253,7 @@ impl Compare {
             ..Filter::default()
         };
         let targets = targets(self.kind.as_deref(), self.name.as_deref())?;
-        let mut answer = compare::compare(&fleet.client, &self.scope(fleet)?, &targets, &filter).await?;
+        let mut answer = compare::compare(&fleet.client, &self.scope(fleet).await?, &targets, &filter).await?;
         let uniform = answer
             .value
             .objects
@@ -275,7 +274,7 @@ impl Compare {
 
 impl Query {
     async fn answer(&self, fleet: &Fleet) -> anyhow::Result<Reply> {
-        let (client, scope) = (fleet.client_at(self.at.as_deref())?, self.scope(fleet)?);
+        let (client, scope) = (fleet.client_at(self.at.as_deref())?, self.scope(fleet).await?);
         let (answer, hint) = match &self.sql {
             Some(sql) => (
                 query::query(&client, &scope, sql, QUERY_LIMITS).await?,
@@ -299,16 +298,16 @@ impl Query {
 
 impl Get {
     async fn answer(&self, fleet: &Fleet) -> anyhow::Result<Reply> {
-        let (kind, name) = self
-            .kind
-            .split_once('/')
-            .map_or((&*self.kind, self.name.as_deref()), |(kind, name)| (kind, Some(name)));
+        let (kind, name) = self.kind.split_once('/').map_or(
+            (&*self.kind, self.name.as_deref().filter(|name| !name.is_empty())),
+            |(kind, name)| (kind, Some(name)),
+        );
         let answer = objects::get(
             &fleet.client_at(self.at.as_deref())?,
-            &self.scope(fleet)?,
+            &self.scope(fleet).await?,
             kind,
             name,
-            &self.field_selector,
+            self.field_selector.as_deref().unwrap_or_default(),
         )
         .await?;
         let total = answer.value.count;
@@ -325,7 +324,7 @@ impl Logs {
             previous: self.previous,
             lines: self.lines.unwrap_or(100).min(MOST_LINES),
         };
-        let answer = objects::log(&fleet.client, &self.scope(fleet)?, &log).await?;
+        let answer = objects::log(&fleet.client, &self.scope(fleet).await?, &log).await?;
         let lines = |text: String| Vec::from_iter(text.lines().rev().map(|line| json!(line)));
         Ok(Reply::new(answer, "line", "These are the last. Pass fewer lines.", lines)?.reversed())
     }
@@ -336,7 +335,12 @@ impl Fleet {
         Ok(time("at", at)?.into_iter().fold(self.client.clone(), Client::at))
     }
 
-    fn narrowed(&self, seed: Option<&str>, namespace: Option<&str>, selector: Option<&str>) -> anyhow::Result<Scope> {
+    async fn narrowed(
+        &self,
+        seed: Option<&str>,
+        namespace: Option<&str>,
+        selector: Option<&str>,
+    ) -> anyhow::Result<Scope> {
         let [seed, namespace, selector] =
             [seed, namespace, selector].map(|given| given.filter(|text| !text.is_empty()));
         let mut scope = self.scope.clone();
@@ -359,6 +363,27 @@ impl Fleet {
             .join(",")
             .parse()
             .map_err(|error| anyhow!("seed or selector is wrong, and neither takes wildcards: {error}"))?;
+        // The others would answer, as if they were all.
+        if let Some(names) = seed.filter(|names| names.contains(',')) {
+            let known = objects::seeds(
+                &self.client,
+                &Scope {
+                    with_aliases: true,
+                    ..scope.clone()
+                },
+            )
+            .await?
+            .value;
+            let unknown = names
+                .split(',')
+                .map(str::trim)
+                .find(|name| !known.iter().any(|seed| seed["seed"] == *name));
+            ensure!(
+                unknown.is_none(),
+                "no seed {} matches; the tool seeds lists them",
+                unknown.unwrap_or_default()
+            );
+        }
         Ok(scope)
     }
 }
