@@ -5,7 +5,10 @@
 
 use std::{
     collections::{BTreeMap, HashMap},
-    sync::{Arc, Weak},
+    sync::{
+        Arc, Weak,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
 };
 
 use anyhow::Context;
@@ -113,6 +116,7 @@ pub struct SecretKubeconfig {
 struct Reader {
     versions: Arc<Versions>,
     last: Mutex<Option<Reading>>,
+    was_asked: AtomicBool,
 }
 
 #[derive(Clone)]
@@ -137,6 +141,7 @@ impl Reader {
 impl SecretKubeconfig {
     /// The credentials, or `None` if the Secret does not exist.
     pub async fn credentials_if_present(&self) -> anyhow::Result<Option<Credentials>> {
+        self.reader().was_asked.store(true, Relaxed);
         self.read().await.with_context(|| self.origin())
     }
 
@@ -145,6 +150,7 @@ impl SecretKubeconfig {
             Arc::new(Reader {
                 versions: self.cluster.versions(&self.secret.namespace),
                 last: None.into(),
+                was_asked: false.into(),
             })
         };
         self.state.lock().get_or_insert_with(start).clone()
@@ -225,6 +231,10 @@ impl Provider for SecretKubeconfig {
                     tokio::time::sleep(this.cluster.link.recheck_interval() / 2).await;
                 } else {
                     changed.changed().await.ok()?;
+                }
+                // Thousands of seeds may wait for their turn, and must not all read their Secrets meanwhile.
+                if !reader.was_asked.load(Relaxed) {
+                    continue;
                 }
                 // Read here, so that an edit which leaves the credentials as they are disturbs nobody.
                 let before = reader.last.lock().as_ref().map(|last| last.outcome.clone().ok());

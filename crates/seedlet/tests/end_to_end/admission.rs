@@ -31,3 +31,34 @@ async fn a_seed_is_queued_until_its_turn_and_silent_ones_keep_no_live_one_out() 
     assert!(!seedlet.log().contains("Unreachable"));
     Ok(())
 }
+
+#[tokio::test]
+async fn a_queued_seed_does_not_read_its_secret() -> Result<()> {
+    const SEEDS: usize = 400;
+    let garden = Landscape::garden(Era::Old, &[]).await?;
+    let (relay, silent) = relayed(&garden.cluster).await?;
+    relay.set(Fault::Silence);
+    let names = (0..SEEDS).map(|number| format!("s{number}"));
+    garden
+        .load(names.flat_map(|name| [seed_secret(&name, &silent), seed(&name, Era::Old)]))
+        .await?;
+    let seedlet = TestDaemon::on(&garden, "client.connect_timeout = '30m'").await?;
+    eventually(async || {
+        let requests = garden
+            .cluster
+            .requests("seedlet")?
+            .into_iter()
+            .map(|request| request.uri);
+        let read = std::collections::BTreeSet::from_iter(requests.filter(|uri| uri.contains("/secrets/"))).len();
+        let queued = seedlet
+            .seeds()
+            .await?
+            .iter()
+            .filter(|seed| seed["phase"] == "Queued")
+            .count();
+        assert!(read + queued <= SEEDS, "{read} are read, and {queued} queued");
+        ensure!(read == SEEDS);
+        Ok(())
+    })
+    .await
+}
