@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use seedlet_client_map::discovery::{Catalog, Resource, Served};
 use seedlet_fleet_store::{Coverage, Redaction, State};
 use serde_json::Value;
+use tokio_util::task::AbortOnDropHandle;
 
 use self::seeds::Seeds;
 use crate::Client;
@@ -171,36 +172,37 @@ impl Fleet {
             both(&self.scope.selector.to_string(), &self.of_the_seeds)
         };
         let redaction = Redaction::of_credentials(&name);
-        let mut coverage = Coverage::default();
-        let mut token = String::new();
-        let mut limit = FIRST_PAGE_ROWS;
-        loop {
-            let request = list.request(self.scope.namespace.as_deref(), &labels, limit, &token);
-            let mut body = self
-                .client
-                .send(request)
-                .await
-                .with_context(|| format!("listing {name}"))?;
+        let mut coverage = None;
+        let fetch = |limit, token: &str| {
+            let (client, request) = (
+                self.client.clone(),
+                list.request(self.scope.namespace.as_deref(), &labels, limit, token),
+            );
+            AbortOnDropHandle::new(tokio::spawn(async move { client.send(request).await }))
+        };
+        let mut next = Some(fetch(FIRST_PAGE_ROWS, ""));
+        while let Some(fetching) = next {
+            let mut body = fetching.await?.with_context(|| format!("listing {name}"))?;
             if self.client.hides_credentials && redaction.can_hide() {
                 body = masked(&body, &redaction)?;
             }
             let page: Page = serde_json::from_slice(&body).with_context(|| format!("reading the list of {name}"))?;
-            if token.is_empty() {
-                coverage.clone_from(page.metadata.coverage()?);
+            // The fleet makes the next page while we take this one.
+            let limit = (PAGE_BYTES * page.rows.len() / body.len()).clamp(1, MOST_PAGE_ROWS);
+            next = (!page.metadata.token.is_empty() && !list.is_a_sample).then(|| fetch(limit, &page.metadata.token));
+            if coverage.is_none() {
+                let first = coverage.insert(page.metadata.coverage()?.clone());
                 if !list.is_aside {
-                    self.gaps.note_coverage(&name, &coverage);
+                    self.gaps.note_coverage(&name, first);
                 }
-                let pruned = coverage.pruned.iter().map(|path| (name.clone(), path.clone()));
-                self.pruned.lock().extend(pruned);
+                self.pruned
+                    .lock()
+                    .extend(first.pruned.iter().map(|path| (name.clone(), path.clone())));
             }
             take(&page)?;
             self.client.count_rows(page.rows.len());
-            if page.metadata.token.is_empty() || list.is_a_sample {
-                return Ok(coverage);
-            }
-            limit = (PAGE_BYTES * page.rows.len() / body.len()).clamp(1, MOST_PAGE_ROWS);
-            token = page.metadata.token;
         }
+        Ok(coverage.unwrap_or_default())
     }
 
     /// The scope's namespace, if every seed says that it does not have it.
