@@ -154,7 +154,8 @@ impl Journal {
 
         // A crash can leave half a line, whose step was then not taken.
         let last = bytes.rsplit(|byte| *byte == b'\n').next().unwrap_or_default();
-        let is_torn = !last.is_empty() && serde_json::from_slice::<serde::de::IgnoredAny>(last).is_err();
+        let is_torn = !last.is_empty()
+            && serde_json::from_slice::<serde::de::IgnoredAny>(last).is_err_and(|error| error.is_eof());
         let whole = if is_torn {
             text.rsplit_once('\n').map_or("", |(whole, _)| whole)
         } else {
@@ -263,8 +264,10 @@ mod tests {
     #[test]
     fn another_file_is_left_as_it_is() {
         let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(file.path(), "kind: Deployment").unwrap();
-        assert!(Journal::open(file.path()).is_err());
-        assert_eq!(std::fs::read_to_string(file.path()).unwrap(), "kind: Deployment");
+        for content in ["kind: Deployment", "{\"seedlet_journal\":1}\r{}\r"] {
+            std::fs::write(file.path(), content).unwrap();
+            assert!(Journal::open(file.path()).is_err());
+            assert_eq!(std::fs::read_to_string(file.path()).unwrap(), content);
+        }
     }
 }
