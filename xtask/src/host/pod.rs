@@ -211,7 +211,7 @@ async fn await_holder(host: &Host, pods: &[Value]) -> anyhow::Result<()> {
     eventually_within(PATIENCE, async || {
         let lease = host
             .garden
-            .get("/apis/coordination.k8s.io/v1/namespaces/garden/leases/seedlet-0")
+            .get("/apis/coordination.k8s.io/v1/namespaces/garden/leases/seedlet-0-read-only")
             .await?;
         let holder = lease["spec"]["holderIdentity"].as_str().unwrap_or_default();
         ensure!(
