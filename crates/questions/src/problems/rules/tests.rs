@@ -394,11 +394,10 @@ fn a_failed_run_is_history_once_a_later_one_has_succeeded() {
         vec![failed, run("weekly-2", "Completed", JUST_NOW)],
         "JobFailed Backup/daily-*",
     );
+    let succeeded = run("daily-1", "Completed", LONG_AGO);
+    check_all(vec![succeeded.clone(), run("daily-2", "Failed", JUST_NOW)], "");
     check_all(
-        vec![
-            run("daily-1", "Completed", LONG_AGO),
-            run("daily-2", "Failed", JUST_NOW),
-        ],
+        vec![succeeded, run("daily-2", "Failed", "2026-01-01T11:00:00Z")],
         "JobFailed",
     );
 }

@@ -134,7 +134,13 @@ async fn the_manuals_recipes_work() -> Result<()> {
             json!({"spec": {"initContainers": [{"name": "i", "image": "docker.io/library/busybox:1.36"}]}}),
         ))
         .await?;
-    let mut recovered = pod("shop/recovered", "y", "y");
+    let ready = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}});
+    fleet
+        .a
+        .api
+        .apply(with(pod("shop/calm", "y", "y"), ready.clone()))
+        .await?;
+    let mut recovered = with(pod("shop/recovered", "y", "y"), ready);
     let container = &mut recovered["status"]["containerStatuses"][0];
     container["restartCount"] = 1.into();
     container["lastState"] = json!({"terminated": {"exitCode": 1, "finishedAt": "2026-01-01T00:00:00Z"}});
@@ -190,7 +196,7 @@ async fn the_manuals_recipes_work() -> Result<()> {
     let expected = [
         ("shop broken us 0/1 CrashLoopBackOff", "shop one"),
         ("shop recovered eu", "shop one"),
-        ("shop broken us", "shop one"),
+        ("shop recovered eu", "shop calm"),
         ("shop broken us", "shop one"),
         ("shop prepared eu", "shop one"),
         ("shop one eu", "shop twin"),
