@@ -76,6 +76,9 @@ impl Fleet {
                 .split('&')
                 .find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
         };
+        let number = |name| parameter(name).and_then(|text| text.parse().ok());
+        let first = number("continue").unwrap_or(0);
+        let limit = number("limit").unwrap_or(self.pods_per_seed);
         let resources = |version: &str, kinds: &[&str]| {
             let resource = |kind: &&str| {
                 let singular = kind.to_lowercase();
@@ -94,14 +97,11 @@ impl Fleet {
             }
             _ if parameter("watch").is_some() => return Some(streamed(stream::pending())),
             "api/v1/pods" => {
-                let number = |name| parameter(name).and_then(|text| text.parse().ok());
-                let first = number("continue").unwrap_or(0);
-                let limit = number("limit").unwrap_or(self.pods_per_seed);
                 let wants_table = parameter("includeObject").is_some();
-                return tokio::task::spawn_blocking(move || reply(self.page(seed, first, limit, wants_table)))
-                    .await
-                    .ok();
+                return made_aside(move || self.page(seed, first, limit, wants_table)).await;
             }
+            "apis/apps/v1/deployments" => return made_aside(move || self.owners(seed, first, limit, 0)).await,
+            "api/v1/services" => return made_aside(move || self.owners(seed, first, limit, 1)).await,
             "version" => json!({
                 "major": "1", "minor": "34", "gitVersion": "v1.34.0-generator", "gitCommit": "", "gitTreeState": "",
                 "buildDate": "", "goVersion": "", "compiler": "", "platform": "",
@@ -110,16 +110,6 @@ impl Fleet {
             "apis" => json!({"kind": "APIGroupList", "groups": [{"name": "apps", "versions": [apps]}]}),
             "api/v1" => resources("v1", &["Pod", "Service"]),
             "apis/apps/v1" => resources("apps/v1", &["Deployment"]),
-            "apis/apps/v1/deployments" | "api/v1/services" => {
-                let owners = |number| pods::owners(&pods::stored_pod(self.mix, seed, number));
-                let which = usize::from(path.ends_with("services"));
-                let items = Vec::from_iter(
-                    (0..self.pods_per_seed)
-                        .step_by(10)
-                        .map(|number| owners(number)[which].take()),
-                );
-                json!({"metadata": {"resourceVersion": "1"}, "items": items})
-            }
             "api/v1/namespaces/kube-system" => json!({"metadata": {"name": "kube-system", "uid": seed.to_string()}}),
             _ if path.starts_with("apis/") => json!({"metadata": {"resourceVersion": "1"}, "items": []}),
             _ => return None,
@@ -127,14 +117,15 @@ impl Fleet {
         Some(reply(document.to_string()))
     }
 
+    /// A page of the Deployments or the Services, by their place in [`pods::owners`].
+    fn owners(&self, seed: u64, first: u64, limit: u64, which: usize) -> String {
+        let (end, metadata) = page_end(first, limit, self.pods_per_seed.div_ceil(10));
+        let owner = |number| pods::owners(&pods::stored_pod(self.mix, seed, number * 10))[which].take();
+        json!({"metadata": metadata, "items": Vec::from_iter((first..end).map(owner))}).to_string()
+    }
+
     fn page(&self, seed: u64, first: u64, limit: u64, wants_table: bool) -> String {
-        let end = (first + limit).min(self.pods_per_seed);
-        let token = if end < self.pods_per_seed {
-            end.to_string()
-        } else {
-            String::new()
-        };
-        let metadata = json!({"resourceVersion": "1", "continue": token});
+        let (end, metadata) = page_end(first, limit, self.pods_per_seed);
         let pods = (first..end).map(|number| {
             let pod = pods::stored_pod(self.mix, seed, number);
             if number % 100 == 99 { crashing(pod) } else { pod }
@@ -151,6 +142,18 @@ impl Fleet {
             r#"{{"kind":"Table","apiVersion":"meta.k8s.io/v1","metadata":{metadata},"columnDefinitions":{columns},"rows":[{rows}]}}"#
         )
     }
+}
+
+/// Makes a page off the runtime, which must go on answering pings.
+async fn made_aside(make: impl FnOnce() -> String + Send + 'static) -> Option<Reply> {
+    tokio::task::spawn_blocking(|| reply(make())).await.ok()
+}
+
+/// Where a page of a list of `total` ends, and its metadata.
+fn page_end(first: u64, limit: u64, total: u64) -> (u64, Value) {
+    let end = (first + limit).min(total);
+    let token = if end < total { end.to_string() } else { String::new() };
+    (end, json!({"resourceVersion": "1", "continue": token}))
 }
 
 fn row(pod: &Value) -> String {
