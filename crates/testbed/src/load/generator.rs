@@ -4,7 +4,7 @@ use bytes::Bytes;
 use futures::{StreamExt, stream};
 use http::{StatusCode, Uri};
 use serde_json::{Value, json};
-use tokio::sync::broadcast;
+use tokio::sync::{Semaphore, broadcast};
 
 use crate::{
     Authority, Reply, Server, failure,
@@ -144,8 +144,10 @@ impl Fleet {
     }
 }
 
-/// Makes a page off the runtime, which must go on answering pings.
+/// Makes a page off the runtime, and few at once, since the runtime must go on answering pings.
 async fn made_aside(make: impl FnOnce() -> String + Send + 'static) -> Option<Reply> {
+    static AT_ONCE: Semaphore = Semaphore::const_new(4);
+    let _turn = AT_ONCE.acquire().await.ok()?;
     tokio::task::spawn_blocking(|| reply(make())).await.ok()
 }
 
