@@ -158,7 +158,7 @@ async fn read(daemon: &Daemon, end: i64) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// From a real API server, on which a hundredth of the Pods change meanwhile.
+/// From a real API server, on which first none and then a hundredth of the Pods change meanwhile.
 async fn fetched_by_a_restart(binary: &Path) -> anyhow::Result<()> {
     const COUNT: u64 = 2000;
     let cluster = Cluster::start().await?;
@@ -182,24 +182,29 @@ async fn fetched_by_a_restart(binary: &Path) -> anyhow::Result<()> {
     )
     .await?;
     let first = relay.bytes();
-    daemon.stop().await?;
-    for mut pod in pods.into_iter().step_by(100) {
-        pod["metadata"]["labels"]["changed"] = "true".into();
-        api.apply(pod).await?;
+    for changed in [0, pods.len() / 100] {
+        daemon.stop().await?;
+        for mut pod in pods.iter().take(changed).cloned() {
+            pod["metadata"]["labels"]["changed"] = "true".into();
+            api.apply(pod).await?;
+        }
+        tokio::time::sleep(Duration::from_secs(60)).await;
+        let before = relay.bytes();
+        daemon.start().await?;
+        eventually_within(PATIENCE, async || {
+            daemon.fleet_api("fleet").await?.list("/api/v1/pods?limit=1").await
+        })
+        .await?;
+        tokio::time::sleep(REST).await;
+        let fetched = relay.bytes() - before;
+        row(
+            format!("Fetched by a restart after a minute, with {changed} of {COUNT} Pods changed"),
+            format!(
+                "{} KB, {:.1}% of the first sync",
+                fetched / 1000,
+                real(fetched) / real(first) * 100.0
+            ),
+        );
     }
-    tokio::time::sleep(Duration::from_secs(60)).await;
-    daemon.start().await?;
-    eventually_within(PATIENCE, async || {
-        daemon.fleet_api("fleet").await?.list("/api/v1/pods?limit=1").await
-    })
-    .await?;
-    tokio::time::sleep(REST).await;
-    row(
-        "Fetched by a restart after a minute",
-        format!(
-            "{:.1}% of the first sync",
-            real(relay.bytes() - first) / real(first) * 100.0
-        ),
-    );
     Ok(())
 }
