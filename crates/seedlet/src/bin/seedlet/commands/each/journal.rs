@@ -85,10 +85,27 @@ pub enum Stage {
 /// Without a file, it lasts for this run.
 #[derive(Default)]
 pub struct Journal {
-    /// It is locked. None after a failure, too.
-    file: Mutex<Option<File>>,
+    /// None after a failure, too.
+    file: Mutex<Option<Locked>>,
     has_a_file: bool,
     seeds: Mutex<BTreeMap<String, Progress>>,
+}
+
+/// A file that no other seedlet may use meanwhile.
+struct Locked(File);
+
+impl Locked {
+    fn new(file: File) -> anyhow::Result<Self> {
+        ensure!(file.try_lock().is_ok(), "another seedlet is using it");
+        Ok(Self(file))
+    }
+}
+
+impl Drop for Locked {
+    /// Closing is not enough, since a child process shares the lock until it has started its program.
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
+    }
 }
 
 impl Progress {
@@ -137,14 +154,15 @@ impl Journal {
     }
 
     fn open_file(path: &Path) -> anyhow::Result<(Self, Option<Header>)> {
-        let mut file = OpenOptions::new()
+        let file = OpenOptions::new()
             .read(true)
             .append(true)
             .create(true)
             .mode(0o600)
             .open(path)?;
         ensure!(file.metadata()?.is_file(), ConfigError("it is no plain file".into()));
-        ensure!(file.try_lock().is_ok(), "another seedlet is using it");
+        let locked = Locked::new(file)?;
+        let mut file = &locked.0;
         File::open(std::path::absolute(path)?.parent().unwrap_or(path))?.sync_all()?;
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes)?;
@@ -176,7 +194,7 @@ impl Journal {
             file.write_all(b"\n")?;
         }
         let journal = Self {
-            file: Some(file).into(),
+            file: Some(locked).into(),
             has_a_file: true,
             seeds: seeds.into(),
         };
@@ -213,12 +231,13 @@ impl Journal {
             return Ok(());
         }
         let mut place = self.file.lock();
-        let mut file = place.take().context("the journal cannot be written")?;
+        let locked = place.take().context("the journal cannot be written")?;
+        let mut file = &locked.0;
         let written = file.write_all(format!("{}\n", serde_json::to_string(line)?).as_bytes());
         written
             .and_then(|()| file.sync_data())
             .context("the journal cannot be written")?;
-        *place = Some(file);
+        *place = Some(locked);
         Ok(())
     }
 }
@@ -259,6 +278,16 @@ mod tests {
             let left = std::fs::read_to_string(file.path()).unwrap();
             assert!(left.is_empty() || left.ends_with('\n'), "{length}");
         }
+    }
+
+    #[test]
+    fn the_lock_ends_with_the_journal_though_its_descriptor_was_copied() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let (journal, _) = Journal::open(file.path()).unwrap();
+        let _of_a_child = journal.file.lock().as_ref().unwrap().0.try_clone().unwrap();
+        assert!(Journal::open(file.path()).is_err());
+        drop(journal);
+        assert!(Journal::open(file.path()).is_ok());
     }
 
     #[test]
