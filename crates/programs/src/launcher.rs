@@ -15,6 +15,7 @@ use anyhow::Context;
 use futures::StreamExt;
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process_group};
+use seedlet_guardian::Guardian;
 use seedlet_pacing::Throttle;
 use tempfile::TempDir;
 use tokio::{
@@ -25,7 +26,6 @@ use tokio::{
 use crate::{
     environment::Inherit,
     group,
-    guardian::Guardian,
     lines::{Lines, Stream, lines},
     proxy::{Certificate, Proxy, Route},
     template::{Values, fill},
@@ -148,7 +148,7 @@ impl Launcher {
             proxy,
             _folder: folder,
         };
-        self.0.guardian.lock().watch(group).context("the guardian has died")?;
+        self.0.guardian.lock().watch(group)?;
         Ok((process, output.boxed()))
     }
 

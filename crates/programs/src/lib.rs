@@ -9,7 +9,6 @@
 
 mod environment;
 mod group;
-mod guardian;
 mod launcher;
 mod lines;
 mod program;
@@ -19,9 +18,9 @@ mod worker;
 pub mod writes;
 
 pub use environment::Inherit;
-pub use guardian::guard;
 pub use launcher::{Launch, Launcher, Process};
 pub use lines::{Line, Lines, Stream};
 pub use program::{Program, Restart};
 pub use proxy::{Rights, Route};
+pub use seedlet_guardian::guard;
 pub use worker::ProgramWorker;

@@ -47,7 +47,7 @@ use crate::credentials::Access;
 
 pub use self::{
     gate::{Pass, WriteGate, read_only},
-    plugin::{are_plugins_running, leave_the_terminal_alone},
+    plugin::{are_plugins_running, guard_plugins, leave_the_terminal_alone},
     relay::Relayed,
     runtime::on_runtime,
     settings::ClientSettings,

@@ -298,3 +298,20 @@ async fn a_hangup_ends_the_plugins_of_a_fleet() -> Result<()> {
     let plugin = std::fs::read_to_string(seedlet.folder.join("plugin"))?;
     until(|| crate::programs::is_gone(plugin.trim())).await
 }
+
+#[tokio::test]
+async fn a_signal_that_cannot_be_handled_ends_a_plugin_and_its_children() -> Result<()> {
+    let cluster = Cluster::start().await?;
+    let script = "sleep 600 & echo $$ $! > plugin; echo begun >&2; wait";
+    for command in [&["run"][..], &["problems", "--kubeconfig", "all"]] {
+        let mut seedlet = TestDaemon::new(FOLDER)?;
+        add_plugin(&seedlet, &cluster, "a", script)?;
+        seedlet.spawn(command)?;
+        // The guardian knows of a plugin before its messages are read.
+        until(|| seedlet.log().contains("begun")).await?;
+        seedlet.process()?.signal(Signal::KILL)?;
+        let processes = std::fs::read_to_string(seedlet.folder.join("plugin"))?;
+        until(|| processes.split_whitespace().all(crate::programs::is_gone)).await?;
+    }
+    Ok(())
+}

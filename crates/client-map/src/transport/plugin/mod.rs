@@ -20,6 +20,7 @@ use anyhow::{Context, anyhow, bail, ensure};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use rustix::process::{Pid, Signal, kill_process_group};
+use seedlet_guardian::Guardian;
 use serde_json::{Value, json};
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
@@ -51,6 +52,7 @@ static PLACES: Semaphore = Semaphore::const_new(8);
 static PLACES_FOR_RENEWALS: Semaphore = Semaphore::const_new(8);
 /// A moving average of the time that a success takes.
 static USUAL: Mutex<Option<Duration>> = Mutex::new(None);
+static GUARDIAN: Mutex<Option<Guardian>> = Mutex::new(None);
 
 // The terminal belongs to the process, and so does what we know of it.
 static RUNNING: AtomicUsize = AtomicUsize::new(0);
@@ -64,6 +66,13 @@ pub fn are_plugins_running() -> bool {
 /// From now on no plugin prints or prompts, whatever the settings say, since another program has the terminal.
 pub fn leave_the_terminal_alone() {
     IS_TERMINAL_TAKEN.store(true, Relaxed);
+}
+
+/// From now on no plugin outlives this process, even if it is killed.
+///
+/// `guardian` must start a process that calls [`seedlet_guardian::guard`]. That runs only while a plugin does.
+pub fn guard_plugins(guardian: std::process::Command) {
+    GUARDIAN.lock().get_or_insert_with(|| Guardian::new(guardian));
 }
 
 pub struct Issued {
@@ -178,6 +187,12 @@ impl Run {
             .id()
             .and_then(|id| Pid::from_raw(id.try_into().ok()?))
             .context("it has no process id")?;
+        if let Some(guardian) = &mut *GUARDIAN.lock()
+            && let Err(error) = guardian.watch(group)
+        {
+            // A login matters more than its end after a crash.
+            tracing::debug!(%error, "the plugin runs without a guardian");
+        }
         let has_terminal = !IS_TERMINAL_TAKEN.load(Relaxed);
         let prints = has_terminal && (settings.interactive || settings.print_plugin_messages);
         Ok(Self {
@@ -300,6 +315,9 @@ impl Drop for Run {
         if !self.is_complete {
             // Fails only if the group has just ended.
             let _ = kill_process_group(self.group, Signal::KILL);
+        }
+        if let Some(guardian) = &mut *GUARDIAN.lock() {
+            guardian.release(self.group);
         }
     }
 }

@@ -1,20 +1,23 @@
-//! This process: its limits and its allocator.
+//! This process: its limits, its allocator and its guardian.
 
-use std::{os::unix::process::CommandExt, time::Duration};
+use std::{os::unix::process::CommandExt, process::Command, time::Duration};
 
 use rustix::process::{Resource, getrlimit};
-use seedlet::programs::Launcher;
+use seedlet::{client_map::guard_plugins, programs::Launcher};
 
 /// For files, login plugins and the garden.
 const SPARE_DESCRIPTORS: usize = 64;
 const MOST_READERS: usize = 4096;
 
-/// Each step only tunes, so one that the platform refuses is passed over.
+/// seedlet works without any of these steps, so one that the platform refuses is passed over.
 pub fn prepare() {
     // Each seed has a socket, and the usual soft limit is 1,024.
     let _ = rlimit::increase_nofile_limit(u64::MAX);
     // Without this thread an idle process keeps the pages that it has freed.
     let _ = tikv_jemalloc_ctl::background_thread::write(true);
+    if let Ok(guardian) = guardian() {
+        guard_plugins(guardian);
+    }
 }
 
 /// Connecting to many seeds at once starts dozens of threads for blocking work, and each holds memory while it waits.
@@ -39,17 +42,21 @@ pub fn ignores_hangups() -> bool {
     !std::io::IsTerminal::is_terminal(&std::io::stderr())
 }
 
-/// Starts programs, with this executable as their guardian.
-pub fn launcher() -> anyhow::Result<Launcher> {
+/// This executable, as the guardian of programs or login plugins.
+fn guardian() -> std::io::Result<Command> {
     // That path still works after an upgrade has replaced the file.
     let own = if cfg!(target_os = "linux") {
         "/proc/self/exe".into()
     } else {
         std::env::current_exe()?
     };
-    let mut guardian = std::process::Command::new(own);
+    let mut guardian = Command::new(own);
     guardian.arg0("seedlet").arg("guardian");
-    Launcher::new(guardian)
+    Ok(guardian)
+}
+
+pub fn launcher() -> anyhow::Result<Launcher> {
+    Launcher::new(guardian()?)
 }
 
 /// How the limit on open files is shared out, so that neither seeds nor readers can starve the other.
