@@ -27,6 +27,6 @@ pub use credentials::{
     kubeconfig::{AllowedPlugin, ContextEntry, Kubeconfig, KubeconfigError, KubeconfigReader, Trust, parse_tree},
 };
 pub use transport::{
-    ClientSettings, Pass, Relayed, SocketLimit, WriteGate, accept::accept_each, are_plugins_running, guard_plugins, is_a_watch,
-    leave_the_terminal_alone, on_runtime, read_only,
+    ClientSettings, Pass, Relayed, SocketLimit, WriteGate, accept::accept_each, are_plugins_running, guard_plugins,
+    is_a_watch, leave_the_terminal_alone, on_runtime, read_only,
 };

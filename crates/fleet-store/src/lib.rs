@@ -22,7 +22,7 @@ mod store;
 
 pub use cache::{Cache, OnDemand, OverBudget};
 pub use intake::cells::{Age, Cell, Columns, plain_columns};
-pub use intake::{redaction::Redaction, worker::CacheWorker};
+pub use intake::{intent::Intent, redaction::Redaction, worker::CacheWorker};
 pub use read::{
     catalogs::Offer,
     contributions::Contributions,
@@ -36,7 +36,7 @@ pub use read::{
 pub use rule::{FieldPath, FieldPathError, Rule};
 pub use storage::{
     collection::Collection,
-    json::{members, push_string, text, values_at},
+    json::{push_string, text, values_at},
     object::{Form, Object, SEED_LABEL},
     version::{Version, VersionError},
 };

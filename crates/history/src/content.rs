@@ -1,7 +1,7 @@
 //! The states of objects: how they are packed, and what a change between two of them is.
 
 use anyhow::anyhow;
-use seedlet_fleet_store::{members, values_at};
+use seedlet_fleet_store::{Intent, values_at};
 use serde_json::Value;
 use zstd::zstd_safe::{self, CCtx, DCtx};
 
@@ -91,38 +91,14 @@ pub fn is_a_heartbeat(resource: &str, old: &[u8], new: &[u8]) -> bool {
 }
 
 /// A first sorting, so that the usual question need not unpack what controllers do. An empty state is none.
-pub fn role(resource: &str, old: &[u8], new: &[u8]) -> Role {
-    let is_intended = match (json_of(old), json_of(new)) {
+pub fn role(resource: &str, old: &[u8], new: &[u8], intents: [Option<Intent>; 2]) -> Role {
+    let is_intended = match (old, new) {
         _ if RECORDS.contains(&resource) => false,
-        ("", only) | (only, "") => !values_at(only, "metadata.ownerReferences.controller").contains(&"true"),
+        ([], only) | (only, []) => !values_at(json_of(only), "metadata.ownerReferences.controller").contains(&"true"),
         // Without a status, as with a Secret, what has changed may be hidden.
-        (old, new) => intent(new).is_none_or(|new| Some(new) != intent(old)),
+        _ => !matches!(intents, [Some(old), Some(new)] if old == new),
     };
     if is_intended { Role::Intended } else { Role::Derived }
-}
-
-/// All but its status and what changes with that. None if it has no status.
-fn intent(json: &str) -> Option<Vec<&str>> {
-    let mut parts = Vec::new();
-    let mut has_a_status = false;
-    for (name, value) in members(json).ok()? {
-        match &*name {
-            "status" => has_a_status = true,
-            "metadata" => {
-                // The seed's version is the first annotation.
-                let fields = members(value)
-                    .ok()?
-                    .into_iter()
-                    .filter(|(name, _)| name != "managedFields");
-                parts.extend(fields.map(|(name, value)| match &*name {
-                    "annotations" => value.split_once(',').map_or("", |(_, others)| others),
-                    _ => value,
-                }));
-            }
-            _ => parts.push(value),
-        }
-    }
-    has_a_status.then_some(parts)
 }
 
 /// The version that an object has on its seed, or 0.

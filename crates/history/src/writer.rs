@@ -8,7 +8,7 @@ use std::{
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, params};
 use seedlet_fleet_store::{
-    Object,
+    Intent, Object,
     past::{Note, SeedRecord, Tap},
 };
 use seedlet_watch::TableColumn;
@@ -202,7 +202,8 @@ impl Writer {
             let old = reader::state_at(&writer.database, &mut writer.packer, id, i64::MAX)?;
             let old = old.map(|(_, content)| content).unwrap_or_default();
             let role = if seen.is_some() {
-                content::role(&resource, &old, &new)
+                let intents = [&old, &new].map(|state| Intent::of(content::json_of(state)));
+                content::role(&resource, &old, &new, intents)
             } else {
                 Role::Baseline
             };
@@ -300,7 +301,7 @@ impl Writer {
             key: (object.namespace(), object.name()),
             time,
             not_before: stale_since.map(|since| since.as_millisecond().min(part.seen)),
-            role: content::role(&resource, &before, &after),
+            role: content::role(&resource, &before, &after, [old, new].map(|state| state?.intent())),
             version: object.version(),
             old: &before,
             new: &after,

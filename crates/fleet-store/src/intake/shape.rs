@@ -16,6 +16,7 @@ use crate::{
     SEED_LABEL,
     intake::{
         cells::{Cell, RowWriter, Subject, timestamp},
+        intent::{Intent, Sliced},
         redaction::Redaction,
     },
     storage::{
@@ -39,6 +40,7 @@ pub struct Shaped {
     pub digest: u64,
     /// Tells apart two objects of one name, which a seed has if it is itself a merged view.
     pub identity: u32,
+    pub intent: Option<Intent>,
 }
 
 /// Shapes the objects of one resource on one seed.
@@ -68,11 +70,15 @@ impl Shaper {
 
     fn assemble(&self, json: &str, row: Row, seed: &str) -> serde_json::Result<Shaped> {
         let object = self.redaction.apply(json)?;
-        let top = members(&object.json)?;
-        let metadata = members(find(&top, "metadata"))?;
-        let own_labels = members(find(&metadata, "labels"))?;
+        let sliced = Sliced::new(&object.json)?;
+        let intent = sliced.intent();
+        let Sliced {
+            top,
+            metadata,
+            labels: own_labels,
+            annotations,
+        } = sliced;
 
-        let annotations = members(find(&metadata, "annotations"))?;
         let (version, inner_seed) = match row {
             Row::Printed(_) => (find(&metadata, "resourceVersion"), find(&own_labels, SEED_LABEL)),
             Row::Stored(_) => (find(&annotations, VERSION_ANNOTATION), "null"),
@@ -127,6 +133,7 @@ impl Shaper {
             family: (!own_labels.is_empty()).then(|| xxh3_64(find(&metadata, "labels").as_bytes())),
             digest: hasher.finish(),
             identity: identity(find(&metadata, "uid"), inner_seed),
+            intent,
         })
     }
 }

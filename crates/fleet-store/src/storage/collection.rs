@@ -14,7 +14,7 @@ use seedlet_watch::TableColumn;
 use tokio::sync::watch;
 
 use crate::{
-    Object, Version, VersionError,
+    Intent, Object, Version, VersionError,
     intake::{cells::Columns, shape::Shaped},
     storage::{
         budget::Usage,
@@ -70,6 +70,7 @@ struct Prepared {
     metadata_len: u32,
     object_len: u32,
     identity: u32,
+    intent: Option<Intent>,
     /// In place of the next, for an object of the past.
     version: Option<Version>,
 }
@@ -197,6 +198,7 @@ impl Collection {
             metadata_len: short(shaped.metadata_len),
             object_len: short(shaped.object_len),
             identity,
+            intent: shaped.intent,
             version: None,
         })
     }
@@ -210,6 +212,7 @@ impl Collection {
             metadata_len,
             object_len,
             identity,
+            intent,
             version: its_own,
         } = prepared;
         let old = state.contents.get(&origin.seed, &key).cloned();
@@ -226,6 +229,7 @@ impl Collection {
             metadata_len,
             object_len,
             identity,
+            intent,
         };
         state.record(version, old.clone(), Some(Object(Arc::new(new))), self.0.log_capacity);
         old

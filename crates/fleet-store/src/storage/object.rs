@@ -7,7 +7,7 @@ use seedlet_client_map::discovery::Resource;
 use serde::de::DeserializeOwned;
 
 use crate::{
-    Version,
+    Intent, Version,
     intake::cells::Columns,
     storage::{
         json::{push_string, values_at},
@@ -45,6 +45,7 @@ pub(crate) struct Stored {
     pub metadata_len: u32,
     pub object_len: u32,
     pub identity: u32,
+    pub intent: Option<Intent>,
 }
 
 /// What the objects of one resource on one seed have in common.
@@ -129,6 +130,11 @@ impl Object {
     /// When the store took in this state. The seed's own version is in the annotation `seedlet.dev/resource-version`.
     pub fn version(&self) -> Version {
         self.0.version
+    }
+
+    /// None if it has no status.
+    pub fn intent(&self) -> Option<Intent> {
+        self.0.intent
     }
 
     /// The value of a label, [`SEED_LABEL`] included.
