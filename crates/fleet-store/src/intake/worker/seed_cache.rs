@@ -254,7 +254,7 @@ impl<'a> SeedCache<'a> {
         }
         if has_a_live_copy {
             feed.replace_the_copy("its rule has changed", Duration::ZERO);
-        } else if wanted.on_demand && checkpoint.is_none() {
+        } else if checkpoint.is_none() {
             feed.steps = self.store.0.list_turns.pace(feed.steps);
         }
         feed
