@@ -237,6 +237,8 @@ impl Pool {
             // Many stream windows fit the connection's, so a few stalled readers cannot starve the rest.
             .initial_stream_window_size(1 << 20)
             .initial_connection_window_size(32 << 20)
+            // A table of the server's past headers takes 10 KB a seed, and fills with audit ids that never come again.
+            .header_table_size(0)
             .handshake(TokioIo::new(stream))
             .await?;
         let went_silent = guard.went_silent.clone();
