@@ -2,6 +2,7 @@
 
 use anyhow::Context;
 use http::{header, request::Builder};
+use jiter::Jiter;
 use seedlet_client_map::discovery::Resource;
 use seedlet_fleet_store::Coverage;
 use seedlet_watch::TableColumn;
@@ -75,6 +76,19 @@ pub struct Metadata {
 }
 
 impl Metadata {
+    /// Reads no further than it must. The fleet writes it before the rows.
+    pub fn of_page(page: &[u8]) -> anyhow::Result<Self> {
+        let mut reader = Jiter::new(page);
+        let mut key = reader.next_object()?;
+        while key.context("it has no metadata")? != "metadata" {
+            reader.next_skip()?;
+            key = reader.next_key()?;
+        }
+        let start = reader.current_index();
+        reader.next_skip()?;
+        Ok(serde_json::from_slice(reader.slice_to_current(start))?)
+    }
+
     /// The first page of a list has it.
     pub fn coverage(&self) -> anyhow::Result<&Coverage> {
         let coverage = self.coverage.as_ref();
@@ -161,4 +175,19 @@ pub fn query_string(parameters: &[(&str, &str)]) -> String {
     form_urlencoded::Serializer::new(String::new())
         .extend_pairs(given)
         .finish()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_token_is_found_without_reading_the_rows() {
+        let token = |page: &str| Metadata::of_page(page.as_bytes()).map(|metadata| metadata.token).ok();
+        let cut_short = r#"{"kind": "Table", "metadata": {"continue": "a"}, "rows": [{"#;
+        let rows_first = r#"{"rows": [{"metadata": {"continue": "no"}}], "metadata": {}}"#;
+        assert_eq!(token(cut_short).as_deref(), Some("a"));
+        assert_eq!(token(rows_first).as_deref(), Some(""));
+        assert_eq!(token(r#"{"rows": []}"#), None);
+    }
 }

@@ -14,7 +14,7 @@ use seedlet_fleet_store::{Coverage, Redaction, State};
 use serde_json::Value;
 use tokio_util::task::AbortOnDropHandle;
 
-use self::seeds::Seeds;
+use self::{list::Metadata, seeds::Seeds};
 use crate::Client;
 
 pub use seedlet_client_map::discovery::BUILT_IN;
@@ -180,16 +180,19 @@ impl Fleet {
             );
             AbortOnDropHandle::new(tokio::spawn(async move { client.send(request).await }))
         };
-        let mut next = Some(fetch(FIRST_PAGE_ROWS, ""));
+        let mut limit = FIRST_PAGE_ROWS;
+        let mut next = Some(fetch(limit, ""));
         while let Some(fetching) = next {
             let mut body = fetching.await?.with_context(|| format!("listing {name}"))?;
+            let reading = || format!("reading the list of {name}");
+            // The fleet makes the next page while we parse and take this one.
+            let token = Metadata::of_page(&body).with_context(reading)?.token;
+            next = (!token.is_empty() && !list.is_a_sample).then(|| fetch(limit, &token));
             if self.client.hides_credentials && redaction.can_hide() {
                 body = masked(&body, &redaction)?;
             }
-            let page: Page = serde_json::from_slice(&body).with_context(|| format!("reading the list of {name}"))?;
-            // The fleet makes the next page while we take this one.
-            let limit = (PAGE_BYTES * page.rows.len() / body.len()).clamp(1, MOST_PAGE_ROWS);
-            next = (!page.metadata.token.is_empty() && !list.is_a_sample).then(|| fetch(limit, &page.metadata.token));
+            let page: Page = serde_json::from_slice(&body).with_context(reading)?;
+            limit = (PAGE_BYTES * page.rows.len() / body.len()).clamp(1, MOST_PAGE_ROWS);
             if coverage.is_none() {
                 let first = coverage.insert(page.metadata.coverage()?.clone());
                 if !list.is_aside {
