@@ -54,7 +54,6 @@ pub struct Page<'a> {
     /// One for each object.
     #[serde(borrow)]
     pub rows: Vec<Row<'a>>,
-    pub metadata: Metadata,
 }
 
 /// One object of a [`Page`].
@@ -68,6 +67,7 @@ pub struct Row<'a> {
     pub object: Option<&'a RawValue>,
 }
 
+/// That of a [`Page`]. It is read apart, so that the next page can be asked for before the rows are parsed.
 #[derive(Deserialize)]
 pub struct Metadata {
     #[serde(rename = "continue", default)]

@@ -186,15 +186,15 @@ impl Fleet {
             let mut body = fetching.await?.with_context(|| format!("listing {name}"))?;
             let reading = || format!("reading the list of {name}");
             // The fleet makes the next page while we parse and take this one.
-            let token = Metadata::of_page(&body).with_context(reading)?.token;
-            next = (!token.is_empty() && !list.is_a_sample).then(|| fetch(limit, &token));
+            let metadata = Metadata::of_page(&body).with_context(reading)?;
+            next = (!metadata.token.is_empty() && !list.is_a_sample).then(|| fetch(limit, &metadata.token));
             if self.client.hides_credentials && redaction.can_hide() {
                 body = masked(&body, &redaction)?;
             }
             let page: Page = serde_json::from_slice(&body).with_context(reading)?;
             limit = (PAGE_BYTES * page.rows.len() / body.len()).clamp(1, MOST_PAGE_ROWS);
             if coverage.is_none() {
-                let first = coverage.insert(page.metadata.coverage()?.clone());
+                let first = coverage.insert(metadata.coverage()?.clone());
                 if !list.is_aside {
                     self.gaps.note_coverage(&name, first);
                 }
@@ -225,7 +225,8 @@ impl Fleet {
             .await
             .ok()?;
         let page: Page = serde_json::from_slice(&body).ok()?;
-        let coverage = page.metadata.coverage().ok()?;
+        let metadata = Metadata::of_page(&body).ok()?;
+        let coverage = metadata.coverage().ok()?;
         let is_whole = coverage.inventory.is_empty() && coverage.seeds.iter().all(|part| part.state == State::Current);
         (page.rows.is_empty() && is_whole).then_some(namespace)
     }
